@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the walk must know of an instruction set to get past code that has no rule.
+
+mod arm;
+mod arm64;
+mod x86;
+mod x86_64;
+
+pub use self::{arm::Arm, arm64::Arm64, x86::X86, x86_64::X86_64};
+use super::{
+    address::{self, Address},
+    machine::{self, Machine, Reg},
+    reader,
+};
+
+/// The memory of the task whose stack is walked. A read fails if it would have to wait.
+pub trait Memory {
+    /// The four bytes at `address`, which need not be aligned.
+    fn read_u32(&self, address: Address) -> Option<u32>;
+
+    /// The eight bytes at `address`, which need not be aligned.
+    fn read_u64(&self, address: Address) -> Option<u64>;
+}
+
+/// Up to eight bytes of code.
+#[derive(Clone, Copy)]
+pub struct Pattern {
+    bytes: u64,
+    mask: u64,
+}
+
+impl Pattern {
+    const fn new(mut code: &[u8]) -> Self {
+        let (mut bytes, mut mask) = (0, 0);
+        while let [rest @ .., last] = code {
+            (bytes, mask) = ((bytes << 8) | *last as u64, (mask << 8) | 0xff);
+            code = rest;
+        }
+        Self { bytes, mask }
+    }
+
+    /// Whether eight bytes of code start with the pattern.
+    pub fn starts(&self, code: u64) -> bool {
+        code & self.mask == self.bytes
+    }
+}
+
+/// The code to which a signal handler returns.
+pub struct Trampoline {
+    /// Its spellings.
+    pub code: &'static [Pattern],
+    /// Each place in it where a task can stop, with the distance from sp to the saved registers.
+    /// The first is its start.
+    pub stops: &'static [(u8, u16)],
+}
+
+/// How the kernel lays out the registers of the code that a signal interrupted.
+pub struct SignalContext {
+    /// For each register by DWARF number, and then the pc: the index of its word.
+    pub slots: &'static [u8],
+    /// Where there is a 32-bit constant, and what it is.
+    pub mark: (u16, u32),
+    /// The distance from sp in the trampoline to the frame record that the kernel makes, if any.
+    pub record: Option<u16>,
+}
+
+/// Where a frame has its caller's pc, sp and frame pointer.
+#[derive(Clone, Copy)]
+pub struct Record {
+    /// The return address's slot.
+    pub ra: Address,
+    /// The frame pointer's slot, if it is saved.
+    pub fp: Option<Address>,
+    /// The caller's sp, or a lower bound for it.
+    pub cfa: Address,
+}
+
+/// A call instruction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    /// To this address.
+    Direct(Address),
+    /// To somewhere unknown.
+    Indirect,
+}
+
+/// An instruction set.
+pub trait Arch {
+    /// The same, for the formats.
+    const MACHINE: Machine;
+    /// Bytes in an address.
+    const WORD: u64 = Self::MACHINE.word() as u64;
+    /// The low bits that are the same in all instructions' addresses.
+    const CODE_ALIGN_BITS: u32 = 0;
+    /// The frame pointer of Thumb code, where there is such a thing. Code addresses then have the
+    /// state in their lowest bit.
+    const THUMB_FP: Option<Reg> = None;
+    /// Whether a frame record tells the caller's sp, and not just a lower bound.
+    const RECORD_GIVES_SP: bool = true;
+    /// How much a function without a rule may have pushed, for its caller still to be looked for.
+    const LEAF_FRAMES: &'static [u64];
+    /// The signal trampolines.
+    const TRAMPOLINES: &'static [Trampoline];
+    /// The signal frame.
+    const SIGNAL: SignalContext;
+
+    /// Reads an address.
+    #[inline]
+    fn read_word(memory: &impl Memory, address: Address) -> Option<u64> {
+        match Self::WORD {
+            4 => memory.read_u32(address).map(u64::from),
+            _ => memory.read_u64(address),
+        }
+    }
+
+    /// The frame record to which `fp` points. `holds_code` tells whether a slot has a code address.
+    fn record(fp: Address, _holds_code: impl FnMut(Address) -> bool) -> Record {
+        Record {
+            ra: fp.plus(Self::WORD),
+            fp: Some(fp),
+            cfa: fp.plus(Self::WORD).plus(Self::WORD),
+        }
+    }
+
+    /// The frame of a function that is stopped at `pc`, if the instructions there give it away.
+    fn stopped_in(_memory: &impl Memory, _pc: Address, _sp: Address) -> Option<Record> {
+        None
+    }
+
+    /// The call that ends at `ra`, which has its Thumb bit. `None` also if it cannot be read.
+    fn call_before(memory: &impl Memory, ra: Address) -> Option<Call>;
+
+    /// Whether the code at `target` is a PLT entry.
+    fn is_plt_entry(_memory: &impl Memory, _target: Address) -> bool {
+        false
+    }
+
+    /// The distance from the frame record of the function at `entry` to its CFA, if its first
+    /// instructions tell.
+    fn record_to_cfa(_memory: &impl Memory, _entry: Address) -> Option<u64> {
+        None
+    }
+
+    /// Whether the registers of a signal frame are those of Thumb code.
+    fn interrupted_thumb(_memory: &impl Memory, _pc_slot: Address) -> bool {
+        false
+    }
+}

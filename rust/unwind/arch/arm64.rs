@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! AArch64.
+
+use super::{
+    address::Address, machine::Machine, reader::extend_sign, Arch, Call, Memory, Pattern,
+    SignalContext, Trampoline,
+};
+
+/// AArch64.
+pub enum Arm64 {}
+
+impl Arch for Arm64 {
+    const MACHINE: Machine = Machine::Arm64;
+    const CODE_ALIGN_BITS: u32 = 2;
+    /// GCC puts the record at the bottom of the frame, and clang near its top.
+    const RECORD_GIVES_SP: bool = false;
+    /// The first PLT entry and the crt stubs push one or two pairs.
+    const LEAF_FRAMES: &'static [u64] = &[0, 16, 32];
+
+    /// `mov x8, #__NR_rt_sigreturn; svc #0`.
+    const TRAMPOLINES: &'static [Trampoline] = &[Trampoline {
+        code: &[Pattern::new(&[
+            0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4,
+        ])],
+        stops: &[(0, 312), (4, 312), (8, 312)],
+    }];
+
+    /// `struct sigcontext` from `regs` on, marked by `FPSIMD_MAGIC`. The record follows
+    /// `struct rt_sigframe`, unless the vector registers overflow that.
+    const SIGNAL: SignalContext = SignalContext {
+        slots: &[
+            0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
+            24, 25, 26, 27, 28, 29, 30, 31, 32,
+        ],
+        mark: (280, 0x4650_8001),
+        record: Some(4688),
+    };
+
+    fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {
+        let call = ra.minus(4);
+        let insn = memory.read_u32(call)?;
+        if insn >> 26 == 0b10_0101 {
+            return Some(Call::Direct(call.offset(extend_sign(insn.into(), 26) << 2)));
+        }
+        // blr, with pointer authentication or without
+        (insn & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Indirect)
+    }
+
+    fn is_plt_entry(memory: &impl Memory, target: Address) -> bool {
+        // adrp x16, after bti or not
+        let is_adrp_x16 = |insn: u64| insn & 0x9f00_001f == 0x9000_0010;
+        let code = memory.read_u64(target);
+        code.is_some_and(|code| is_adrp_x16(code) || is_adrp_x16(code >> 32))
+    }
+
+    fn record_to_cfa(memory: &impl Memory, entry: Address) -> Option<u64> {
+        let mut reserved = 0u64;
+        for offset in [0, 4, 8, 12, 16, 20] {
+            let insn = memory.read_u32(entry.plus(offset))?;
+            let pair_offset = extend_sign((insn >> 15).into(), 7) << 3;
+            match (insn & 0xffc0_7fff, insn & 0xffc0_03ff) {
+                // stp x29, x30, [sp, #-n]! and [sp, #n]
+                (0xa980_7bfd, _) => return reserved.checked_add(pair_offset.unsigned_abs()),
+                (0xa900_7bfd, _) => return reserved.checked_sub(pair_offset as u64),
+                // sub sp, sp, #n
+                (_, 0xd100_03ff) => reserved = reserved.wrapping_add(((insn >> 10) & 0xfff).into()),
+                _ => {}
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The compact table, from file offset to rule.
+//!
+//! A row takes two bytes: the low byte of its offset, and the number of its rule. A block index
+//! gives the rest of the offset. Rules are numbered by frequency, and the few rows whose number
+//! needs more than a byte have it in a list at the side. Rows also mark the gaps.
+
+mod builder;
+mod intern;
+mod shape;
+
+use self::shape::Shape;
+pub(super) use self::{
+    builder::Builder,
+    shape::{Kind, Step},
+};
+use super::{
+    address::{self, FileOffset},
+    env::{self, Env},
+    error, limits,
+    machine::{self, Machine},
+    rule::{self, Format, Rule},
+    sort,
+};
+use core::{mem::size_of_val, ops::Range};
+
+const BLOCK_BITS: u32 = 8;
+/// A group has so few rows that a block can count them in 16 bits.
+const GROUP_BITS: u32 = 8;
+/// The rule number of a row that is listed in `rare_rows`.
+const RARE: u8 = u8::MAX;
+
+/// A rule: its CFA offset, and where its [`Shape`] starts. Many rules share one shape.
+#[derive(Clone, Copy, Default)]
+struct Head {
+    cfa_offset: i32,
+    shape: u32,
+}
+
+/// What a table says about an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// Nothing.
+    Nothing,
+    /// A format describes it in a way that has no closed form.
+    Unsupported,
+    /// It has no caller.
+    Outermost(Format),
+    /// It has a rule.
+    Rule(Format),
+}
+
+/// Figures about a table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    /// Its rows, gaps included.
+    pub rows: u32,
+    /// Its distinct rules.
+    pub rules: u32,
+    /// The rows that are [`Found::Unsupported`].
+    pub unsupported: u32,
+    /// The set of formats that gave rows.
+    pub formats: u32,
+}
+
+/// The rules for one file, or for one range of memory.
+///
+/// # Invariants
+///
+/// The first row is at `first`, and the last is a gap at `first + span`. `blocks` has an entry for
+/// each block with a part in that range, and one more.
+pub struct Table<E: Env> {
+    machine: Machine,
+    first: FileOffset,
+    span: u64,
+    /// With an offset into the span, a number that no other table has or had.
+    key: u64,
+    /// The format of the most frequent rule.
+    main_format: Format,
+    summary: Summary,
+    /// For each group of blocks, the rows before it.
+    groups: E::Vec<u32>,
+    /// For each block, the rows before it in its group.
+    blocks: E::Vec<u16>,
+    /// For each row, its offset in its block and its rule number.
+    rows: E::Vec<[u8; 2]>,
+    rare_rows: E::Vec<u32>,
+    rare_numbers: E::Vec<u16>,
+    heads: E::Vec<Head>,
+    shapes: E::Vec<u32>,
+}
+
+/// Returns `index` if it is below `len`, and 0 if not, even while the processor speculates.
+#[inline]
+fn clamp_speculation(index: u64, len: u64) -> u64 {
+    // Hides `len`, or the compiler would see that the caller has compared already.
+    let difference = index.wrapping_sub(core::hint::black_box(len));
+    index & (((difference & !index) as i64) >> 63) as u64
+}
+
+impl<E: Env> Table<E> {
+    /// The machine that the rules are for.
+    #[inline]
+    pub fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    /// From the first offset with a row to the last.
+    #[inline]
+    pub fn range(&self) -> Range<FileOffset> {
+        self.first..self.first.plus(self.span)
+    }
+
+    /// Figures about the table.
+    pub fn summary(&self) -> Summary {
+        self.summary
+    }
+
+    /// The memory that the table takes.
+    pub fn bytes(&self) -> usize {
+        let parts = [
+            size_of_val(self),
+            size_of_val(&*self.groups),
+            size_of_val(&*self.blocks),
+            size_of_val(&*self.rows),
+            size_of_val(&*self.rare_rows),
+            size_of_val(&*self.rare_numbers),
+            size_of_val(&*self.heads),
+            size_of_val(&*self.shapes),
+        ];
+        parts.into_iter().fold(0, usize::saturating_add)
+    }
+
+    /// What the table says about `offset`. If that is a rule, it is stored in `rule`.
+    pub fn find(&self, offset: FileOffset, rule: &mut Rule) -> Found {
+        let row = self.row_at(offset);
+        row.map_or(Found::Nothing, |row| self.decode(row, rule))
+    }
+
+    /// The offsets at which rows start. The last row is the gap after all code.
+    pub fn row_starts(&self) -> impl Iterator<Item = FileOffset> + '_ {
+        (0..self.blocks.len()).flat_map(move |block| {
+            let rows = self.block(block).map_or(&[][..], |(_, rows)| rows);
+            let start = self.first.plus((block as u64) << BLOCK_BITS);
+            rows.iter().map(move |&[low, _]| start.plus(low.into()))
+        })
+    }
+
+    /// The key of `self.range().start`. Those of later offsets follow it.
+    #[inline]
+    pub(super) fn key(&self) -> u64 {
+        self.key
+    }
+
+    #[inline]
+    pub(super) fn main_format(&self) -> Format {
+        self.main_format
+    }
+
+    /// The short form of the rule at `offset`. Only rules of the main format have one.
+    #[inline]
+    pub(super) fn step(&self, offset: FileOffset) -> Step {
+        let found = self.row_at(offset).and_then(|row| self.rule_of(row));
+        found.map_or(Step::SLOW, |(cfa_offset, shape)| {
+            shape.step(cfa_offset, self.main_format, self.machine)
+        })
+    }
+
+    /// The index of a block's first row, and its rows.
+    #[inline]
+    fn block(&self, block: usize) -> Option<(usize, &[[u8; 2]])> {
+        let rows_before = |block: usize| {
+            let in_group = *self.blocks.get(block)?;
+            let group = *self.groups.get(block >> GROUP_BITS)?;
+            Some(group.wrapping_add(in_group.into()) as usize)
+        };
+        let (start, end) = (rows_before(block)?, rows_before(block.wrapping_add(1))?);
+        Some((start, self.rows.get(start..end)?))
+    }
+
+    #[inline]
+    fn row_at(&self, offset: FileOffset) -> Option<usize> {
+        let inside = offset.0.wrapping_sub(self.first.0);
+        if inside >= self.span {
+            return None;
+        }
+        // A user picks the pc, and with it the indexes below.
+        let inside = clamp_speculation(inside, self.span);
+        let (start, rows) = self.block((inside >> BLOCK_BITS) as usize)?;
+        let begun = rows.partition_point(|&[low, _]| low <= inside as u8);
+        Some(start.wrapping_add(begun).wrapping_sub(1))
+    }
+
+    #[inline]
+    fn rule_of(&self, row: usize) -> Option<(i32, Shape<'_>)> {
+        let number = match *self.rows.get(row)? {
+            [_, RARE] => {
+                let index = self.rare_rows.binary_search(&(row as u32)).ok()?;
+                *self.rare_numbers.get(index)?
+            }
+            [_, number] => number.into(),
+        };
+        let head = self.heads.get(usize::from(number))?;
+        Some((head.cfa_offset, Shape::at(&self.shapes, head.shape)?))
+    }
+
+    fn decode(&self, row: usize, rule: &mut Rule) -> Found {
+        let found = self.rule_of(row);
+        let found = found.and_then(|(cfa_offset, shape)| shape.decode(cfa_offset, rule));
+        found.unwrap_or(Found::Nothing)
+    }
+}

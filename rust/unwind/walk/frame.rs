@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All of a frame's registers, and expressions over them.
+
+use super::{
+    address::Address,
+    arch::Arch,
+    fast::Cursor,
+    machine::Reg,
+    rule::{Base, Expr, Index},
+    End, Task,
+};
+
+/// A value, or where it can be read. Most saved registers are never needed.
+#[derive(Clone, Copy)]
+pub(super) enum Lazy {
+    Value(u64),
+    At(Address),
+}
+
+impl Lazy {
+    pub(super) fn read<A: Arch>(self, task: &impl Task) -> Result<u64, End> {
+        match self {
+            Self::Value(value) => Ok(value),
+            Self::At(slot) => A::read_word(task, slot).ok_or(End::UnreadableStack),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub(super) pc: Address,
+    /// The pc is the next instruction to run, not a return address.
+    pub(super) stopped: bool,
+    /// It is the task's innermost frame.
+    pub(super) top: bool,
+    pub(super) thumb: bool,
+    pub(super) sp: Address,
+    /// If `sp` is only a lower bound: the callee's frame record, by which this frame was reached.
+    pub(super) callee_record: Option<Address>,
+    /// It was reached by a frame pointer.
+    pub(super) in_chain: bool,
+    /// Registers may be missing only because the fast path did not follow them.
+    pub(super) partial: bool,
+    /// Where the walk last went down to another stack, and how often it has.
+    pub(super) last_switch: Address,
+    pub(super) switches: u8,
+    /// Disjoint sets of registers: as in the task, with a value in `regs`, with a slot in `regs`.
+    untouched: u32,
+    values: u32,
+    slots: u32,
+    regs: [u64; Reg::COUNT],
+}
+
+impl Frame {
+    pub(super) fn top<A: Arch>(task: &impl Task) -> Self {
+        let cursor = Cursor::top::<A>(task);
+        let mut frame = Self {
+            pc: cursor.pc,
+            stopped: true,
+            top: true,
+            thumb: false,
+            sp: cursor.sp,
+            callee_record: None,
+            in_chain: false,
+            partial: false,
+            last_switch: Address(0),
+            switches: 0,
+            untouched: u32::MAX,
+            values: 0,
+            slots: 0,
+            regs: [0; Reg::COUNT],
+        };
+        frame.set_pc::<A>(cursor.pc);
+        frame
+    }
+
+    /// Takes an address that may have a Thumb bit.
+    pub(super) fn set_pc<A: Arch>(&mut self, pc: Address) {
+        self.thumb = A::THUMB_FP.is_some() && pc.0 & 1 != 0;
+        self.pc = pc.minus(self.thumb.into());
+    }
+
+    /// The address whose rule applies. A call can be the last instruction of its function.
+    pub(super) fn rule_address(&self) -> Address {
+        self.pc.minus((!self.stopped).into())
+    }
+
+    /// The frame pointer of the frame's code.
+    pub(super) fn fp<A: Arch>(&self) -> Reg {
+        A::THUMB_FP
+            .filter(|_| self.thumb)
+            .unwrap_or(A::MACHINE.fp())
+    }
+
+    /// The frame for the fast path, if that can take it.
+    pub(super) fn cursor<A: Arch>(&self) -> Option<Cursor> {
+        let fp = A::MACHINE.fp();
+        let stored = self.regs.get(usize::from(fp.0)).copied()?;
+        let in_slot = self.slots & fp.bit() != 0;
+        self.callee_record.is_none().then_some(Cursor {
+            pc: self.pc,
+            stopped: self.stopped,
+            sp: self.sp,
+            fp_slot: Address(if in_slot { stored } else { 0 }),
+            fp: (self.values & fp.bit() != 0).then_some(stored),
+        })
+    }
+
+    /// Becomes the frame that the fast path has reached from this one.
+    pub(super) fn follow<A: Arch>(&mut self, cursor: &Cursor) {
+        let fp = A::MACHINE.fp();
+        (self.pc, self.sp, self.stopped) = (cursor.pc, cursor.sp, cursor.stopped);
+        (self.top, self.in_chain, self.partial) = (false, false, true);
+        self.lose(!fp.bit());
+        if cursor.fp_slot.0 != 0 {
+            self.set(fp, Lazy::At(cursor.fp_slot));
+        }
+    }
+
+    pub(super) fn lose(&mut self, set: u32) {
+        self.untouched &= !set;
+        self.values &= !set;
+        self.slots &= !set;
+    }
+
+    pub(super) fn set(&mut self, reg: Reg, to: Lazy) {
+        self.lose(reg.bit());
+        let (set, word) = match to {
+            Lazy::Value(value) => (&mut self.values, value),
+            Lazy::At(slot) => (&mut self.slots, slot.0),
+        };
+        if let Some(stored) = self.regs.get_mut(usize::from(reg.0)) {
+            *stored = word;
+            *set |= reg.bit();
+        }
+    }
+
+    pub(super) fn get<A: Arch>(&self, task: &impl Task, reg: Reg) -> Result<u64, End> {
+        match self.regs.get(usize::from(reg.0)) {
+            _ if reg == A::MACHINE.sp() => Ok(self.sp.0),
+            Some(&value) if self.values & reg.bit() != 0 => Ok(value),
+            Some(&slot) if self.slots & reg.bit() != 0 => Lazy::At(Address(slot)).read::<A>(task),
+            Some(_) if self.untouched & reg.bit() == 0 => Err(End::LostRegister),
+            // The vector length is the same in all frames.
+            _ => task.register(reg).ok_or(End::LostRegister),
+        }
+    }
+
+    /// Evaluates `expr`, all but its last load.
+    pub(super) fn evaluate<A: Arch>(
+        &self,
+        task: &impl Task,
+        expr: &Expr,
+        cfa: Address,
+    ) -> Result<Lazy, End> {
+        let base = match expr.base {
+            Base::Cfa => cfa.0,
+            Base::Reg(reg) => self.get::<A>(task, reg)?,
+        };
+        let index = match expr.index {
+            Index::None => 0,
+            Index::Reg(reg) => self.get::<A>(task, reg)?,
+            Index::PcAtLeast(byte) => (self.pc.0 as u8 & 15 >= byte).into(),
+        };
+        let aligned =
+            base.wrapping_add_signed(expr.bias.into()) & u64::MAX.wrapping_shl(expr.align.into());
+        let indexed = aligned.wrapping_add(index.wrapping_mul(i64::from(expr.scale) as u64));
+        let plus =
+            |value: u64, term: i32| A::MACHINE.truncate(value.wrapping_add_signed(term.into()));
+
+        let (mut value, mut load) = (plus(indexed, expr.offset), expr.load);
+        if expr.addend != 0 || expr.reload {
+            value = plus(Lazy::At(Address(value)).read::<A>(task)?, expr.addend);
+            load = expr.reload;
+        }
+        Ok(if load {
+            Lazy::At(Address(value))
+        } else {
+            Lazy::Value(value)
+        })
+    }
+}
