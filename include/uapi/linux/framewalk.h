@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * The ioctls of /dev/framewalk. Documentation/ioctls.rst has the errors.
+ *
+ * 32-bit and 64-bit callers share one layout. A struct can grow at its end: its
+ * size is in the ioctl number, and the kernel accepts a larger one whose tail is
+ * zero. Unknown flags are refused, and so are reserved fields that are not zero.
+ */
+#ifndef _UAPI_LINUX_FRAMEWALK_H
+#define _UAPI_LINUX_FRAMEWALK_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define FRAMEWALK_ABI_VERSION		1
+
+/* In place of a pidfd: the calling process. */
+#define FRAMEWALK_SELF			(-1)
+
+/* How a frame was unwound. The first four are the formats. */
+#define FRAMEWALK_METHOD_EH_FRAME	0
+#define FRAMEWALK_METHOD_SFRAME		1
+#define FRAMEWALK_METHOD_DEBUG_FRAME	2
+#define FRAMEWALK_METHOD_EHABI		3
+#define FRAMEWALK_METHOD_FRAME_POINTER	4
+#define FRAMEWALK_METHOD_SIGNAL		5
+#define FRAMEWALK_METHOD_LEAF		6
+#define FRAMEWALK_METHOD_SLOTS		16
+
+/* Why a walk ended. */
+#define FRAMEWALK_END_COMPLETE		0
+#define FRAMEWALK_END_DEPTH_LIMIT	1
+#define FRAMEWALK_END_NO_RULE		2
+#define FRAMEWALK_END_UNSUPPORTED_RULE	3
+#define FRAMEWALK_END_LOST_REGISTER	4
+#define FRAMEWALK_END_UNREADABLE_STACK	5
+#define FRAMEWALK_END_BAD_SP		6
+#define FRAMEWALK_END_BAD_PC		7
+#define FRAMEWALK_END_SLOTS		16
+
+/* Indexes of framewalk_set_sections.sections. */
+#define FRAMEWALK_SECTION_SFRAME	0
+#define FRAMEWALK_SECTION_EH_FRAME	1
+#define FRAMEWALK_SECTION_EH_FRAME_HDR	2
+#define FRAMEWALK_SECTION_DEBUG_FRAME	3
+#define FRAMEWALK_SECTION_EXIDX		4
+#define FRAMEWALK_SECTION_EXTAB		5
+#define FRAMEWALK_SECTION_SLOTS		8
+
+/* The whole system, for ATTACH, DETACH and LIST_TABLES. The pidfd must be 0. */
+#define FRAMEWALK_ALL			0x1
+
+/**
+ * struct framewalk_info - What the module can do
+ * @abi_version: FRAMEWALK_ABI_VERSION.
+ * @flags: FRAMEWALK_ALL if the whole system is attached.
+ * @methods: The bit 1 << FRAMEWALK_METHOD_* of each method that is on.
+ * @order: The formats that are on, the preferred one first, then 0xff.
+ * @machines: The ELF e_machine of the 64-bit tasks, and of the 32-bit ones or 0.
+ * @max_nesting: Limit on the depth of DW_CFA_remember_state.
+ * @max_rows: Limit on the rows of a table.
+ * @max_rules: Limit on its distinct rules.
+ * @max_section_bytes: Limit on one section.
+ * @max_code_bytes: Limit on the code that a table spans.
+ * @base_work: Limit on the work of a build, in bytes decoded and rows made.
+ * @work_per_byte: What each byte of input adds to that.
+ * @max_process_bytes: Limit on the private tables of a process.
+ * @max_user_bytes: Limit on the tables that one user has caused.
+ * @max_total_bytes: Limit on all tables.
+ */
+struct framewalk_info {
+	__u32	abi_version;
+	__u32	flags;
+	__u32	methods;
+	__u8	order[4];
+	__u16	machines[2];
+	__u32	max_nesting;
+	__u32	max_rows;
+	__u32	max_rules;
+	__u64	max_section_bytes;
+	__u64	max_code_bytes;
+	__u64	base_work;
+	__u64	work_per_byte;
+	__u64	max_process_bytes;
+	__u64	max_user_bytes;
+	__u64	max_total_bytes;
+};
+
+/**
+ * struct framewalk_section - One unwind section
+ * @address: Its address in the target process, from which its relative pointers
+ *	count. Nothing has to be mapped there. For .debug_frame: the load bias.
+ * @length: Its length in bytes. If that is 0, all fields must be.
+ * @bytes: A pointer to its contents, in the caller's memory.
+ */
+struct framewalk_section {
+	__u64	address;
+	__u64	length;
+	__u64	bytes;
+};
+
+/**
+ * struct framewalk_set_sections - Give a range of code a private table
+ * @pidfd: The process, or FRAMEWALK_SELF.
+ * @flags: 0.
+ * @start: The first address of the code. It must be mapped.
+ * @end: The address after the last.
+ * @machine: The code's ELF e_machine, or 0 for the caller's own.
+ * @reserved: 0.
+ * @sections: By FRAMEWALK_SECTION_*.
+ *
+ * The table replaces every private table whose range overlaps.
+ */
+struct framewalk_set_sections {
+	__s32	pidfd;
+	__u32	flags;
+	__u64	start;
+	__u64	end;
+	__u32	machine;
+	__u32	reserved;
+	struct framewalk_section sections[FRAMEWALK_SECTION_SLOTS];
+};
+
+/**
+ * struct framewalk_clear_sections - Drop the private tables that overlap a range
+ * @pidfd: The process, or FRAMEWALK_SELF.
+ * @flags: 0.
+ * @start: The first address.
+ * @end: The address after the last.
+ */
+struct framewalk_clear_sections {
+	__s32	pidfd;
+	__u32	flags;
+	__u64	start;
+	__u64	end;
+};
+
+/**
+ * struct framewalk_target - Whose mappings cause tables to be built
+ * @pidfd: A process, with its future descendants, or FRAMEWALK_SELF.
+ * @flags: 0 or FRAMEWALK_ALL.
+ */
+struct framewalk_target {
+	__s32	pidfd;
+	__u32	flags;
+};
+
+/* In framewalk_table.flags: made by SET_SECTIONS. */
+#define FRAMEWALK_TABLE_PRIVATE		0x1
+
+/**
+ * struct framewalk_table - A table, or the reason why a file has none
+ * @start: The first address in a process's list, else the first file offset.
+ * @end: The one after the last.
+ * @inode: The file's inode number, or 0.
+ * @bytes: The table's memory.
+ * @device: The file's device, as stat() encodes it, or 0.
+ * @flags: FRAMEWALK_TABLE_*.
+ * @error: 0, or the errno for which the file has no table.
+ * @machine: The ELF e_machine.
+ * @formats: The bit 1 << FRAMEWALK_METHOD_* of each format that gave rows.
+ * @rows: The number of rows.
+ * @rules: The number of distinct rules.
+ * @unsupported: The number of rows whose rule has no closed form.
+ * @name_offset: Where the file's path is in framewalk_list.names.
+ * @name_length: Its length. It has no terminator.
+ */
+struct framewalk_table {
+	__u64	start;
+	__u64	end;
+	__u64	inode;
+	__u64	bytes;
+	__u32	device;
+	__u32	flags;
+	__u32	error;
+	__u32	machine;
+	__u32	formats;
+	__u32	rows;
+	__u32	rules;
+	__u32	unsupported;
+	__u32	name_offset;
+	__u32	name_length;
+};
+
+/* In framewalk_list.state: the process is attached. */
+#define FRAMEWALK_STATE_ATTACHED	0x1
+
+/**
+ * struct framewalk_list - List the tables of a process, or all shared ones
+ * @pidfd: The process, or FRAMEWALK_SELF.
+ * @flags: 0 or FRAMEWALK_ALL.
+ * @tables: A pointer to an array of struct framewalk_table.
+ * @names: A pointer to a buffer for the paths.
+ * @table_size: The size of an element of @tables.
+ * @table_count: In, the elements of @tables. Out, how many there are to list.
+ * @names_size: In, the size of @names. Out, how much it takes.
+ * @state: Out, FRAMEWALK_STATE_*.
+ *
+ * If either count comes back larger, the list is incomplete: call again.
+ */
+struct framewalk_list {
+	__s32	pidfd;
+	__u32	flags;
+	__u64	tables;
+	__u64	names;
+	__u32	table_size;
+	__u32	table_count;
+	__u32	names_size;
+	__u32	state;
+};
+
+/**
+ * struct framewalk_stats - Counters since the module was loaded
+ * @walks: Walks, by FRAMEWALK_END_*.
+ * @frames: Frames, by FRAMEWALK_METHOD_*.
+ * @builds: Tables built.
+ * @failed_builds: Builds that failed.
+ * @tables: The tables that exist now.
+ * @table_bytes: Their memory.
+ */
+struct framewalk_stats {
+	__u64	walks[FRAMEWALK_END_SLOTS];
+	__u64	frames[FRAMEWALK_METHOD_SLOTS];
+	__u64	builds;
+	__u64	failed_builds;
+	__u64	tables;
+	__u64	table_bytes;
+};
+
+#define FRAMEWALK_IOCTL_TYPE		0xF7
+
+#define FRAMEWALK_NR_GET_INFO		0x00
+#define FRAMEWALK_NR_SET_SECTIONS	0x01
+#define FRAMEWALK_NR_CLEAR_SECTIONS	0x02
+#define FRAMEWALK_NR_ATTACH		0x03
+#define FRAMEWALK_NR_DETACH		0x04
+#define FRAMEWALK_NR_LIST_TABLES	0x05
+#define FRAMEWALK_NR_GET_STATS		0x06
+#define FRAMEWALK_NR_DROP_UNUSED	0x07
+
+#define FRAMEWALK_GET_INFO \
+	_IOR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_GET_INFO, struct framewalk_info)
+#define FRAMEWALK_SET_SECTIONS \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_SET_SECTIONS, struct framewalk_set_sections)
+#define FRAMEWALK_CLEAR_SECTIONS \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_CLEAR_SECTIONS, struct framewalk_clear_sections)
+#define FRAMEWALK_ATTACH \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_ATTACH, struct framewalk_target)
+#define FRAMEWALK_DETACH \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_DETACH, struct framewalk_target)
+#define FRAMEWALK_LIST_TABLES \
+	_IOWR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_LIST_TABLES, struct framewalk_list)
+#define FRAMEWALK_GET_STATS \
+	_IOR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_GET_STATS, struct framewalk_stats)
+/* Frees the tables of files that nobody maps, and returns the number of files. */
+#define FRAMEWALK_DROP_UNUSED \
+	_IO(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_DROP_UNUSED)
+
+#endif /* _UAPI_LINUX_FRAMEWALK_H */

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/framewalk`: copying the ioctls' arguments, and the ioctls that only report.
+
+use crate::{
+    listing, sections,
+    state::State,
+    sys::{
+        backend,
+        mm::{self, Access},
+        task,
+        uapi::{self, framewalk_clear_sections, framewalk_info, framewalk_list, framewalk_stats, framewalk_target},
+    },
+    unwind::{limits, End, Machine, Method, SectionKind},
+};
+use kernel::{
+    fs::File,
+    ioctl::{_IO, _IOC_DIR, _IOC_NR, _IOC_SIZE, _IOC_TYPE, _IOR, _IOW, _IOWR},
+    miscdevice::{MiscDevice, MiscDeviceRegistration},
+    prelude::*,
+    sync::{atomic::Relaxed, Arc, ArcBorrow},
+    uaccess::UserSlice,
+};
+use zerocopy::Immutable;
+
+// The unwinder's numbers are the ABI's.
+static_assert!(Method::Ehabi as u32 == uapi::FRAMEWALK_METHOD_EHABI);
+static_assert!(Method::Leaf as u32 == uapi::FRAMEWALK_METHOD_LEAF);
+static_assert!(End::BadPc as u32 == uapi::FRAMEWALK_END_BAD_PC);
+static_assert!(SectionKind::Extab as u32 == uapi::FRAMEWALK_SECTION_EXTAB);
+
+const NONE: u32 = _IOC_DIR(_IO(0, 0));
+const OUT: u32 = _IOC_DIR(_IOR::<()>(0, 0));
+const IN: u32 = _IOC_DIR(_IOW::<()>(0, 0));
+const IN_OUT: u32 = _IOC_DIR(_IOWR::<()>(0, 0));
+
+/// Reads a struct of `size` bytes. What this kernel does not know of it must be zero.
+fn read_sized<T: FromBytes + IntoBytes>(from: UserPtr, size: usize) -> Result<T> {
+    if size < size_of::<T>() {
+        return Err(EINVAL);
+    }
+    let mut reader = UserSlice::new(from, size).reader();
+    let mut value = T::new_zeroed();
+    reader.read_slice(value.as_mut_bytes())?;
+    while !reader.is_empty() {
+        if reader.read::<u8>()? != 0 {
+            return Err(E2BIG);
+        }
+    }
+    Ok(value)
+}
+
+/// Writes a struct of `size` bytes. What this kernel does not know of it becomes zero.
+pub(crate) fn write_sized<T: IntoBytes + Immutable>(to: UserPtr, size: usize, value: &T) -> Result {
+    if size < size_of::<T>() {
+        return Err(EINVAL);
+    }
+    let mut writer = UserSlice::new(to, size).writer();
+    writer.write_slice(value.as_bytes())?;
+    while !writer.is_empty() {
+        writer.write(&0u8)?;
+    }
+    Ok(())
+}
+
+/// The process that a request is for, or `None` for the whole system.
+fn target(pidfd: i32, flags: u32) -> Result<Option<i32>> {
+    match (flags, pidfd) {
+        (0, _) => Ok(Some(pidfd)),
+        // It shows every user's files to the decoders, and their names to the caller.
+        (uapi::FRAMEWALK_ALL, 0) => task::require_admin().map(|()| None),
+        _ => Err(EINVAL),
+    }
+}
+
+fn info(state: &State) -> framewalk_info {
+    let settings = &state.settings;
+    let used = Method::ALL.into_iter().filter(|&method| settings.uses(method));
+    framewalk_info {
+        abi_version: uapi::FRAMEWALK_ABI_VERSION,
+        flags: if state.all.load(Relaxed) { uapi::FRAMEWALK_ALL } else { 0 },
+        methods: used.fold(0, |set, method| set | 1 << method as u32),
+        order: [0, 1, 2, 3].map(|i| settings.formats.get(i).map_or(u8::MAX, |&format| format as u8)),
+        machines: sections::MACHINES.map(|machine| machine.map_or(0, Machine::elf_number)),
+        max_nesting: limits::NESTING as u32,
+        max_rows: limits::ROWS as u32,
+        max_rules: limits::RULES as u32,
+        max_section_bytes: limits::SECTION_BYTES,
+        max_code_bytes: limits::CODE_SPAN,
+        base_work: limits::BASE_WORK,
+        work_per_byte: limits::WORK_PER_BYTE,
+        max_process_bytes: settings.max_process_bytes as u64,
+        max_user_bytes: settings.max_user_bytes as u64,
+        max_total_bytes: settings.max_total_bytes as u64,
+    }
+}
+
+fn stats(state: &State) -> framewalk_stats {
+    let mut stats = framewalk_stats {
+        builds: state.builds.load(Relaxed),
+        failed_builds: state.failed_builds.load(Relaxed),
+        tables: state.quota.total.tables.load(Relaxed) as u64,
+        table_bytes: state.quota.total.bytes.load(Relaxed) as u64,
+        ..Default::default()
+    };
+    for counters in state.cpus.counters() {
+        let walks = stats.walks.iter_mut().zip(&counters.walks);
+        for (sum, counter) in Iterator::chain(walks, stats.frames.iter_mut().zip(&counters.frames)) {
+            *sum = sum.wrapping_add(counter.get());
+        }
+    }
+    stats
+}
+
+pub(crate) struct Device;
+
+#[vtable]
+impl MiscDevice for Device {
+    type Ptr = Arc<State>;
+
+    fn open(_file: &File, _misc: &MiscDeviceRegistration<Self>) -> Result<Arc<State>> {
+        backend::registered().ok_or(ENODEV)
+    }
+
+    fn ioctl(state: ArcBorrow<'_, State>, _file: &File, cmd: u32, arg: usize) -> Result<isize> {
+        if _IOC_TYPE(cmd) != uapi::FRAMEWALK_IOCTL_TYPE {
+            return Err(ENOTTY);
+        }
+        let (at, size) = (UserPtr::from_addr(arg), _IOC_SIZE(cmd));
+        match (_IOC_NR(cmd), _IOC_DIR(cmd)) {
+            (uapi::FRAMEWALK_NR_GET_INFO, OUT) => write_sized(at, size, &info(&state))?,
+            (uapi::FRAMEWALK_NR_GET_STATS, OUT) => write_sized(at, size, &stats(&state))?,
+            (uapi::FRAMEWALK_NR_SET_SECTIONS, IN) => sections::set(&state, &read_sized(at, size)?)?,
+            (uapi::FRAMEWALK_NR_CLEAR_SECTIONS, IN) => {
+                let request: framewalk_clear_sections = read_sized(at, size)?;
+                if request.flags != 0 {
+                    return Err(EINVAL);
+                }
+                let addresses = sections::addresses(request.start, request.end)?;
+                let mm = mm::of_process(request.pidfd, Access::Modify)?;
+                state.processes.clear(&mm, addresses)?;
+            }
+            (number @ (uapi::FRAMEWALK_NR_ATTACH | uapi::FRAMEWALK_NR_DETACH), IN) => {
+                let request: framewalk_target = read_sized(at, size)?;
+                match (number, target(request.pidfd, request.flags)?) {
+                    (uapi::FRAMEWALK_NR_ATTACH, Some(pidfd)) => state.attach(pidfd)?,
+                    (uapi::FRAMEWALK_NR_ATTACH, None) => state.attach_all()?,
+                    (_, Some(pidfd)) => state.detach(pidfd)?,
+                    (_, None) => state.detach_all(),
+                }
+            }
+            (uapi::FRAMEWALK_NR_LIST_TABLES, IN_OUT) => {
+                let mut request: framewalk_list = read_sized(at, size)?;
+                let pidfd = target(request.pidfd, request.flags)?;
+                listing::list(&state, &mut request, pidfd)?;
+                write_sized(at, size, &request)?;
+            }
+            (uapi::FRAMEWALK_NR_DROP_UNUSED, NONE) if size == 0 => {
+                task::require_admin()?;
+                return Ok(state.drop_unused() as isize);
+            }
+            _ => return Err(ENOTTY),
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Unwinds user stacks for perf, BPF and ftrace, without frame pointers.
+
+#![deny(unsafe_code)]
+
+mod device;
+mod files;
+mod heap;
+mod listing;
+mod processes;
+mod quota;
+mod ranges;
+mod sections;
+mod settings;
+mod state;
+#[allow(unsafe_code)]
+mod sys;
+// The same files make a cargo crate, which has more users.
+#[allow(dead_code, unreachable_pub, unused_imports)]
+#[path = "unwind/lib.rs"]
+mod unwind;
+mod walker;
+
+use kernel::{
+    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
+    prelude::*,
+    sync::Arc,
+};
+use state::State;
+use sys::backend::Registration;
+
+module! {
+    type: Framewalk,
+    name: "framewalk",
+    authors: ["The framewalk project"],
+    description: "Unwinds user stacks from SFrame, DWARF CFI and ARM EHABI",
+    license: "GPL",
+    params: {
+        attach_all: bool {
+            default: false,
+            description: "Build tables for every process in the system",
+        },
+        eh_frame: bool {
+            default: true,
+            description: "Use .eh_frame",
+        },
+        sframe: bool {
+            default: true,
+            description: "Use SFrame",
+        },
+        debug_frame: bool {
+            default: true,
+            description: "Use .debug_frame",
+        },
+        ehabi: bool {
+            default: true,
+            description: "Use ARM exception tables",
+        },
+        frame_pointer: bool {
+            default: cfg!(CONFIG_FRAMEWALK_FRAME_POINTER),
+            description: "Follow frame pointers where there is no rule",
+        },
+        leaf: bool {
+            default: true,
+            description: "Look for the caller of a leaf that has neither rule nor frame pointer",
+        },
+        max_process_kb: u32 {
+            default: 256 << 10,
+            description: "Limit on the private tables of a process, in KiB",
+        },
+        max_user_kb: u32 {
+            default: 512 << 10,
+            description: "Limit on the tables that one user has caused, in KiB",
+        },
+        max_total_kb: u32 {
+            default: 2048 << 10,
+            description: "Limit on all tables, in KiB",
+        },
+    },
+}
+
+/// Fields are dropped in this order: the device needs the backend.
+struct Framewalk {
+    _device: Pin<KBox<MiscDeviceRegistration<device::Device>>>,
+    _backend: Registration<State>,
+}
+
+impl kernel::Module for Framewalk {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let state = Arc::pin_init(State::new(settings::Settings::load()?), GFP_KERNEL)?;
+        let backend = Registration::new(state.clone(), module)?;
+        let options = MiscDeviceOptions { name: c"framewalk" };
+        let device = KBox::pin_init(MiscDeviceRegistration::register(options), GFP_KERNEL)?;
+
+        // From here on other tasks can be inside the module, so loading it must not fail.
+        if module_parameters::attach_all.value() {
+            if let Err(error) = state.attach_all() {
+                pr_notice!("some running processes have no tables: {:?}\n", error);
+            }
+        }
+        Ok(Self {
+            _device: device,
+            _backend: backend,
+        })
+    }
+}

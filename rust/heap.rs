@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel as the unwinder's surroundings.
+
+use crate::{
+    sys::{gfp, task},
+    unwind::{self, error::Result, Buffer, Env, Error, Format},
+};
+use kernel::{
+    prelude::{KVVec, *},
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// A table in kernel memory.
+pub(crate) type Table = unwind::Table<Kernel>;
+
+pub(crate) enum Kernel {}
+
+impl Env for Kernel {
+    type Vec<T: Copy + Send + Sync> = KVVec<T>;
+
+    #[inline]
+    fn decodes(format: Format) -> bool {
+        match format {
+            Format::EhFrame => cfg!(CONFIG_FRAMEWALK_EH_FRAME),
+            Format::SFrame => cfg!(CONFIG_FRAMEWALK_SFRAME),
+            Format::DebugFrame => cfg!(CONFIG_FRAMEWALK_DEBUG_FRAME),
+            Format::Ehabi => cfg!(CONFIG_FRAMEWALK_EHABI),
+        }
+    }
+
+    fn pause() -> Result {
+        task::pause().map_err(|_| Error::Interrupted)
+    }
+
+    fn fresh_keys(count: u64) -> Result<u64> {
+        static NEXT: Atomic<u64> = Atomic::new(1);
+        loop {
+            let first = NEXT.load(Relaxed);
+            let next = first.checked_add(count).ok_or(Error::NoMemory)?;
+            if NEXT.cmpxchg(first, next, Relaxed).is_ok() {
+                return Ok(first);
+            }
+        }
+    }
+}
+
+impl<T: Copy> Buffer<T> for KVVec<T> {
+    fn with_capacity(capacity: usize) -> Result<Self> {
+        KVVec::with_capacity(capacity, gfp()).map_err(|_| Error::NoMemory)
+    }
+
+    #[inline]
+    fn push(&mut self, value: T) -> Result {
+        match self.push_within_capacity(value) {
+            Ok(()) => Ok(()),
+            Err(_) => Buffer::extend(self, &[value]),
+        }
+    }
+
+    #[inline(never)]
+    fn extend(&mut self, values: &[T]) -> Result {
+        self.extend_from_slice(values, gfp()).map_err(|_| Error::NoMemory)
+    }
+
+    fn filled(len: usize, value: T) -> Result<Self> {
+        const CHUNK: usize = 1 << 20;
+        let mut buffer = <Self as Buffer<T>>::with_capacity(len)?;
+        while let Some(left @ 1..) = len.checked_sub(buffer.len()) {
+            buffer.extend_with(left.min(CHUNK), value, gfp()).map_err(|_| Error::NoMemory)?;
+            if left > CHUNK {
+                Kernel::pause()?;
+            }
+        }
+        Ok(buffer)
+    }
+}
+
+impl From<Error> for kernel::error::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotElf | Error::NotLoadable | Error::WrongMachine => ENOEXEC,
+            Error::Truncated | Error::Malformed(_) => EBADMSG,
+            Error::UnknownVersion(_) => EPROTONOSUPPORT,
+            Error::TooBig(_) => EFBIG,
+            Error::NoMemory => ENOMEM,
+            Error::Interrupted => EINTR,
+            Error::Io => EIO,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `LIST_TABLES`. It gives figures about tables, and never their contents.
+
+use crate::{
+    device::write_sized,
+    files::{Entry, Version},
+    quota::Held,
+    state::State,
+    sys::{
+        mm::{self, Access, MmId},
+        rcu_map::InRcu,
+        task,
+        uapi::{self, framewalk_list, framewalk_table},
+    },
+    unwind::Address,
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+    uaccess::UserSlice,
+};
+
+/// The caller's buffers, and how much of them the list has needed so far.
+struct Output<'a> {
+    request: &'a framewalk_list,
+    tables: u32,
+    names: u32,
+}
+
+impl Output<'_> {
+    fn add(&mut self, range: Range<u64>, flags: u32, file: Option<&Version>, table: Result<&Held>) -> Result {
+        let name = file.map(|version| &version.name);
+        let path = name.map_or(&[][..], |name| &name.path);
+        let summary = table.map(|held| held.table.summary()).unwrap_or_default();
+        let record = framewalk_table {
+            start: range.start,
+            end: range.end,
+            inode: name.map_or(0, |name| name.inode),
+            bytes: table.map_or(0, |held| held.bytes() as u64),
+            device: name.map_or(0, |name| name.device),
+            flags,
+            error: table.err().map_or(0, |error| error.to_errno().unsigned_abs()),
+            machine: table.map_or(0, |held| held.table.machine().elf_number().into()),
+            formats: summary.formats,
+            rows: summary.rows,
+            rules: summary.rules,
+            unsupported: summary.unsupported,
+            name_offset: self.names,
+            name_length: path.len() as u32,
+        };
+
+        let (request, index) = (self.request, self.tables);
+        self.tables = index.checked_add(1).ok_or(EOVERFLOW)?;
+        self.names = self.names.checked_add(record.name_length).ok_or(EOVERFLOW)?;
+        if self.tables <= request.table_count && self.names <= request.names_size {
+            let at = |base: u64, offset: u64| UserPtr::from_addr(base.wrapping_add(offset) as usize);
+            let slot = at(request.tables, u64::from(index) * u64::from(request.table_size));
+            write_sized(slot, request.table_size as usize, &record)?;
+            let name = at(request.names, record.name_offset.into());
+            UserSlice::new(name, path.len()).writer().write_slice(path)?;
+        }
+        task::pause()
+    }
+
+    fn add_file(&mut self, entry: &Entry) -> Result {
+        entry.images.iter().filter(|_| !entry.version.is_stale()).try_for_each(|image| {
+            let offsets = image.offsets.start.0..image.offsets.end.0;
+            self.add(offsets, 0, Some(&entry.version), borrowed(&image.table))
+        })
+    }
+
+    /// Adds the tables that walks of a process would use, and its private ones for memory that
+    /// is not executable yet. Returns whether it is attached.
+    fn add_process(&mut self, state: &State, pidfd: i32) -> Result<bool> {
+        let mm = mm::of_process(pidfd, Access::Read)?;
+        let process = state.processes.snapshot(MmId::of(&mm));
+        let entry_of = |mapping: &mm::Mapping| state.entry(mapping.object, InRcu::new(&rcu::read_lock())).cloned();
+
+        for private in process.ranges.overlapping(Address(0)..Address(u64::MAX)) {
+            let (start, end) = (private.addresses.start, private.addresses.end);
+            let vma = mm::next_vma(&mm, start)?.filter(|vma| vma.mapping.addresses.start < end);
+            if vma.is_some_and(|vma| private.applies_to(&vma.mapping, entry_of(&vma.mapping).as_ref())) {
+                let file = private.backing.as_ref().map(|backing| &*backing.version);
+                self.add(start.0..end.0, uapi::FRAMEWALK_TABLE_PRIVATE, file, Ok(&private.table))?;
+            }
+        }
+        mm::for_each_code(&mm, |vma| {
+            let Some(entry) = entry_of(&vma.mapping).filter(|entry| !entry.version.is_stale()) else {
+                return Ok(());
+            };
+            let addresses = vma.mapping.addresses.start.0..vma.mapping.addresses.end.0;
+            let mut images = entry.images_in(vma.mapping.offsets());
+            images.try_for_each(|image| self.add(addresses.clone(), 0, Some(&entry.version), borrowed(&image.table)))
+        })?;
+        Ok(process.attached)
+    }
+}
+
+fn borrowed(table: &Result<Arc<Held>>) -> Result<&Held> {
+    table.as_deref().map_err(|&error| error)
+}
+
+/// Lists the tables of the process `pidfd`, or all shared ones, and updates the request's counts.
+pub(crate) fn list(state: &State, request: &mut framewalk_list, pidfd: Option<i32>) -> Result {
+    if (request.table_size as usize) < size_of::<framewalk_table>() || request.table_size > 4096 {
+        return Err(EINVAL);
+    }
+    let mut output = Output { request, tables: 0, names: 0 };
+    let attached = match pidfd {
+        Some(pidfd) => output.add_process(state, pidfd)?,
+        None => {
+            state.vdsos.iter().try_for_each(|(_, entry)| output.add_file(entry))?;
+            state.files.for_each(|entry| output.add_file(entry))?;
+            false
+        }
+    };
+    (request.table_count, request.names_size) = (output.tables, output.names);
+    request.state = if attached { uapi::FRAMEWALK_STATE_ATTACHED } else { 0 };
+    Ok(())
+}

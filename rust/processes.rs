@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is kept for an address space: whether it is attached, and its private tables.
+
+use crate::{
+    ranges::{Private, Ranges},
+    sys::{
+        gfp,
+        mm::MmId,
+        rcu_map::{InRcu, RcuMap},
+        task,
+    },
+    unwind::Address,
+};
+use core::ops::Range;
+use kernel::{mm::MmWithUser, prelude::*, sync::Arc};
+
+#[derive(Clone, Default)]
+pub(crate) struct Process {
+    pub(crate) attached: bool,
+    pub(crate) ranges: Ranges,
+}
+
+/// The address spaces for which there is something to keep.
+#[pin_data]
+pub(crate) struct Processes {
+    #[pin]
+    map: RcuMap<Process>,
+    /// What an attached process is after exec.
+    attached: Arc<Process>,
+    max_bytes: usize,
+}
+
+impl Processes {
+    pub(crate) fn new(max_bytes: usize) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            map <- RcuMap::new(14),
+            attached: Arc::new(Process { attached: true, ranges: Ranges::default() }, GFP_KERNEL)?,
+            max_bytes,
+        })
+    }
+
+    /// Any context.
+    #[inline]
+    pub(crate) fn get<'a>(&'a self, mm: MmId, rcu: InRcu<'a>) -> Option<&'a Process> {
+        self.map.get(mm.0, rcu).map(|process| &**process)
+    }
+
+    /// A copy that stays as it is.
+    pub(crate) fn snapshot(&self, mm: MmId) -> Process {
+        self.map.get_owned(mm.0).map_or_else(Process::default, |process| (*process).clone())
+    }
+
+    /// Fork keeps everything, and exec only the attachment. Neither fails for want of memory here.
+    pub(crate) fn inherit(&self, mm: MmId, old: MmId, exec: bool) {
+        let inherited = match self.map.get_owned(old.0) {
+            Some(process) if exec && process.attached => self.attached.clone(),
+            Some(process) if !exec && (process.attached || !process.ranges.is_empty()) => process,
+            _ => return,
+        };
+        let _ = self.map.update(mm.0, |_| Ok(inherited.clone()));
+    }
+
+    pub(crate) fn exit(&self, mm: MmId) {
+        self.map.remove(mm.0);
+    }
+
+    /// `mm` has a user, so its entry cannot be added after [`Self::exit`].
+    fn update(&self, mm: &MmWithUser, change: impl Fn(&mut Process) -> Result) -> Result {
+        self.map.update(MmId::of(mm).0, |old| {
+            let mut process = old.map_or_else(Process::default, |old| (**old).clone());
+            change(&mut process)?;
+            Ok(Arc::new(process, gfp())?)
+        })?;
+        Ok(())
+    }
+
+    pub(crate) fn set_attached(&self, mm: &MmWithUser, attached: bool) -> Result {
+        self.update(mm, |process| {
+            process.attached = attached;
+            Ok(())
+        })
+    }
+
+    /// Puts `private` in place of the tables that it overlaps.
+    pub(crate) fn register(&self, mm: &MmWithUser, private: &Arc<Private>) -> Result {
+        self.update(mm, |process| {
+            process.ranges = clear(&process.ranges, private.addresses.clone())?.with(private)?;
+            (process.ranges.bytes() <= self.max_bytes).then_some(()).ok_or(EDQUOT)
+        })
+    }
+
+    /// Drops the tables that overlap `addresses`, of which there must be one.
+    pub(crate) fn clear(&self, mm: &MmWithUser, addresses: Range<Address>) -> Result {
+        self.update(mm, |process| {
+            process.ranges.overlapping(addresses.clone()).next().ok_or(ENOENT)?;
+            process.ranges = clear(&process.ranges, addresses.clone())?;
+            Ok(())
+        })
+    }
+}
+
+fn clear(ranges: &Ranges, addresses: Range<Address>) -> Result<Ranges> {
+    ranges.overlapping(addresses).try_fold(ranges.clone(), |rest, private| {
+        task::pause()?;
+        rest.without(private)
+    })
+}

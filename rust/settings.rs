@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What Kconfig and the module's parameters have chosen.
+
+use crate::{
+    heap::Kernel,
+    module_parameters as parameters,
+    sys::task,
+    unwind::{arch, walk::Fallbacks, Env, Format, Method, Options},
+};
+use kernel::prelude::*;
+
+/// The instruction set of 64-bit tasks.
+#[cfg(CONFIG_X86_64)]
+pub(crate) type Native = arch::X86_64;
+#[cfg(CONFIG_ARM64)]
+pub(crate) type Native = arch::Arm64;
+
+/// That of 32-bit tasks.
+#[cfg(CONFIG_X86_64)]
+pub(crate) type Compat = arch::X86;
+#[cfg(CONFIG_ARM64)]
+pub(crate) type Compat = arch::Arm;
+
+const DEFAULT_UNWINDER: &[u8] = if cfg!(CONFIG_FRAMEWALK_UNWINDER_FRAME_POINTER) {
+    b"frame_pointer"
+} else if cfg!(CONFIG_FRAMEWALK_UNWINDER_SFRAME) {
+    b"sframe"
+} else {
+    b"eh_frame"
+};
+
+pub(crate) struct Settings {
+    /// The formats that are on, the preferred one first.
+    pub(crate) formats: KVec<Format>,
+    pub(crate) fallbacks: Fallbacks,
+    pub(crate) max_process_bytes: usize,
+    pub(crate) max_user_bytes: usize,
+    pub(crate) max_total_bytes: usize,
+}
+
+impl Settings {
+    pub(crate) fn load() -> Result<Self> {
+        let given = Some(task::unwinder_parameter().to_bytes()).filter(|name| !name.is_empty());
+        let order: &[Format] = match given.unwrap_or(DEFAULT_UNWINDER) {
+            b"eh_frame" => &Format::ALL,
+            b"sframe" => &[Format::SFrame, Format::EhFrame, Format::DebugFrame, Format::Ehabi],
+            b"frame_pointer" => &[],
+            _ => {
+                pr_err!("unwinder must be eh_frame, sframe or frame_pointer\n");
+                return Err(EINVAL);
+            }
+        };
+
+        let mut formats = KVec::new();
+        for &format in order {
+            let wanted = match format {
+                Format::EhFrame => &parameters::eh_frame,
+                Format::SFrame => &parameters::sframe,
+                Format::DebugFrame => &parameters::debug_frame,
+                Format::Ehabi => &parameters::ehabi,
+            };
+            if wanted.value() && Kernel::decodes(format) {
+                formats.push(format, GFP_KERNEL)?;
+            }
+        }
+
+        let bytes = |kb: u32| (kb as usize) << 10;
+        Ok(Self {
+            fallbacks: Fallbacks {
+                frame_pointer: parameters::frame_pointer.value(),
+                leaf: parameters::leaf.value() && !formats.is_empty(),
+            },
+            formats,
+            max_process_bytes: bytes(parameters::max_process_kb.value()),
+            max_user_bytes: bytes(parameters::max_user_kb.value()),
+            max_total_bytes: bytes(parameters::max_total_kb.value()),
+        })
+    }
+
+    pub(crate) fn options(&self, strict: bool) -> Options<'_> {
+        let formats = &self.formats;
+        Options { formats, strict }
+    }
+
+    pub(crate) fn uses(&self, method: Method) -> bool {
+        match method {
+            Method::FramePointer => self.fallbacks.frame_pointer,
+            Method::Leaf => self.fallbacks.leaf,
+            Method::Signal => true,
+            _ => self.formats.iter().any(|&format| method == format.into()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Files that are mapped into a process.
+
+use super::{gfp, shim};
+use kernel::{bindings, error::from_err_ptr, fs::File, prelude::*};
+
+/// Changes whenever a file's contents may have.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Stamp {
+    pub(crate) size: u64,
+    version: u64,
+    times: [(i64, u32); 2],
+}
+
+impl Stamp {
+    /// The present stamp of `file`. Does not sleep.
+    pub(crate) fn of(file: &File) -> Self {
+        let mut raw = shim::framewalk_stamp::default();
+        // SAFETY: Both pointers come from references.
+        unsafe { shim::framewalk_file_stamp(file.as_ptr(), &mut raw) };
+        Self {
+            size: raw.size,
+            version: raw.version,
+            times: [(raw.ctime_sec, raw.ctime_nsec), (raw.mtime_sec, raw.mtime_nsec)],
+        }
+    }
+}
+
+/// How a user would know a file.
+#[derive(Default)]
+pub(crate) struct Name {
+    pub(crate) path: KVec<u8>,
+    pub(crate) inode: u64,
+    pub(crate) device: u32,
+}
+
+impl Name {
+    /// The name of `file` as the current task sees it. A path that is too long is left empty.
+    pub(crate) fn of(file: &File) -> Result<Self> {
+        const SIZE: usize = bindings::PATH_MAX as usize;
+        let mut name = Self::default();
+        let mut buffer = KVec::<u8>::zeroed(SIZE, gfp())?;
+        // SAFETY: The pointers come from references, and the buffer has `SIZE` bytes.
+        let path = from_err_ptr(unsafe {
+            let (inode, device) = (&mut name.inode, &mut name.device);
+            shim::framewalk_file_path(file.as_ptr(), buffer.as_mut_ptr(), SIZE as c_int, inode, device)
+        });
+        if let Ok(path) = path {
+            // SAFETY: d_path() has returned a terminated string inside `buffer`.
+            let path = unsafe { CStr::from_char_ptr(path) };
+            name.path.extend_from_slice(path.to_bytes(), gfp())?;
+        }
+        Ok(name)
+    }
+}
+
+/// Reads from `file` at `offset`, and returns how many bytes there were.
+pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    let offset = offset.try_into()?;
+    // SAFETY: The pointers come from references, and the length is the buffer's.
+    let count = unsafe {
+        bindings::unwind_user_read_file(file.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len(), offset)
+    };
+    usize::try_from(count).map_err(|_| EIO)
+}
+
+/// The ELF image of the vDSO for 64-bit or for 32-bit tasks.
+pub(crate) fn vdso(compat: bool) -> Option<&'static [u8]> {
+    let mut size = 0;
+    // SAFETY: The pointer comes from a reference.
+    let image = unsafe { bindings::unwind_user_vdso(compat, &mut size) };
+    // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
+    (!image.is_null()).then(|| unsafe { core::slice::from_raw_parts(image.cast(), size) })
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address spaces and their mappings.
+
+use super::{shim, task};
+use crate::unwind::{Address, FileOffset};
+use core::{ops::Range, ptr::NonNull};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, to_result},
+    fs::File,
+    mm::MmWithUser,
+    prelude::*,
+    sync::aref::ARef,
+};
+
+/// Names an address space while it has users. The number can be reused afterwards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct MmId(pub(crate) usize);
+
+impl MmId {
+    pub(crate) fn of(mm: &MmWithUser) -> Self {
+        Self(mm.as_raw().addr())
+    }
+
+    /// That of the current task.
+    pub(crate) fn current() -> Option<Self> {
+        current!().mm().map(Self::of)
+    }
+}
+
+/// Names what a mapping maps: an inode, a vDSO's image, or nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Object(pub(super) usize);
+
+impl Object {
+    pub(crate) const ANONYMOUS: Self = Self(0);
+
+    pub(crate) fn of_file(file: &File) -> Self {
+        // SAFETY: The pointer comes from a reference.
+        Self(unsafe { shim::framewalk_file_inode(file.as_ptr()) }.addr())
+    }
+
+    pub(crate) fn of_vdso(image: &'static [u8]) -> Self {
+        Self(image.as_ptr().addr())
+    }
+}
+
+/// A copy of what a VMA maps.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    pub(crate) addresses: Range<Address>,
+    pub(crate) offset: FileOffset,
+    pub(crate) object: Object,
+}
+
+impl Mapping {
+    #[inline]
+    pub(super) fn from_raw(raw: &bindings::unwind_user_mapping) -> Self {
+        Self {
+            addresses: Address(raw.start as u64)..Address(raw.end as u64),
+            offset: FileOffset(raw.offset),
+            object: Object(raw.object.addr()),
+        }
+    }
+
+    /// The address at which offset 0 of the object would be.
+    #[inline]
+    pub(crate) fn origin(&self) -> Address {
+        self.addresses.start.minus(self.offset.0)
+    }
+
+    /// The part of the object that is mapped.
+    pub(crate) fn offsets(&self) -> Range<FileOffset> {
+        self.offset..self.offset.plus(self.addresses.end.since(self.addresses.start))
+    }
+}
+
+/// A mapping with its permissions and its file.
+pub(crate) struct Vma {
+    pub(crate) mapping: Mapping,
+    pub(crate) file: Option<ARef<File>>,
+    pub(crate) executable: bool,
+    pub(crate) shared: bool,
+}
+
+/// The first VMA of `mm` that ends after `address`.
+pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>> {
+    let (mut mapping, mut vma) = (Default::default(), shim::framewalk_vma::default());
+    // SAFETY: The pointers come from references, and the mm has users.
+    match to_result(unsafe { shim::framewalk_next_vma(mm.as_raw(), address.0, &mut mapping, &mut vma) }) {
+        Err(ENXIO) => return Ok(None),
+        result => result?,
+    }
+    Ok(Some(Vma {
+        mapping: Mapping::from_raw(&mapping),
+        // SAFETY: The shim has taken a reference for us. The file's position is never used.
+        file: NonNull::new(vma.file).map(|file| unsafe { ARef::from_raw(file.cast()) }),
+        executable: vma.executable,
+        shared: vma.shared,
+    }))
+}
+
+/// Calls `f` on each executable VMA of `mm`, with no lock held.
+pub(crate) fn for_each_code(mm: &MmWithUser, mut f: impl FnMut(&Vma) -> Result) -> Result {
+    let mut address = Address(0);
+    while let Some(vma) = next_vma(mm, address)? {
+        address = vma.mapping.addresses.end;
+        if vma.executable {
+            f(&vma)?;
+        }
+        task::pause()?;
+    }
+    Ok(())
+}
+
+/// The right that a caller needs over another process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// To read it with ptrace.
+    Read,
+    /// To attach to it with ptrace.
+    Modify,
+}
+
+/// The address space of the process `pidfd`, or for `FRAMEWALK_SELF` the caller's.
+pub(crate) fn of_process(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
+    // SAFETY: It checks its arguments.
+    let mm = from_err_ptr(unsafe { shim::framewalk_get_mm(pidfd, access == Access::Modify) })?;
+    // SAFETY: It has returned a reference of the kind that mmput() drops.
+    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
+}
+
+/// The address space of every thread in the system.
+pub(crate) fn of_all_threads() -> impl Iterator<Item = ARef<MmWithUser>> {
+    let mut pid = 1;
+    core::iter::from_fn(move || {
+        // SAFETY: The pointer comes from a reference.
+        let mm = NonNull::new(unsafe { shim::framewalk_next_mm(&mut pid) })?;
+        // SAFETY: It has returned a reference of the kind that mmput() drops.
+        Some(unsafe { ARef::from_raw(mm.cast()) })
+    })
+}

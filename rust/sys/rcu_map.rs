@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A hash map that can be read in NMI.
+//!
+//! Values are immutable; a writer replaces one with a changed copy. Its locks are the innermost,
+//! and nothing is allocated or freed under them, so they can be taken in reclaim.
+
+use super::{gfp, task};
+use core::{
+    ptr::{self, NonNull},
+    // Unlike the kernel's, their loads are inlined without link-time optimisation. They only ever
+    // meet each other, so the two memory models do not mix.
+    sync::atomic::{AtomicPtr, Ordering},
+};
+use kernel::{
+    bindings,
+    prelude::*,
+    sync::{new_spinlock, rcu, Arc, SpinLock},
+    types::{NotThreadSafe, Opaque},
+};
+
+const LOCKS: usize = 64;
+
+/// Proof of being inside an RCU read-side critical section for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct InRcu<'a>(core::marker::PhantomData<&'a NotThreadSafe>);
+
+impl<'a> InRcu<'a> {
+    pub(crate) fn new(_guard: &'a rcu::Guard) -> Self {
+        Self(core::marker::PhantomData)
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the RCU read lock throughout `'a`.
+    pub(super) unsafe fn assume() -> Self {
+        Self(core::marker::PhantomData)
+    }
+}
+
+#[repr(C)]
+struct Node<V> {
+    rcu: Opaque<bindings::callback_head>,
+    next: AtomicPtr<Node<V>>,
+    key: usize,
+    value: Arc<V>,
+}
+
+/// A map from words to `Arc<V>`. A value can be dropped in softirq context.
+///
+/// # Invariants
+///
+/// Each bucket is a list of leaked `KBox<Node<V>>`, changed only under the bucket's lock. A node
+/// that is unlinked is freed after a grace period.
+#[pin_data(PinnedDrop)]
+pub(crate) struct RcuMap<V: Send + Sync + 'static> {
+    buckets: KVVec<AtomicPtr<Node<V>>>,
+    shift: u32,
+    #[pin]
+    locks: [SpinLock<()>; LOCKS],
+}
+
+impl<V: Send + Sync + 'static> RcuMap<V> {
+    /// A map of `1 << bits` buckets, for `bits` from 1 to 32.
+    pub(crate) fn new(bits: u32) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            buckets: {
+                let mut buckets = KVVec::with_capacity(1 << bits, GFP_KERNEL)?;
+                while buckets.push_within_capacity(AtomicPtr::default()).is_ok() {}
+                buckets
+            },
+            shift: u64::BITS - bits,
+            locks <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(())),
+        })
+    }
+
+    pub(crate) fn bucket_count(&self) -> usize {
+        self.buckets.len()
+    }
+
+    #[inline]
+    fn bucket_of(&self, key: usize) -> usize {
+        (key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_shr(self.shift) as usize
+    }
+
+    /// The nodes of a bucket, each with the link that points to it.
+    #[inline]
+    fn nodes<'a>(
+        &'a self,
+        bucket: usize,
+        _rcu: InRcu<'a>,
+    ) -> impl Iterator<Item = (&'a AtomicPtr<Node<V>>, &'a Node<V>)> {
+        let mut link = self.buckets.get(bucket);
+        core::iter::from_fn(move || {
+            let from = link?;
+            // SAFETY: By the type invariants, a node that is reached under RCU stays valid until
+            // the critical section ends.
+            let node = unsafe { from.load(Ordering::Acquire).as_ref() }?;
+            link = Some(&node.next);
+            Some((from, node))
+        })
+    }
+
+    /// The value for `key`. Any context.
+    #[inline]
+    pub(crate) fn get<'a>(&'a self, key: usize, rcu: InRcu<'a>) -> Option<&'a Arc<V>> {
+        let mut nodes = self.nodes(self.bucket_of(key), rcu);
+        nodes.find(|(_, node)| node.key == key).map(|(_, node)| &node.value)
+    }
+
+    /// A reference of one's own to the value for `key`.
+    pub(crate) fn get_owned(&self, key: usize) -> Option<Arc<V>> {
+        self.get(key, InRcu::new(&rcu::read_lock())).cloned()
+    }
+
+    /// Runs `f` with the bucket locked.
+    fn locked<R>(&self, bucket: usize, f: impl FnOnce(InRcu<'_>) -> R) -> R {
+        let guard = rcu::read_lock();
+        let _locked = self.locks[bucket % LOCKS].lock();
+        f(InRcu::new(&guard))
+    }
+
+    /// Runs `f` on the value for `key`, which cannot be replaced or removed meanwhile.
+    pub(crate) fn with_locked<R>(&self, key: usize, f: impl FnOnce(Option<&Arc<V>>) -> R) -> R {
+        self.locked(self.bucket_of(key), |rcu| f(self.get(key, rcu)))
+    }
+
+    /// Unlinks the node that `link` points to, and puts `replacement` in its place.
+    ///
+    /// # Safety
+    ///
+    /// `link` is in a bucket whose lock the caller holds, and points to a node. `replacement` is
+    /// that node's successor, or a leaked node that points to it.
+    unsafe fn unlink(link: &AtomicPtr<Node<V>>, replacement: *mut Node<V>) {
+        unsafe extern "C" fn free<V>(head: *mut bindings::callback_head) {
+            // SAFETY: `head` is the first field of a leaked node, which no reader can still reach.
+            drop(unsafe { KBox::from_raw(head.cast::<Node<V>>()) });
+        }
+        let old = link.load(Ordering::Relaxed);
+        link.store(replacement, Ordering::Release);
+        // SAFETY: The node is unlinked, so this happens once. The map's drop waits for the
+        // callback, so its code is still there.
+        unsafe { bindings::call_rcu(old.cast(), Some(free::<V>)) };
+    }
+
+    /// Removes the entries of a bucket for which `doomed`, called under its lock, says so.
+    /// Returns how many.
+    pub(crate) fn remove_in(&self, bucket: usize, mut doomed: impl FnMut(usize, &V) -> bool) -> usize {
+        let Some(mut link) = self.buckets.get(bucket) else {
+            return 0;
+        };
+        if link.load(Ordering::Relaxed).is_null() {
+            return 0;
+        }
+        self.locked(bucket, |_| {
+            let mut removed = 0;
+            // SAFETY: By the type invariants, nodes are valid while the bucket is locked.
+            while let Some(node) = unsafe { link.load(Ordering::Relaxed).as_ref() } {
+                if doomed(node.key, &node.value) {
+                    // SAFETY: The bucket is locked, and the successor takes the node's place.
+                    unsafe { Self::unlink(link, node.next.load(Ordering::Relaxed)) };
+                    removed += 1;
+                } else {
+                    link = &node.next;
+                }
+            }
+            removed
+        })
+    }
+
+    /// Removes the entry for `key`, and returns whether there was one. Does not sleep.
+    pub(crate) fn remove(&self, key: usize) -> bool {
+        self.remove_in(self.bucket_of(key), |found, _| found == key) != 0
+    }
+
+    /// Gives `key` the value that `change` makes of its present one, and returns it. `change` may
+    /// sleep, and runs again if another writer has come first.
+    pub(crate) fn update(
+        &self,
+        key: usize,
+        mut change: impl FnMut(Option<&Arc<V>>) -> Result<Arc<V>>,
+    ) -> Result<Arc<V>> {
+        loop {
+            let seen = self.get_owned(key);
+            let value = change(seen.as_ref())?;
+            if seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &value))
+                || self.replace(key, seen.as_ref(), value.clone())?
+            {
+                return Ok(value);
+            }
+            task::pause()?;
+        }
+    }
+
+    /// Gives `key` a value if it still has `expected`, and returns whether it had.
+    fn replace(&self, key: usize, expected: Option<&Arc<V>>, value: Arc<V>) -> Result<bool> {
+        let (rcu, next) = (Opaque::zeroed(), AtomicPtr::default());
+        let new = KBox::new(Node { rcu, next, key, value }, gfp())?;
+        let bucket = self.bucket_of(key);
+        let head = self.buckets.get(bucket).ok_or(EINVAL)?;
+
+        let refused = self.locked(bucket, |rcu| {
+            match (self.nodes(bucket, rcu).find(|(_, node)| node.key == key), expected) {
+                (None, None) => {
+                    new.next.store(head.load(Ordering::Relaxed), Ordering::Relaxed);
+                    head.store(KBox::into_raw(new), Ordering::Release);
+                }
+                (Some((link, old)), Some(expected)) if Arc::ptr_eq(&old.value, expected) => {
+                    new.next.store(old.next.load(Ordering::Relaxed), Ordering::Relaxed);
+                    // SAFETY: The bucket is locked, and `new` points to the successor of `old`.
+                    unsafe { Self::unlink(link, KBox::into_raw(new)) };
+                }
+                _ => return Some(new),
+            }
+            None
+        });
+        Ok(refused.is_none())
+    }
+
+    /// Calls `f`, which may sleep, on the values that are in the map throughout, and perhaps on
+    /// others.
+    pub(crate) fn for_each(&self, mut f: impl FnMut(&V) -> Result) -> Result {
+        for bucket in 0..self.bucket_count() {
+            let mut from = Some(0);
+            while let Some(lowest) = from {
+                let guard = rcu::read_lock();
+                let nodes = self.nodes(bucket, InRcu::new(&guard)).map(|(_, node)| node);
+                let next = nodes.filter(|node| node.key >= lowest).min_by_key(|node| node.key);
+                let Some((key, value)) = next.map(|node| (node.key, node.value.clone())) else {
+                    break;
+                };
+                drop(guard);
+                f(&value)?;
+                from = key.checked_add(1);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[pinned_drop]
+impl<V: Send + Sync + 'static> PinnedDrop for RcuMap<V> {
+    fn drop(self: Pin<&mut Self>) {
+        for bucket in self.buckets.iter() {
+            let mut next = bucket.swap(ptr::null_mut(), Ordering::Relaxed);
+            while let Some(node) = NonNull::new(next) {
+                // SAFETY: It is a leaked node by the type invariants. Readers borrow the map, so
+                // there are none.
+                let node = unsafe { KBox::from_raw(node.as_ptr()) };
+                next = node.next.load(Ordering::Relaxed);
+                let _ = task::pause();
+            }
+        }
+        rcu::rcu_barrier();
+    }
+}

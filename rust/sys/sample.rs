@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The current task as a walk sees it, in any context up to NMI.
+
+use super::{
+    mm::{Mapping, MmId},
+    rcu_map::InRcu,
+    shim,
+};
+use crate::unwind::{arch::Memory, Address, End, FileOffset, Reg};
+use core::{cell::Cell, mem::MaybeUninit};
+use kernel::bindings;
+
+/// One request for a user stack.
+///
+/// # Invariants
+///
+/// It exists only inside the backend's `walk` callback: under RCU, with preemption and page faults
+/// off, in a task that has an mm. Its raw pointer keeps it from leaving that task.
+pub(crate) struct Sample<'a> {
+    regs: &'a bindings::pt_regs,
+    context: shim::framewalk_context,
+    ip: Address,
+    compat: bool,
+    at_function_start: bool,
+    may_fault: bool,
+    /// The address of the last read that failed.
+    fault: Cell<Address>,
+}
+
+/// What the tracepoint tells of a walk.
+pub(crate) struct Trace<'a> {
+    pub(crate) end: End,
+    pub(crate) frames: usize,
+    pub(crate) methods: &'a [u8],
+    pub(crate) ip: Address,
+    pub(crate) path: &'a [u8],
+    pub(crate) offset: FileOffset,
+}
+
+/// Runs `walk` on the request at `raw` and the free part of its callchain. It returns how many
+/// entries it has stored, or the address that must be faulted in first.
+///
+/// # Safety
+///
+/// The caller is the backend's `walk` callback, and `raw` its argument.
+#[inline(always)]
+pub(super) unsafe fn serve(
+    raw: *mut bindings::unwind_user_walk,
+    walk: impl FnOnce(&Sample<'_>, &mut [u64]) -> Result<usize, Address>,
+) {
+    // SAFETY: The request is valid, and this callback's alone.
+    let request = unsafe { &mut *raw };
+    // SAFETY: So is its callchain. The kernel has only 64-bit backends, so a long is a `u64`.
+    let entries = unsafe {
+        core::slice::from_raw_parts_mut(request.entries.cast::<u64>(), request.max_entries as usize)
+    };
+    let Some((&mut ip, free)) = entries.split_first_mut() else {
+        return;
+    };
+    let mut context = MaybeUninit::uninit();
+    // INVARIANT: By the safety requirements.
+    let sample = Sample {
+        // SAFETY: The registers are valid. They are the current task's, and what could write them
+        // on this CPU has been interrupted.
+        regs: unsafe { &*request.regs },
+        // SAFETY: The task has an mm and cannot move to another CPU. The shim fills in every field.
+        context: unsafe {
+            shim::framewalk_get_context(context.as_mut_ptr());
+            context.assume_init()
+        },
+        ip: Address(ip),
+        compat: request.ws == 4,
+        at_function_start: request.at_function_start,
+        may_fault: request.may_fault,
+        fault: Cell::new(Address(0)),
+    };
+    match walk(&sample, free) {
+        Ok(count) => request.nr = (count.min(free.len()) as u32).wrapping_add(1),
+        Err(fault) => request.fault_addr = fault.0 as usize,
+    }
+}
+
+impl Sample<'_> {
+    #[inline]
+    pub(crate) fn rcu(&self) -> InRcu<'_> {
+        // SAFETY: By the type invariants.
+        unsafe { InRcu::assume() }
+    }
+
+    #[inline]
+    pub(super) fn cpu(&self) -> usize {
+        self.context.cpu as usize
+    }
+
+    #[inline]
+    pub(crate) fn mm(&self) -> MmId {
+        MmId(self.context.mm.addr())
+    }
+
+    /// Whether the task runs 32-bit code.
+    #[inline]
+    pub(crate) fn is_compat(&self) -> bool {
+        cfg!(CONFIG_COMPAT) && self.compat
+    }
+
+    #[inline]
+    pub(crate) fn at_function_start(&self) -> bool {
+        self.at_function_start
+    }
+
+    #[inline]
+    pub(crate) fn initial_sp(&self) -> Address {
+        Address(self.context.initial_sp)
+    }
+
+    #[inline]
+    pub(crate) fn code_mask(&self) -> u64 {
+        if cfg!(CONFIG_ARM64_PTR_AUTH) {
+            self.context.code_mask
+        } else {
+            u64::MAX
+        }
+    }
+
+    /// The last address that could not be read, if the kernel can fault it in and ask again.
+    #[inline]
+    pub(crate) fn curable_fault(&self) -> Option<Address> {
+        Some(self.fault.get()).filter(|fault| self.may_fault && fault.0 != 0)
+    }
+
+    /// The executable mapping that holds `address`.
+    #[inline]
+    pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {
+        let mut raw = Default::default();
+        // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
+        let found = unsafe { bindings::unwind_user_find_mapping(address.0 as usize, &mut raw) };
+        found.then(|| Mapping::from_raw(&raw))
+    }
+
+    /// The return address that a uretprobe has replaced with `ra`, or else `ra`.
+    #[inline]
+    pub(crate) fn unprobed(&self, ra: Address, slot: Address) -> Address {
+        if !self.context.has_return_probes {
+            return ra;
+        }
+        // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
+        Address(unsafe { bindings::unwind_user_return_address(ra.0 as usize, slot.0 as usize) } as u64)
+    }
+
+    /// Whether the tracepoint is on.
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.context.tracing
+    }
+
+    /// Fires the tracepoint.
+    pub(crate) fn trace(&self, trace: &Trace<'_>) {
+        let raw = shim::framewalk_trace {
+            ip: trace.ip.0,
+            offset: trace.offset.0,
+            path: trace.path.as_ptr(),
+            methods: trace.methods.as_ptr(),
+            path_length: trace.path.len() as u32,
+            method_count: trace.methods.len() as u32,
+            frames: trace.frames as u32,
+            end: trace.end as u32,
+        };
+        // SAFETY: Each pointer is valid for the length beside it.
+        unsafe { shim::framewalk_trace_walk(&raw) };
+    }
+
+    #[inline(always)]
+    fn checked(&self, address: Address, word: shim::framewalk_word) -> Option<u64> {
+        if word.valid == 0 {
+            self.fault.set(address);
+            return None;
+        }
+        Some(word.value)
+    }
+}
+
+impl Memory for Sample<'_> {
+    #[inline(always)]
+    fn read_u32(&self, address: Address) -> Option<u32> {
+        // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
+        let word = unsafe { shim::framewalk_read_u32(address.0) };
+        self.checked(address, word).map(|value| value as u32)
+    }
+
+    #[inline(always)]
+    fn read_u64(&self, address: Address) -> Option<u64> {
+        // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
+        self.checked(address, unsafe { shim::framewalk_read_u64(address.0) })
+    }
+}
+
+#[cfg(CONFIG_X86_64)]
+impl Sample<'_> {
+    #[inline]
+    pub(crate) fn pc(&self) -> Address {
+        self.ip
+    }
+
+    /// A register by its DWARF number.
+    #[inline]
+    pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
+        let r = self.regs;
+        let value = match (compat, reg.0) {
+            (_, 0) => r.ax,
+            (false, 1) | (true, 2) => r.dx,
+            (false, 2) | (true, 1) => r.cx,
+            (_, 3) => r.bx,
+            (false, 4) | (true, 6) => r.si,
+            (false, 5) | (true, 7) => r.di,
+            (false, 6) | (true, 5) => r.bp,
+            (false, 7) | (true, 4) => r.sp,
+            (false, 8) => r.r8,
+            (false, 9) => r.r9,
+            (false, 10) => r.r10,
+            (false, 11) => r.r11,
+            (false, 12) => r.r12,
+            (false, 13) => r.r13,
+            (false, 14) => r.r14,
+            (false, 15) => r.r15,
+            _ => return None,
+        } as u64;
+        Some(if compat { value & 0xffff_ffff } else { value })
+    }
+}
+
+#[cfg(CONFIG_ARM64)]
+impl Sample<'_> {
+    #[inline]
+    fn user_regs(&self) -> &bindings::user_pt_regs {
+        // SAFETY: Both members of the union are the same integers.
+        unsafe { &self.regs.__bindgen_anon_1.user_regs }
+    }
+
+    /// The pc, with the lowest bit set in Thumb state.
+    #[inline]
+    pub(crate) fn pc(&self) -> Address {
+        let thumb = self.compat && self.user_regs().pstate & u64::from(bindings::PSR_AA32_T_BIT) != 0;
+        self.ip.plus(thumb.into())
+    }
+
+    /// A register by its DWARF number.
+    #[inline]
+    pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
+        let numbered = self.user_regs().regs.get(usize::from(reg.0)).copied();
+        match reg {
+            _ if compat => numbered.map(|value| value & 0xffff_ffff),
+            Reg(31) => Some(self.user_regs().sp),
+            // SAFETY: It has no requirements.
+            Reg::VG => Some(unsafe { shim::framewalk_vector_granules() }).filter(|&vg| vg != 0),
+            _ => numbered,
+        }
+    }
+}

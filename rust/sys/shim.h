@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The kernel's macros and inline functions that rust/sys needs, as functions.
+ * bindgen reads this without the kernel's configuration.
+ */
+#ifndef FRAMEWALK_SHIM_H
+#define FRAMEWALK_SHIM_H
+
+#include <linux/types.h>
+
+struct file;
+struct inode;
+struct mm_struct;
+struct unwind_user_mapping;
+
+/* Small enough to be returned in two registers. */
+struct framewalk_word {
+	__u64 value;
+	__u64 valid;
+};
+
+/* What a walk needs to know of the current task and CPU. */
+struct framewalk_context {
+	struct mm_struct *mm;
+	__u64 initial_sp;
+	__u64 code_mask;
+	__u32 cpu;
+	_Bool has_return_probes;
+	_Bool tracing;
+};
+
+/* Changes whenever a file's contents may have. */
+struct framewalk_stamp {
+	__u64 size;
+	__u64 version;
+	__s64 ctime_sec;
+	__s64 mtime_sec;
+	__u32 ctime_nsec;
+	__u32 mtime_nsec;
+};
+
+/* A VMA's permissions, and a reference to its file if it has one. */
+struct framewalk_vma {
+	struct file *file;
+	_Bool executable;
+	_Bool shared;
+};
+
+/* The record of the tracepoint. */
+struct framewalk_trace {
+	__u64 ip;
+	__u64 offset;
+	const __u8 *path;
+	const __u8 *methods;
+	__u32 path_length;
+	__u32 method_count;
+	__u32 frames;
+	__u32 end;
+};
+
+struct framewalk_word framewalk_read_u32(__u64 address);
+struct framewalk_word framewalk_read_u64(__u64 address);
+void framewalk_get_context(struct framewalk_context *context);
+__u64 framewalk_vector_granules(void);
+void framewalk_trace_walk(const struct framewalk_trace *trace);
+
+struct inode *framewalk_file_inode(struct file *file);
+void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp);
+char *framewalk_file_path(struct file *file, char *buffer, int size, __u64 *inode, __u32 *device);
+_Bool framewalk_inode_is_mapped(struct inode *inode);
+
+int framewalk_next_vma(struct mm_struct *mm, __u64 address, struct unwind_user_mapping *mapping,
+		       struct framewalk_vma *vma);
+struct mm_struct *framewalk_next_mm(int *pid);
+struct mm_struct *framewalk_get_mm(int pidfd, _Bool modify);
+
+__u32 framewalk_paying_uid(void);
+_Bool framewalk_in_compat_syscall(void);
+_Bool framewalk_pause(void);
+const char *framewalk_unwinder_parameter(void);
+
+#endif /* FRAMEWALK_SHIM_H */

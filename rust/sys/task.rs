@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calling task, in process context.
+
+use super::shim;
+use kernel::{bindings, prelude::*};
+
+/// Lets other tasks run. Fails if this one is being killed.
+pub(crate) fn pause() -> Result {
+    // SAFETY: It has no requirements.
+    unsafe { shim::framewalk_pause() }.then_some(()).ok_or(EINTR)
+}
+
+/// Fails unless the task has `CAP_SYS_ADMIN` in the initial user namespace.
+pub(crate) fn require_admin() -> Result {
+    // SAFETY: The capability exists.
+    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }.then_some(()).ok_or(EPERM)
+}
+
+/// The user against whose quota the task's tables count.
+pub(crate) fn paying_uid() -> u32 {
+    // SAFETY: It has no requirements.
+    unsafe { shim::framewalk_paying_uid() }
+}
+
+/// Whether the task is in a 32-bit system call.
+pub(crate) fn in_compat_syscall() -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { shim::framewalk_in_compat_syscall() }
+}
+
+/// The module parameter `unwinder`.
+pub(crate) fn unwinder_parameter() -> &'static CStr {
+    // SAFETY: It is a static, terminated string that is read-only once the module is loaded.
+    unsafe { CStr::from_char_ptr(shim::framewalk_unwinder_parameter()) }
+}
