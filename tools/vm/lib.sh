@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+# Shared by the scripts in this directory, on the host and in the tool root.
+
+set -euo pipefail
+
+VM=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+TOP=${VM%/tools/vm}
+CACHE=${FRAMEWALK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/framewalk}
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+
+case ${ARCH:=x86_64} in
+x86_64 | x86)
+	ARCH=x86_64 TRIPLE=x86_64-linux-gnu IMAGE=arch/x86/boot/bzImage GUEST_ROOT=/
+	;;
+arm64 | aarch64)
+	ARCH=arm64 TRIPLE=aarch64-linux-gnu IMAGE=arch/arm64/boot/Image
+	GUEST_ROOT=$CACHE/roots/arm64
+	;;
+*) die "ARCH is x86_64 or arm64, not $ARCH" ;;
+esac
+[ "${DEBUG:-0}" != 0 ] || DEBUG=
+
+LINUX=$CACHE/linux
+# Everything built for one guest. $STAGE becomes its /usr/local.
+OUT=$CACHE/$ARCH${DEBUG:+-debug}
+STAGE=$OUT/stage
+RUST_TARGET=${TRIPLE/-/-unknown-}
+
+KBUILD=(make -j"$(nproc)" ARCH="$ARCH" CROSS_COMPILE="$TRIPLE-"
+	CROSS_COMPILE_COMPAT=arm-linux-gnueabihf- ${DEBUG:+LLVM=1}
+	KBUILD_BUILD_USER=framewalk KBUILD_BUILD_HOST=guest)
+
+# Holds the named lock until the script exits.
+lock() {
+	local fd
+	mkdir -p "$CACHE/locks"
+	exec {fd}>"$CACHE/locks/$1"
+	flock -n "$fd" || { say "Waiting for another build ($1)"; flock "$fd"; }
+}
+
+# A step is done when its stamp holds the digest of its inputs. The stamp is
+# written last, so an interrupted step runs again.
+digest() { sha256sum | cut -c1-32; }
+is_done() { [ "$(cat "$1" 2>/dev/null)" = "$2" ]; }
+
+# Runs a command with its output in a log, which is shown if it fails.
+logged() {
+	local log=$CACHE/logs/$1.log
+	shift
+	mkdir -p "$CACHE/logs"
+	"$@" 2>&1 | tee "$log" |
+		sed -un '0~100s/^\(.\{0,76\}\).*/    \1/p' >&2 && return
+	tail -n 40 "$log" >&2
+	return 1
+}
+
+# Prints the packages of some lists, separated by commas.
+packages() { sed 's/#.*//' "$@" | xargs | tr ' ' ,; }
+
+# debian_root DIR SUITE OPTION...: unpacks Debian packages into DIR. The files
+# pass through tar, so that they belong to whoever runs this.
+debian_root() {
+	local dir=$1 suite=$2 hooks=()
+	shift 2
+	# shellcheck disable=SC2016 # mmdebstrap expands $1
+	[ "$suite" != trixie ] || hooks=(
+		--setup-hook="echo '$(<"$VM/apt.preferences")' >\"\$1/etc/apt/preferences.d/backports\""
+		--setup-hook='sed -n "s/ trixie / trixie-backports /p" "$1/etc/apt/sources.list" \
+			>"$1/etc/apt/sources.list.d/backports.list"')
+	rm -rf "$dir" "$dir.tar"
+	mkdir -p "$dir"
+	mmdebstrap "${hooks[@]}" "$@" "$suite" "$dir.tar" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} || return
+	tar -xf "$dir.tar" -C "$dir" --no-same-owner --exclude='./dev/*' || return
+	rm "$dir.tar"
+	mkdir -p "$dir/usr/lib/modules" "$dir/usr/local"
+}
