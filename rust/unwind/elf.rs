@@ -209,6 +209,8 @@ impl Entry {
 
 /// Where the code and the unwind sections of an ELF image are.
 pub struct Image<E: Env> {
+    /// Where it starts in its file.
+    pub base: FileOffset,
     /// The machine that it is for.
     pub machine: Machine,
     /// The executable segments, in order of address.
@@ -226,6 +228,7 @@ impl<E: Env> Image<E> {
         let available = file.size().saturating_sub(base.0);
         let header = FileHeader::parse(&read::<E>(file, base, available.min(64))?)?;
         let mut image = Self {
+            base,
             machine: header.machine,
             code: Default::default(),
             sections: Default::default(),

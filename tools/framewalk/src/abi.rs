@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+// Written by generate-abi from include/uapi/linux/framewalk.h.
+
+pub const FRAMEWALK_ABI_VERSION: u32 = 1;
+pub const FRAMEWALK_SELF: i32 = -1;
+pub const FRAMEWALK_METHOD_EH_FRAME: u32 = 0;
+pub const FRAMEWALK_METHOD_SFRAME: u32 = 1;
+pub const FRAMEWALK_METHOD_DEBUG_FRAME: u32 = 2;
+pub const FRAMEWALK_METHOD_EHABI: u32 = 3;
+pub const FRAMEWALK_METHOD_FRAME_POINTER: u32 = 4;
+pub const FRAMEWALK_METHOD_SIGNAL: u32 = 5;
+pub const FRAMEWALK_METHOD_LEAF: u32 = 6;
+pub const FRAMEWALK_METHOD_SLOTS: u32 = 16;
+pub const FRAMEWALK_END_COMPLETE: u32 = 0;
+pub const FRAMEWALK_END_DEPTH_LIMIT: u32 = 1;
+pub const FRAMEWALK_END_NO_RULE: u32 = 2;
+pub const FRAMEWALK_END_UNSUPPORTED_RULE: u32 = 3;
+pub const FRAMEWALK_END_LOST_REGISTER: u32 = 4;
+pub const FRAMEWALK_END_UNREADABLE_STACK: u32 = 5;
+pub const FRAMEWALK_END_BAD_SP: u32 = 6;
+pub const FRAMEWALK_END_BAD_PC: u32 = 7;
+pub const FRAMEWALK_END_SLOTS: u32 = 16;
+pub const FRAMEWALK_SECTION_SFRAME: u32 = 0;
+pub const FRAMEWALK_SECTION_EH_FRAME: u32 = 1;
+pub const FRAMEWALK_SECTION_EH_FRAME_HDR: u32 = 2;
+pub const FRAMEWALK_SECTION_DEBUG_FRAME: u32 = 3;
+pub const FRAMEWALK_SECTION_EXIDX: u32 = 4;
+pub const FRAMEWALK_SECTION_EXTAB: u32 = 5;
+pub const FRAMEWALK_SECTION_SLOTS: u32 = 8;
+pub const FRAMEWALK_ALL: u32 = 1;
+pub const FRAMEWALK_TABLE_PRIVATE: u32 = 1;
+pub const FRAMEWALK_STATE_ATTACHED: u32 = 1;
+pub const FRAMEWALK_IOCTL_TYPE: u32 = 247;
+pub const FRAMEWALK_NR_GET_INFO: u32 = 0;
+pub const FRAMEWALK_NR_SET_SECTIONS: u32 = 1;
+pub const FRAMEWALK_NR_CLEAR_SECTIONS: u32 = 2;
+pub const FRAMEWALK_NR_ATTACH: u32 = 3;
+pub const FRAMEWALK_NR_DETACH: u32 = 4;
+pub const FRAMEWALK_NR_LIST_TABLES: u32 = 5;
+pub const FRAMEWALK_NR_GET_STATS: u32 = 6;
+pub const FRAMEWALK_NR_DROP_UNUSED: u32 = 7;
+pub type __u8 = ::std::os::raw::c_uchar;
+pub type __u16 = ::std::os::raw::c_ushort;
+pub type __s32 = ::std::os::raw::c_int;
+pub type __u32 = ::std::os::raw::c_uint;
+pub type __u64 = ::std::os::raw::c_ulonglong;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_info {
+    pub abi_version: __u32,
+    pub flags: __u32,
+    pub methods: __u32,
+    pub order: [__u8; 4usize],
+    pub machines: [__u16; 2usize],
+    pub max_nesting: __u32,
+    pub max_rows: __u32,
+    pub max_rules: __u32,
+    pub max_section_bytes: __u64,
+    pub max_code_bytes: __u64,
+    pub base_work: __u64,
+    pub work_per_byte: __u64,
+    pub max_process_bytes: __u64,
+    pub max_user_bytes: __u64,
+    pub max_total_bytes: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_section {
+    pub address: __u64,
+    pub length: __u64,
+    pub bytes: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_set_sections {
+    pub pidfd: __s32,
+    pub flags: __u32,
+    pub start: __u64,
+    pub end: __u64,
+    pub machine: __u32,
+    pub reserved: __u32,
+    pub sections: [framewalk_section; 8usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_clear_sections {
+    pub pidfd: __s32,
+    pub flags: __u32,
+    pub start: __u64,
+    pub end: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_target {
+    pub pidfd: __s32,
+    pub flags: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_table {
+    pub start: __u64,
+    pub end: __u64,
+    pub inode: __u64,
+    pub bytes: __u64,
+    pub device: __u32,
+    pub flags: __u32,
+    pub error: __u32,
+    pub machine: __u32,
+    pub formats: __u32,
+    pub rows: __u32,
+    pub rules: __u32,
+    pub unsupported: __u32,
+    pub name_offset: __u32,
+    pub name_length: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_list {
+    pub pidfd: __s32,
+    pub flags: __u32,
+    pub tables: __u64,
+    pub names: __u64,
+    pub table_size: __u32,
+    pub table_count: __u32,
+    pub names_size: __u32,
+    pub state: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_stats {
+    pub walks: [__u64; 16usize],
+    pub frames: [__u64; 16usize],
+    pub builds: __u64,
+    pub failed_builds: __u64,
+    pub tables: __u64,
+    pub table_bytes: __u64,
+}

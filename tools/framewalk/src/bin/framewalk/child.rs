@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Running other programs.
+
+use crate::output::{Output, Status};
+use framewalk::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::{
+    ffi::{OsStr, OsString},
+    io::{self, ErrorKind},
+    os::unix::process::ExitStatusExt,
+    process::{Command, ExitStatus},
+    sync::{atomic::AtomicBool, Arc},
+};
+
+/// The command in `words`, of which there is at least one.
+pub fn command(words: &[OsString]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+/// Reports that `program` could not be started, and returns the status that a shell would.
+pub fn not_started(program: &OsStr, source: io::Error) -> Status {
+    let status = Status(if source.kind() == ErrorKind::NotFound { 127 } else { 126 });
+    let what = std::path::Path::new(program).into();
+    Output::new(false).error(&Error::Io { what, source });
+    status
+}
+
+/// The status that a shell would report.
+pub fn status(exit: ExitStatus) -> Status {
+    Status(exit.code().or(exit.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// Makes SIGINT and SIGTERM set a flag, so that there is time to report and to clean up.
+pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&flag)).map_err(Error::on("sigaction"))?;
+    }
+    Ok(flag)
+}
+
+/// Runs `command` to its end, and calls `meanwhile` ten times a second. An interrupt is passed on.
+pub fn supervise(command: &mut Command, mut meanwhile: impl FnMut() -> Result) -> Result<std::result::Result<Status, Status>> {
+    let interrupted = catch_interrupts()?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => return Ok(Err(not_started(command.get_program(), error))),
+    };
+    loop {
+        if let Some(exit) = child.try_wait().map_err(Error::on(command.get_program()))? {
+            return Ok(Ok(status(exit)));
+        }
+        if interrupted.swap(false, std::sync::atomic::Ordering::Relaxed) {
+            let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::INT);
+        }
+        meanwhile()?;
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}

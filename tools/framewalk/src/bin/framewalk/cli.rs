@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use std::{ffi::OsString, path::PathBuf};
+
+const EXAMPLES: &str = "\
+Examples:
+  framewalk record --flamegraph app.svg -- ./app   Profile a program in one step
+  framewalk run -- perf record -g ./app            The same with perf itself
+  framewalk attach --all                           Cover the whole machine
+  framewalk stats -- ./app                         See where stacks break, and why
+
+Exit status:
+  0 success               4 no permission
+  1 other failure         5 no such process
+  2 bad usage             6 not a usable ELF file
+  3 no module or patches  7 limit reached
+A command that is run passes on its own status, or 126 or 127 if it cannot start.";
+
+/// Whole user stacks for perf, BPF and ftrace, without frame pointers
+#[derive(Parser)]
+#[command(name = "framewalk", version, propagate_version = true, after_help = EXAMPLES)]
+pub struct Cli {
+    /// Print JSON, one object to a line
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command with it and all its descendants covered
+    #[command(after_help = "Examples:\n  framewalk run -- perf record -g ./app\n  perf record -g -- framewalk run -- ./app")]
+    Run {
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+
+    /// Cover running processes and their future descendants, or the whole machine
+    #[command(after_help = "Examples:\n  framewalk attach $(pidof nginx)\n  framewalk attach --all")]
+    Attach {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        debug: Debug,
+    },
+
+    /// Stop building tables for processes, or for the whole machine
+    #[command(after_help = "Examples:\n  framewalk detach 1234\n  framewalk detach --all")]
+    Detach(Targets),
+
+    /// Give the module the unwind sections of all that a process maps now
+    #[command(after_help = "Example:\n  framewalk register 1234 --debug-file app.debug")]
+    Register {
+        /// The process
+        pid: u32,
+        #[command(flatten)]
+        debug: Debug,
+    },
+
+    /// Profile a command with perf record -g, and say how many stacks were whole
+    #[command(after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10")]
+    Record(Record),
+
+    /// Show the module's state and its tables
+    #[command(after_help = "Examples:\n  framewalk status\n  framewalk status 1234")]
+    Status {
+        /// Show the tables of this process alone
+        pid: Option<u32>,
+    },
+
+    /// Show how walks ended, and where stacks break
+    #[command(after_help = "Examples:\n  framewalk stats            Totals since the module was loaded\n  \
+        framewalk stats --watch    The walks of running profilers, as they go\n  \
+        framewalk stats -- ./app   Sample one command")]
+    Stats(Stats),
+
+    /// Report how much of a file's code can be unwound; needs no module and no root
+    #[command(after_help = "Example:\n  framewalk check --min-coverage 99 build/app build/*.so")]
+    Check {
+        /// Programs and shared libraries, of any supported architecture
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Fail if less than this share of a file's code has rules
+        #[arg(long, value_name = "PERCENT", value_parser = percent)]
+        min_coverage: Option<f64>,
+        #[command(flatten)]
+        debug: Debug,
+    },
+
+    /// Print a file's rules, as readelf --debug-dump=frames-interp does
+    #[command(after_help = "Example:\n  framewalk dump /usr/bin/gzip 0x4a20")]
+    Dump {
+        /// A program or a shared library
+        file: PathBuf,
+        /// Print only the row for this link-time address, in hexadecimal
+        #[arg(value_parser = hexadecimal)]
+        address: Option<u64>,
+        #[command(flatten)]
+        debug: Debug,
+    },
+
+    /// Free the tables of files that no process maps
+    #[command(after_help = "Example:\n  framewalk prune")]
+    Prune,
+
+    /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  source <(framewalk completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+
+    /// Print the manual page, or write one for each command into a directory
+    #[command(after_help = "Example:\n  framewalk man | man -l -")]
+    Man {
+        /// The directory
+        directory: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Targets {
+    /// The processes
+    pub pids: Vec<u32>,
+    /// Every process on the machine
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct Debug {
+    /// A separate debug file, beside those that build ids and debug links lead to
+    #[arg(long = "debug-file", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Record {
+    /// Draw a flame graph into this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub flamegraph: Option<PathBuf>,
+    /// Options for perf record, then -- and the command
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "PERF OPTIONS -- COMMAND")]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Stats {
+    /// Report every few seconds, until interrupted
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "2", conflicts_with = "command",
+        value_parser = clap::value_parser!(u32).range(1..))]
+    pub watch: Option<u32>,
+    /// A command to run and sample
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let value = text.trim_end_matches('%').parse().ok();
+    value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a number from 0 to 100".into())
+}
+
+fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16)
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `framewalk` command.
+
+#![forbid(unsafe_code)]
+
+mod child;
+mod cli;
+mod cover;
+mod inspect;
+mod output;
+mod record;
+mod stats;
+mod status;
+
+use clap::{CommandFactory, Parser};
+use cli::{Cli, Command};
+use framewalk::{DebugFiles, Device, Error, Result};
+use output::{Output, Status};
+use std::process::ExitCode;
+
+fn run(command: Command, out: &mut Output) -> Result<Status> {
+    match command {
+        Command::Run { command } => cover::run(&command),
+        Command::Attach { targets, debug } => cover::attach(&targets, &DebugFiles::with(debug.files)?, out),
+        Command::Detach(targets) => cover::detach(&targets, out),
+        Command::Register { pid, debug } => cover::register(pid, &DebugFiles::with(debug.files)?, out),
+        Command::Record(options) => record::record(options, out),
+        Command::Status { pid } => status::status(pid, out),
+        Command::Stats(options) => stats::stats(&options, out),
+        Command::Check { files, min_coverage, debug } => {
+            inspect::check(&files, min_coverage, &DebugFiles::with(debug.files)?, out)
+        }
+        Command::Dump { file, address, debug } => inspect::dump(&file, address, &DebugFiles::with(debug.files)?, out),
+        Command::Prune => {
+            let files = Device::open()?.drop_unused()?;
+            out.item(&serde_json::json!({ "files": files }), || format!("freed the tables of {files} files"))?;
+            Ok(Status::OK)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "framewalk", &mut script);
+            out.raw(&script).map(|()| Status::OK)
+        }
+        Command::Man { directory: Some(directory) } => {
+            clap_mangen::generate_to(Cli::command(), &directory).map_err(Error::on(&directory))?;
+            Ok(Status::OK)
+        }
+        Command::Man { directory: None } => {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(Error::on("the manual page"))?;
+            out.raw(&page).map(|()| Status::OK)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let mut out = Output::new(cli.json);
+    let status = run(cli.command, &mut out).unwrap_or_else(|error| out.error(&error));
+    ExitCode::from(status.0)
+}

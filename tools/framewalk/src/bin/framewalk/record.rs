@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `record`: attach, run perf, count and draw.
+
+use crate::{
+    child, cli,
+    output::{Output, Status},
+    stats::{headline, WithShare},
+};
+use framewalk::{Device, End, Error, Process, Result, Text};
+use inferno::collapse::{perf::Folder, Collapse};
+use std::{
+    ffi::{OsStr, OsString},
+    fs,
+    io::{self, BufReader},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+/// perf's options, and the command after them.
+struct Arguments {
+    options: Vec<OsString>,
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    fn split(mut options: Vec<OsString>) -> Self {
+        let command = match options.iter().position(|word| word == "--") {
+            _ if !options[0].as_bytes().starts_with(b"-") => options.split_off(0),
+            Some(dashes) => options.drain(dashes..).skip(1).collect(),
+            None => Vec::new(),
+        };
+        Self { options, command }
+    }
+
+    /// The position and length in words of the last use of an option, and its value.
+    fn find(&self, short: &str, long: &str) -> Option<(usize, usize, OsString)> {
+        self.options.iter().enumerate().rev().find_map(|(i, word)| {
+            if word == short || word == long {
+                return Some((i, 2, self.options.get(i + 1)?.clone()));
+            }
+            let joined = |prefix: &str| word.as_bytes().strip_prefix(prefix.as_bytes());
+            Some((i, 1, OsStr::from_bytes(joined(&format!("{long}=")).or(joined(short))?).into()))
+        })
+    }
+
+    fn value(&self, short: &str, long: &str) -> Option<OsString> {
+        self.find(short, long).map(|(_, _, value)| value)
+    }
+
+    /// Takes out an option of ours that stands among perf's.
+    fn take(&mut self, long: &str) -> Option<OsString> {
+        let (at, words, value) = self.find(long, long)?;
+        self.options.drain(at..at + words);
+        Some(value)
+    }
+
+    fn is_system_wide(&self) -> bool {
+        let all = |word: &OsString| ["-a", "-ag", "-ga", "--all-cpus"].iter().any(|flag| word == flag);
+        self.options.iter().any(all) || self.value("-C", "--cpu").is_some()
+    }
+}
+
+pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
+    let mut arguments = Arguments::split(options.arguments);
+    let flamegraph = arguments.take("--flamegraph").map(PathBuf::from).or(options.flamegraph);
+    if let Some(at) = arguments.options.iter().position(|word| word == "--json") {
+        arguments.options.remove(at);
+        out.json = true;
+    }
+
+    let device = Device::open()?;
+    device.attach(&Process::current())?;
+    for pid in arguments.value("-p", "--pid").unwrap_or_default().to_string_lossy().split(',').flat_map(str::parse) {
+        device.attach(&Process::open(pid)?)?;
+    }
+    let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
+    let attached = if for_now { device.attach_all() } else { Ok(()) };
+
+    let before = device.stats()?;
+    let mut perf = Command::new("perf");
+    perf.args(["record", "-g"]).args(&arguments.options).arg("--").args(&arguments.command);
+    let ran = attached.and_then(|()| child::supervise(&mut perf, || Ok(())));
+    if for_now {
+        device.detach_all()?;
+    }
+    let status = match ran? {
+        Ok(status) => status,
+        Err(status) => {
+            out.note("hint", &"install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools");
+            return Ok(status);
+        }
+    };
+
+    let walks = device.stats()?.since(&before);
+    out.item(&WithShare::new(&walks, &walks.walks), || match walks.ended(End::Complete) * 100 < walks.all_walks() * 99 {
+        true => headline(&walks.walks) + "; `framewalk stats -- COMMAND` shows where the others broke",
+        false => headline(&walks.walks),
+    })?;
+    // If perf did not get as far as sampling, its file is an older one.
+    if let Some(svg) = flamegraph.filter(|_| walks.all_walks() != 0 || status == Status::OK) {
+        out.working(format!("drawing {}", Text::from(svg.as_path())));
+        let data = arguments.value("-o", "--output").unwrap_or("perf.data".into());
+        let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
+        let picture = draw(Path::new(&data), &title).map_err(Error::on(&data))?;
+        fs::write(&svg, picture).map_err(Error::on(&svg))?;
+    }
+    Ok(status)
+}
+
+/// The flame graph of a perf.data file.
+fn draw(data: &Path, title: &Text) -> io::Result<Vec<u8>> {
+    let mut script = Command::new("perf").args(["script", "--no-inline", "-i"]).arg(data).stdout(Stdio::piped()).spawn()?;
+    let mut folded = Vec::new();
+    if let Some(samples) = script.stdout.take() {
+        Folder::default().collapse(BufReader::new(samples), &mut folded)?;
+    }
+    if !script.wait()?.success() || folded.is_empty() {
+        return Err(io::Error::other("perf script found no stacks to draw"));
+    }
+
+    let mut options = inferno::flamegraph::Options::default();
+    options.title = title.to_string();
+    options.deterministic = true;
+    let stacks: Vec<_> = folded.split(|&byte| byte == b'\n').map(|line| Text::from(line).to_string()).collect();
+    let mut picture = Vec::new();
+    inferno::flamegraph::from_lines(&mut options, stacks.iter().map(String::as_str), &mut picture).map_err(io::Error::other)?;
+    Ok(picture)
+}

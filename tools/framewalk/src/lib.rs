@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Drives the framewalk kernel module, which gives perf, BPF and ftrace whole user stacks from
+//! programs without frame pointers.
+//!
+//! To cover this process and all that it starts:
+//!
+//! ```no_run
+//! use framewalk::{Device, Process};
+//!
+//! Device::open()?.attach(&Process::current())?;
+//! # Ok::<(), framewalk::Error>(())
+//! ```
+//!
+//! A JIT describes its own code with [`Device::set_sections`]. [`Binary`] shows what the module
+//! would make of a file, and needs neither the module nor root.
+
+#![warn(missing_docs)]
+#![deny(unsafe_code)]
+
+/// The ioctl ABI, `include/uapi/linux/framewalk.h`.
+#[allow(missing_docs, non_camel_case_types)]
+pub mod abi;
+mod binary;
+mod coverage;
+mod debug;
+mod device;
+mod dump;
+mod error;
+mod process;
+mod register;
+#[allow(unsafe_code)]
+mod sys;
+mod text;
+mod walks;
+
+pub use binary::{Binary, Symbols};
+pub use coverage::{Coverage, Gap};
+pub use debug::DebugFiles;
+pub use device::{Device, Info, Stats, TableInfo, Tables};
+pub use dump::{dump, Function, Line};
+pub use error::{Error, Result};
+pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
+pub use process::{Mapping, Process};
+pub use register::{register, Registered, Registration, Supply};
+pub use text::Text;
+pub use walks::{Break, Sampler, WalkLog, Walks};

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The system calls that no safe crate makes.
+
+use crate::abi::{self, *};
+use perf_event_open_sys::bindings::{perf_event_attr, PERF_FLAG_FD_CLOEXEC};
+use rustix::ioctl::{opcode, Direction};
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+};
+
+/// The result of an ioctl, or its errno.
+pub(crate) type Raw<T> = Result<T, i32>;
+
+/// # Safety
+///
+/// `T` is the argument of the ioctl `number`, and the pointers in it are valid for that ioctl.
+unsafe fn ioctl<T>(device: &File, direction: Direction, number: u32, argument: &mut T) -> Raw<u32> {
+    let kind = abi::FRAMEWALK_IOCTL_TYPE as u8;
+    let request = opcode::from_components(direction, kind, number as u8, size_of::<T>());
+    // SAFETY: By the safety requirements.
+    let result = unsafe { libc::ioctl(device.as_raw_fd(), request as libc::Ioctl, argument as *mut T) };
+    u32::try_from(result).map_err(|_| io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO))
+}
+
+pub(crate) fn get_info(device: &File) -> Raw<framewalk_info> {
+    let mut info = Default::default();
+    // SAFETY: The type matches, and has no pointers.
+    unsafe { ioctl(device, Direction::Read, FRAMEWALK_NR_GET_INFO, &mut info) }.map(|_| info)
+}
+
+pub(crate) fn get_stats(device: &File) -> Raw<framewalk_stats> {
+    let mut stats = Default::default();
+    // SAFETY: The type matches, and has no pointers.
+    unsafe { ioctl(device, Direction::Read, FRAMEWALK_NR_GET_STATS, &mut stats) }.map(|_| stats)
+}
+
+pub(crate) fn set_sections(device: &File, mut request: framewalk_set_sections) -> Raw<()> {
+    // SAFETY: The type matches. The kernel only reads through its pointers, and checks them.
+    unsafe { ioctl(device, Direction::Write, FRAMEWALK_NR_SET_SECTIONS, &mut request) }.map(drop)
+}
+
+pub(crate) fn clear_sections(device: &File, mut request: framewalk_clear_sections) -> Raw<()> {
+    // SAFETY: The type matches, and has no pointers.
+    unsafe { ioctl(device, Direction::Write, FRAMEWALK_NR_CLEAR_SECTIONS, &mut request) }.map(drop)
+}
+
+pub(crate) fn set_attached(device: &File, mut target: framewalk_target, attached: bool) -> Raw<()> {
+    let number = if attached { FRAMEWALK_NR_ATTACH } else { FRAMEWALK_NR_DETACH };
+    // SAFETY: The type matches both, and has no pointers.
+    unsafe { ioctl(device, Direction::Write, number, &mut target) }.map(drop)
+}
+
+pub(crate) fn list_tables(
+    device: &File,
+    target: framewalk_target,
+    tables: &mut [framewalk_table],
+    names: &mut [u8],
+) -> Raw<framewalk_list> {
+    let mut request = framewalk_list {
+        pidfd: target.pidfd,
+        flags: target.flags,
+        tables: tables.as_mut_ptr() as u64,
+        names: names.as_mut_ptr() as u64,
+        table_size: size_of::<framewalk_table>() as u32,
+        table_count: tables.len() as u32,
+        names_size: names.len() as u32,
+        state: 0,
+    };
+    // SAFETY: The type matches, and its pointers are to buffers of integers of at least those sizes.
+    unsafe { ioctl(device, Direction::ReadWrite, FRAMEWALK_NR_LIST_TABLES, &mut request) }.map(|_| request)
+}
+
+pub(crate) fn drop_unused(device: &File) -> Raw<u32> {
+    // SAFETY: It has no argument.
+    unsafe { ioctl(device, Direction::None, FRAMEWALK_NR_DROP_UNUSED, &mut ()) }
+}
+
+/// Opens an event on the calling thread.
+pub(crate) fn perf_event_open(mut attr: perf_event_attr) -> io::Result<OwnedFd> {
+    attr.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: The attribute is valid for its size.
+    let fd = unsafe { perf_event_open_sys::perf_event_open(&mut attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC.into()) };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: The descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}

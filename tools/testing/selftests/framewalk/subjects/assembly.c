@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Drives the frames of asm-*.S. */
+#include <linux/perf_event.h>
+
+#include "cases.h"
+
+typedef void function(void);
+
+void cfa_in_registers(function *next);
+void ra_in_register(function *next);
+void indexed_cfa(function *next);
+void over_masked_save(function *next);
+void on_other_stack(function *next, void *top);
+void irreducible(function *next);
+void bare_leaf(function *next);
+void bare_frame(function *next);
+void forged_return(function *next, unsigned long address);
+
+FRAME void leaf(void)
+{
+	PROBE();
+}
+
+#define THROUGH(name, call)	\
+FRAME void name(void)		\
+{				\
+	call;			\
+	KEEP();			\
+}
+
+THROUGH(registers, cfa_in_registers(leaf))
+THROUGH(return_address, ra_in_register(leaf))
+THROUGH(indexed, indexed_cfa(leaf))
+THROUGH(masked, over_masked_save(leaf))
+THROUGH(unsupported, irreducible(leaf))
+
+FRAME void bare(void)
+{
+	bare_leaf(leaf);
+	WAIT();
+}
+
+FRAME void no_evidence(void)
+{
+	bare_frame(leaf);
+	WAIT();
+}
+
+FRAME void other_stacks(void)
+{
+	static char below[8192] __attribute__((__aligned__(16)));
+	char above[8192] __attribute__((__aligned__(16)));
+
+	on_other_stack(leaf, below + sizeof(below));
+	on_other_stack(leaf, above + sizeof(above));
+	KEEP();
+}
+
+/* Return addresses in the kernel, among perf's markers, on the stack and in the heap. */
+FRAME void forged(void)
+{
+	char *heap = malloc(1);
+
+	forged_return(leaf, 0xffffffff81000000);
+	forged_return(leaf, PERF_CONTEXT_KERNEL);
+	forged_return(leaf, (unsigned long)&heap);
+	forged_return(leaf, (unsigned long)heap);
+	free(heap);
+}
+
+MAIN(CASE(registers), CASE(return_address), CASE(indexed), CASE(masked), CASE(unsupported),
+	CASE(bare), CASE(no_evidence), CASE(other_stacks), CASE(forged))

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "probe.h"
+
+__attribute__((__constructor__)) FRAME void constructor(void)
+{
+	PROBE();
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the tests, the benchmarks and the fuzzers share.
+
+pub mod cfi;
+pub mod code;
+pub mod judge;
+pub mod module;
+pub mod oracle;
+pub mod perf;
+pub mod snapshot;
+pub mod tracee;
+
+use anyhow::{ensure, Context, Result};
+use std::process::Command;
+
+/// Runs a command that must succeed, and returns its output.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("{command:?}"))?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?}: {}\n{errors}", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Runs a shell script that must succeed, and returns its output.
+pub fn shell(script: &str) -> Result<String> {
+    output(Command::new("bash").args(["-euo", "pipefail", "-c", script]))
+}
+
+/// Keeps the calling thread, and all that it starts, on one CPU.
+pub fn pin(cpu: usize) -> std::io::Result<()> {
+    let mut set = rustix::thread::CpuSet::new();
+    set.set(cpu);
+    Ok(rustix::thread::sched_setaffinity(None, &set)?)
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A task for the unwinder to walk outside the kernel.
+
+use crate::tracee::{Registers, Tracee};
+use framewalk_unwind::{
+    arch::{Arm, Arm64, Memory, X86, X86_64},
+    hosted::Hosted,
+    walk::{Cache, Fallbacks, Mapping, Observer, Placed},
+    Address, End, Machine, Reg, Table, Task,
+};
+use std::ops::Range;
+
+/// An executable mapping.
+#[derive(Clone)]
+pub struct Region<'a> {
+    pub code: Range<Address>,
+    /// The address of offset 0 of its file.
+    pub origin: Address,
+    pub table: Option<&'a Table<Hosted>>,
+}
+
+/// A copy of some memory.
+#[derive(Clone, Default)]
+pub struct Bytes {
+    pub start: Address,
+    pub bytes: Vec<u8>,
+}
+
+impl Bytes {
+    #[inline]
+    fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
+        self.bytes.get(address.since(self.start) as usize..)?.first_chunk().copied()
+    }
+}
+
+impl Memory for Bytes {
+    #[inline]
+    fn read_u32(&self, address: Address) -> Option<u32> {
+        self.read(address).map(u32::from_le_bytes)
+    }
+
+    #[inline]
+    fn read_u64(&self, address: Address) -> Option<u64> {
+        self.read(address).map(u64::from_le_bytes)
+    }
+}
+
+impl Memory for Tracee {
+    fn read_u32(&self, address: Address) -> Option<u32> {
+        self.read(address).map(u32::from_le_bytes)
+    }
+
+    fn read_u64(&self, address: Address) -> Option<u64> {
+        self.read(address).map(u64::from_le_bytes)
+    }
+}
+
+pub struct Snapshot<'a, M> {
+    pub registers: &'a Registers,
+    pub memory: &'a M,
+    /// In order of address.
+    pub regions: &'a [Region<'a>],
+    pub initial_sp: Option<Address>,
+}
+
+impl<M: Memory> Snapshot<'_, M> {
+    /// Stores the return addresses in `entries`.
+    pub fn walk(&self, cache: Option<&mut Cache>, entries: &mut [u64], observer: &mut impl Observer) -> (usize, End) {
+        use framewalk_unwind::walk;
+        match self.registers.machine {
+            Machine::X86_64 => walk::<X86_64, _>(self, Fallbacks::ALL, cache, entries, observer),
+            Machine::X86 => walk::<X86, _>(self, Fallbacks::ALL, cache, entries, observer),
+            Machine::Arm64 => walk::<Arm64, _>(self, Fallbacks::ALL, cache, entries, observer),
+            Machine::Arm => walk::<Arm, _>(self, Fallbacks::ALL, cache, entries, observer),
+        }
+    }
+}
+
+impl<M: Memory> Memory for Snapshot<'_, M> {
+    #[inline]
+    fn read_u32(&self, address: Address) -> Option<u32> {
+        self.memory.read_u32(address)
+    }
+
+    #[inline]
+    fn read_u64(&self, address: Address) -> Option<u64> {
+        self.memory.read_u64(address)
+    }
+}
+
+impl<M: Memory> Task for Snapshot<'_, M> {
+    type Env = Hosted;
+
+    #[inline]
+    fn pc(&self) -> Address {
+        self.registers.pc.plus(self.registers.thumb.into())
+    }
+
+    #[inline]
+    fn register(&self, reg: Reg) -> Option<u64> {
+        self.registers.general.get(usize::from(reg.0)).copied()
+    }
+
+    #[inline]
+    fn mapping(&self, address: Address) -> Option<Mapping<'_, Hosted>> {
+        let region = self.regions.get(self.regions.partition_point(|region| region.code.end <= address))?;
+        let placed = region.table.map(|table| Placed { table, origin: region.origin });
+        (region.code.start <= address).then(|| Mapping { code: region.code.clone(), tables: [placed, None] })
+    }
+
+    fn initial_sp(&self) -> Option<Address> {
+        self.initial_sp
+    }
+}
+
+impl crate::code::Codes {
+    /// The mappings with their tables, which are built if need be.
+    pub fn regions(&self) -> Vec<Region<'_>> {
+        let codes = self.0.iter();
+        codes.map(|code| Region { code: code.mapping.addresses.clone(), origin: code.mapping.origin(), table: code.table() }).collect()
+    }
+}
