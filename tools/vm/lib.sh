@@ -47,12 +47,13 @@ digest() { sha256sum | cut -c1-32; }
 is_done() { [ "$(cat "$1" 2>/dev/null)" = "$2" ]; }
 
 # Runs a command with its output in a log, which is shown if it fails.
+# Meanwhile one line in $EVERY shows the progress.
 logged() {
 	local log=$CACHE/logs/$1.log
 	shift
 	mkdir -p "$CACHE/logs"
 	"$@" 2>&1 | tee "$log" |
-		sed -un '0~100s/^\(.\{0,76\}\).*/    \1/p' >&2 && return
+		sed -un "0~${EVERY:-100}"'s/^\(.\{0,76\}\).*/    \1/p' >&2 && return
 	tail -n 40 "$log" >&2
 	return 1
 }

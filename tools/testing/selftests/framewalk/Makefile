@@ -30,7 +30,7 @@ all: subjects $(TEST_GEN_PROGS)
 include subjects/Makefile
 
 $(OUTPUT)/selftest: FORCE
-	cargo build --release --locked --target $(RUST_TARGET) --workspace --bins --examples
+	cargo build -q --release --locked --target $(RUST_TARGET) --workspace --bins --examples
 	install -C -t $(OUTPUT) $(addprefix $(RUST_OUTPUT)/,selftest examples/jit)
 
 RUST_OUTPUT = $(or $(CARGO_TARGET_DIR),$(TOP)/target)/$(RUST_TARGET)/release

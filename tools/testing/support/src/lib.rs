@@ -33,3 +33,9 @@ pub fn pin(cpu: usize) -> std::io::Result<()> {
     set.set(cpu);
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
 }
+
+/// Where `make test` has built the x86-64 subjects, for the tests on the host.
+pub fn subjects() -> std::path::PathBuf {
+    let cache = std::env::var_os("FRAMEWALK_CACHE").expect("run this through `make test`");
+    std::path::Path::new(&cache).join("x86_64/subjects/subjects")
+}

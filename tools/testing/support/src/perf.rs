@@ -130,6 +130,14 @@ impl Event {
         Ok(event)
     }
 
+    /// Runs a BPF program whenever the event fires.
+    pub fn set_bpf(&self, program: &OwnedFd) -> Result<()> {
+        // SAFETY: It takes no pointers.
+        let result = unsafe { ioctls::SET_BPF(self.fd.as_raw_fd(), program.as_raw_fd() as u32) };
+        ensure!(result == 0, "SET_BPF: {}", io::Error::last_os_error());
+        Ok(())
+    }
+
     /// Waits up to `milliseconds` for a sample.
     pub fn wait(&self, milliseconds: i32) {
         let mut request = libc::pollfd { fd: self.fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };

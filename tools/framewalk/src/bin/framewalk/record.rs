@@ -78,9 +78,11 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
     let attached = if for_now { device.attach_all() } else { Ok(()) };
 
+    // Without a name, perf writes to its standard output if that is a pipe.
+    let data = arguments.value("-o", "--output").unwrap_or("perf.data".into());
     let before = device.stats()?;
     let mut perf = Command::new("perf");
-    perf.args(["record", "-g"]).args(&arguments.options).arg("--").args(&arguments.command);
+    perf.args(["record", "-g", "-o"]).arg(&data).args(&arguments.options).arg("--").args(&arguments.command);
     let ran = attached.and_then(|()| child::supervise(&mut perf, || Ok(())));
     if for_now {
         device.detach_all()?;
@@ -101,7 +103,6 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     // If perf did not get as far as sampling, its file is an older one.
     if let Some(svg) = flamegraph.filter(|_| walks.all_walks() != 0 || status == Status::OK) {
         out.working(format!("drawing {}", Text::from(svg.as_path())));
-        let data = arguments.value("-o", "--output").unwrap_or("perf.data".into());
         let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
         let picture = draw(Path::new(&data), &title).map_err(Error::on(&data))?;
         fs::write(&svg, picture).map_err(Error::on(&svg))?;

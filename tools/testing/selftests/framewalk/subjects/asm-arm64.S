@@ -198,4 +198,19 @@ function forged_return
 	.cfi_endproc
 end forged_return
 
+/* Never called: the marks that SFrame has from version 3 on. */
+function marked_signal
+	.cfi_startproc
+	.cfi_signal_frame
+	ret
+	.cfi_endproc
+end marked_signal
+
+function marked_outermost
+	.cfi_startproc
+	.cfi_undefined x30
+	ret
+	.cfi_endproc
+end marked_outermost
+
 	.section .note.GNU-stack, "", %progbits

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Drives the frames of asm-*.S. */
+#include <fcntl.h>
 #include <linux/perf_event.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "cases.h"
 
@@ -68,5 +71,27 @@ FRAME void forged(void)
 	free(heap);
 }
 
+FRAME void sample_only(void)
+{
+	raw_syscall(NR_PROBE, 0, 0, 0);
+}
+
+/* For each offset on the input: maps the file "damaged", and seems to be called from there. */
+FRAME void inside_files(void)
+{
+	unsigned long offset;
+	char *file = NULL;
+
+	while (scanf("%lu", &offset) == 1) {
+		int fd = open("damaged", O_RDONLY);
+
+		file = mmap(file, 1 << 20, PROT_READ | PROT_EXEC,
+			    MAP_PRIVATE | (file ? MAP_FIXED : 0), fd, 0);
+		must(file != MAP_FAILED && !close(fd), "damaged");
+		forged_return(sample_only, (unsigned long)file + offset);
+		must(write(1, "\n", 1) == 1, "write");
+	}
+}
+
 MAIN(CASE(registers), CASE(return_address), CASE(indexed), CASE(masked), CASE(unsupported),
-	CASE(bare), CASE(no_evidence), CASE(other_stacks), CASE(forged))
+	CASE(bare), CASE(no_evidence), CASE(other_stacks), CASE(forged), CASE(inside_files))

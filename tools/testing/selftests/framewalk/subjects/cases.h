@@ -3,6 +3,7 @@
 #ifndef CASES_H
 #define CASES_H
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,11 +25,17 @@ static inline void must(int ok, const char *what)
 	}
 }
 
+/* Lets a tracer start here. */
+static inline void stop(void)
+{
+	raise(SIGSTOP);
+}
+
 /* Runs the cases in the arguments, as direct callees of main(). */
 #define MAIN(...)								\
 int main(int argc, char **argv)							\
 {										\
-	static const struct test_case cases[] = { __VA_ARGS__, {} };		\
+	static const struct test_case cases[] = { CASE(stop), __VA_ARGS__, {} };\
 										\
 	while (*++argv) {							\
 		const struct test_case *c = cases;				\

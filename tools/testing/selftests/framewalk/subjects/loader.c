@@ -7,6 +7,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -224,6 +225,11 @@ FRAME void sleeps(void)
 	KEEP();
 }
 
+FRAME void not_dumpable(void)
+{
+	prctl(PR_SET_DUMPABLE, 0);
+}
+
 FRAME void exits(void)
 {
 	_exit(0);
@@ -232,4 +238,4 @@ FRAME void exits(void)
 MAIN(CASE(leaf), CASE(call), CASE(first), CASE(second), CASE(moved), CASE(protected),
 	CASE(rewritten), CASE(replaced), CASE(deleted), CASE(in_memfd), CASE(in_archive),
 	CASE(dlopened), CASE(forked), CASE(threaded), CASE(executes), CASE(huge_text),
-	CASE(paged_out), CASE(sleeps), CASE(exits))
+	CASE(paged_out), CASE(sleeps), CASE(not_dumpable), CASE(exits))

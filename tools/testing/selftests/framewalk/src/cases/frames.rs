@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Frames that are hard to unwind, and walks that must stop.
+
+use super::formats::uses;
+use crate::{
+    chain::START,
+    subject::{attached, check, command, Subject, PROBE},
+    ARM64,
+};
+use anyhow::Result;
+use framewalk::{Device, End, Method};
+use framewalk_testing::{perf::Mode, shell};
+
+tests![
+    realigned_stack,
+    megabytes,
+    longjmp_and_last_call,
+    through_libc,
+    lazy_binding,
+    exception_in_flight,
+    cfa_in_any_register,
+    return_address_in_a_register,
+    expressions,
+    linked_stacks,
+    nested_signals,
+    alternate_signal_stacks,
+    signal_at_first_instruction,
+    vdso,
+    signals_of_32_bits,
+    fiber,
+    jit_stub,
+    bare_leaf,
+    nothing_is_invented,
+    depth,
+    tracepoint,
+];
+
+/// The word for the trampoline of a 64-bit task.
+pub const SIGNAL: &str = if ARM64 { "[vdso]" } else { "libc" };
+
+fn by_both_compilers(case: &str, expected: &[&str]) -> Result<()> {
+    check(&format!("frames {case}"), expected)?;
+    check(&format!("frames-clang {case}"), expected)
+}
+
+fn realigned_stack() -> Result<()> {
+    by_both_compilers("realigned", &["leaf with_alloca realigned …"])?;
+    check("frames-32 realigned", &["leaf with_alloca realigned …"])
+}
+
+fn megabytes() -> Result<()> {
+    by_both_compilers("megabytes", &["leaf megabytes …"])
+}
+
+fn longjmp_and_last_call() -> Result<()> {
+    by_both_compilers("jumps", &["never_returns ends_in_call jumps …", "leaf jumps …"])
+}
+
+fn through_libc() -> Result<()> {
+    check("frames through_libc libc_syscall", &["compare libc through_libc …", "libc libc_syscall …"])
+}
+
+fn lazy_binding() -> Result<()> {
+    by_both_compilers("lazy_binding", &["resolver ld.so lazy_binding …"])
+}
+
+fn exception_in_flight() -> Result<()> {
+    // GCC moves what runs only for an exception to a function of its own.
+    let mut subject = Subject::start("throw")?;
+    for expected in ["leaf thrower catcher …", "leaf catcher …"] {
+        crate::chain::assert_chain(&subject.next()?.replace(".cold", ""), expected)?;
+    }
+    subject.finish()
+}
+
+fn cfa_in_any_register() -> Result<()> {
+    check("assembly registers", &["leaf clobbers cfa_in_registers registers …"; 6])
+}
+
+fn return_address_in_a_register() -> Result<()> {
+    check("assembly return_address", &["leaf clobbers ra_in_register return_address …"])
+}
+
+fn expressions() -> Result<()> {
+    check("assembly indexed masked", &["leaf clobbers indexed_cfa indexed …", "leaf masked_save over_masked_save masked …"])
+}
+
+fn linked_stacks() -> Result<()> {
+    check("assembly other_stacks", &["leaf on_other_stack other_stacks …"; 2])
+}
+
+pub fn nested(first: &str, second: &str) -> String {
+    format!("leaf handler {second} interrupted first_handler {first} interrupted nested_signals …")
+}
+
+fn nested_signals() -> Result<()> {
+    by_both_compilers("nested_signals", &[&nested(SIGNAL, SIGNAL)])
+}
+
+fn alternate_signal_stacks() -> Result<()> {
+    let chain = |case: &str| format!("leaf handler {SIGNAL} interrupted on_stack {case} …");
+    check("frames stack_above stack_below", &[&chain("stack_above"), &chain("stack_below")])
+}
+
+fn signal_at_first_instruction() -> Result<()> {
+    by_both_compilers("first_instruction", &[&format!("never_returns escaping_handler {SIGNAL} faults_at_once first_instruction …")])
+}
+
+fn vdso() -> Result<()> {
+    let trampoline = if ARM64 { "" } else { "libc " };
+    check("frames in_vdso", &[&format!("never_returns escaping_handler {trampoline}[vdso] libc in_vdso …")])?;
+    match ARM64 {
+        true => Ok(()),
+        false => check("frames-32 libc_syscall", &["[vdso] libc libc_syscall …"]),
+    }
+}
+
+/// The first signal has the old layout, and the second that with `siginfo`.
+fn signals_of_32_bits() -> Result<()> {
+    let trampoline = if ARM64 { "libc" } else { "[vdso]" };
+    check("frames-32 nested_signals", &[&nested(trampoline, trampoline)])?;
+    check("frames-32-static nested_signals", &[&nested(trampoline, trampoline)])
+}
+
+fn fiber() -> Result<()> {
+    by_both_compilers("fiber", &["leaf fiber_entry libc"])?;
+    assert_eq!(Subject::start("frames fiber")?.sample()?.user.len(), 3);
+    Ok(())
+}
+
+fn jit_stub() -> Result<()> {
+    let expected = ["leaf [anonymous] jit_stub …"];
+    uses(Method::FramePointer, 4, || by_both_compilers("jit_stub", &expected))?;
+    check("frames-32 jit_stub", &expected)
+}
+
+fn bare_leaf() -> Result<()> {
+    uses(Method::Leaf, 2, || check("assembly bare", &["bare_leaf bare …"]))
+}
+
+/// Checks the stacks of a case that must stop, and why they do.
+fn stops(case: &str, expected: &[&str], end: End) -> Result<()> {
+    let before = Device::open()?.stats()?;
+    check(&format!("assembly {case}"), expected)?;
+    let walked = Device::open()?.stats()?.since(&before);
+    assert_eq!((walked.ended(end), walked.all_walks()), (2 * expected.len() as u64, walked.ended(end)), "{walked:?}");
+    Ok(())
+}
+
+fn nothing_is_invented() -> Result<()> {
+    stops("no_evidence", &["bare_frame"], End::NoRule)?;
+    stops("unsupported", &["leaf irreducible"], End::UnsupportedRule)?;
+    // No kernel address, context marker or mere data gets into a callchain.
+    stops("forged", &["leaf forged_return"; 4], End::BadPc)
+}
+
+fn depth() -> Result<()> {
+    let sample = |depth: usize, mode| {
+        let mut command = command("frames deep");
+        command.env("DEPTH", depth.to_string());
+        let mut subject = Subject::sampled(attached(command)?, PROBE, mode)?;
+        let sample = subject.sample()?;
+        Ok::<_, anyhow::Error>((sample.user.len(), crate::subject::name(&sample)?))
+    };
+    // Below the recursion are `deep`, `main`, two frames of libc and `_start`.
+    assert_eq!(sample(1018, Mode::Immediate)?, (1024, format!("{}deep {START}", "recurse ".repeat(1019))));
+    assert_eq!(Device::open()?.stats()?.ended(End::Complete), 1);
+    assert_eq!(sample(1019, Mode::Immediate)?.0, 1024);
+    // The deferred mode has one page for its entries.
+    assert_eq!(sample(1019, Mode::Deferred)?.0, 510);
+    assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 2);
+    Ok(())
+}
+
+fn tracepoint() -> Result<()> {
+    shell("cd /sys/kernel/tracing; : > trace; echo 1 > events/framewalk/framewalk_walk/enable")?;
+    let last = *Subject::start("mixed")?.sample()?.user.last().unwrap();
+    let trace = shell("cd /sys/kernel/tracing; echo 0 > events/framewalk/framewalk_walk/enable; cat trace")?;
+    let expected = format!("framewalk_walk: end=complete frames=8 methods=esfeseee ip={last:#x} offset=0x");
+    assert!(trace.contains(&expected) && trace.ends_with("/subjects/mixed\n"), "{trace}");
+    Ok(())
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Private tables: `framewalk register`, and JITs.
+
+use crate::{
+    chain::assert_broken,
+    subject::{attached, command, path, Subject, CHAIN, PLUGIN},
+};
+use anyhow::Result;
+use framewalk::{Address, Device, WalkLog};
+use framewalk_testing::{
+    perf::{Mode, Trigger},
+    shell,
+};
+use std::{fs, process::Command};
+
+tests![
+    register_and_clear,
+    threads_and_children_have_it,
+    exec_and_exit_drop_it,
+    never_for_another_file,
+    text_on_anonymous_pages,
+    deleted_and_archived_files,
+    compressed_debug_frame,
+    separate_debug_files,
+    jit_samples,
+];
+
+/// Runs the command on a waiting subject.
+pub fn framewalk(arguments: &str, subject: &Subject) -> Result<String> {
+    shell(&format!("framewalk {arguments} {}", subject.child.id()))
+}
+
+/// Runs a subject to its first probe, where its stack is broken, and registers it.
+fn registered(command: Command) -> Result<Subject> {
+    let mut subject = Subject::spawn(command)?;
+    assert_broken(&subject.next()?)?;
+    framewalk("register", &subject)?;
+    Ok(subject)
+}
+
+/// The `loader` subject with a copy of the first library, which it may change.
+pub fn loader_with_copy(cases: &str) -> Result<Command> {
+    fs::copy(path("first.so"), "first.so")?;
+    let mut command = command(&format!("loader {cases}"));
+    command.env("FIRST", fs::canonicalize("first.so")?);
+    Ok(command)
+}
+
+/// Waits for RCU to free tables, and checks that `count` are left.
+pub fn assert_tables(count: u64) -> Result<()> {
+    let device = Device::open()?;
+    for _ in 0..500 {
+        if device.stats()?.tables == count {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    anyhow::bail!("{} tables, not {count}: {:?}", device.stats()?.tables, device.shared_tables()?)
+}
+
+fn register_and_clear() -> Result<()> {
+    let mut subject = Subject::spawn(command("loader first call call call"))?;
+    assert_broken(&subject.next()?)?;
+    let report = framewalk("register", &subject)?;
+    for file in ["/loader", "/first.so", "/libc.so.6", "[vdso]"] {
+        assert!(report.contains(&format!("{file}: registered .eh_frame")), "{report}");
+    }
+    // Another process with the same files has gained nothing.
+    assert_broken(&Subject::spawn(command("loader first call"))?.next()?)?;
+    subject.expect(PLUGIN)?;
+    Device::open()?.clear_sections(&subject.process()?, Address(0)..Address(u64::MAX))?;
+    assert_broken(&subject.next()?)
+}
+
+fn threads_and_children_have_it() -> Result<()> {
+    registered(command("loader first call threaded forked"))?
+        .expect_all(&["leaf plugin call thread_entry libc", "leaf plugin call forked …"])
+}
+
+fn exec_and_exit_drop_it() -> Result<()> {
+    let before = Device::open()?.stats()?.tables;
+    let mut command = command("loader leaf executes");
+    command.env("PROGRAM", path("chain"));
+    let mut subject = registered(command)?;
+    assert!(Device::open()?.stats()?.tables >= before + 4);
+    assert_broken(&subject.next()?)?;
+    assert_tables(before)?;
+
+    framewalk("register", &subject)?;
+    subject.expect_all(&[CHAIN])?;
+    assert_tables(before)
+}
+
+/// Each way puts a library with larger frames at the same address.
+fn never_for_another_file() -> Result<()> {
+    for way in ["second", "rewritten", "replaced"] {
+        let mut subject = registered(loader_with_copy(&format!("first call call {way} call"))?)?;
+        subject.expect(PLUGIN)?;
+        let mut log = WalkLog::start(false)?;
+        assert!(subject.next()?.starts_with("leaf plugin"));
+        // The old rule would have led to a bad pc.
+        let walks = log.take()?.walks;
+        assert!(!walks.contains_key("bad_pc") && walks.len() == 1, "{way}: {walks:?}");
+        let tables = Device::open()?.tables(&subject.process()?)?.tables;
+        assert!(!tables.iter().any(|table| table.path.to_string().contains("first.so")), "{way}");
+    }
+    Ok(())
+}
+
+fn text_on_anonymous_pages() -> Result<()> {
+    let mut subject = Subject::start("loader first call huge_text call call")?;
+    let on_file = subject.sample()?.user;
+    assert!(subject.sample()?.user != on_file);
+    assert!(framewalk("register", &subject)?.contains("/loader: registered .eh_frame"));
+    assert_eq!(subject.sample()?.user, on_file);
+    Ok(())
+}
+
+fn deleted_and_archived_files() -> Result<()> {
+    for way in ["deleted", "in_memfd"] {
+        registered(loader_with_copy(&format!("{way} call call"))?)?.expect_all(&[PLUGIN])?;
+    }
+    let mut subject = registered(command("loader in_archive call"))?;
+    subject.sample()?;
+    framewalk("register", &subject)?;
+    subject.expect_all(&[PLUGIN])
+}
+
+/// Checks that `arguments` of the command complete the stack of a subject, with both `register`
+/// and `attach`.
+fn cured_by(arguments: &str, program: &std::path::Path) -> Result<()> {
+    for verb in ["register", "attach"] {
+        let mut subject = Subject::spawn(attached(Command::new(program))?)?;
+        assert!(!subject.next()?.contains("middle outer"), "{program:?}");
+        let report = framewalk(&format!("{verb} {arguments}"), &subject)?;
+        assert!(report.contains(".debug_frame, with "), "{report}");
+        subject.expect_all(&[CHAIN])?;
+    }
+    Ok(())
+}
+
+fn compressed_debug_frame() -> Result<()> {
+    cured_by("", &path("chain-zlib"))?;
+    cured_by("", &path("chain-zstd"))
+}
+
+fn separate_debug_files() -> Result<()> {
+    cured_by("", &path("chain-debuglink"))?;
+    let debug_file = path("chain-build-id.debug").display().to_string();
+    cured_by(&format!("--debug-file {debug_file}"), &path("chain-build-id"))?;
+
+    // By its build id, in a mount namespace that only the process has.
+    let mut command = Command::new("unshare");
+    let script = "mount -t tmpfs none /usr/lib/debug; install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
+    command.args(["-m", "sh", "-ec", script]).arg(path("chain-build-id"));
+    registered(command)?.expect_all(&[CHAIN])?;
+
+    // Another build's is not used.
+    let mut subject = Subject::spawn(Command::new(path("chain-zlib")))?;
+    subject.sample()?;
+    let report = framewalk(&format!("register 2>&1 --debug-file {debug_file}"), &subject)?;
+    assert!(report.contains("chain-build-id.debug was not used"), "{report}");
+    Ok(())
+}
+
+fn jit_samples() -> Result<()> {
+    for program in [path("jit"), path("../jit")] {
+        let mut subject = Subject::sampled(attached(Command::new(&program))?, Trigger::Timer(20_000_000), Mode::Immediate)?;
+        let chain = loop {
+            let chain = subject.next()?;
+            if chain.starts_with("work") {
+                break chain;
+            }
+        };
+        let callers = chain.strip_prefix("work [anonymous] ").unwrap_or_default();
+        assert!(callers.starts_with("main") || callers.starts_with("jit::main"), "{chain}");
+        assert!(callers.ends_with(crate::chain::START), "{chain}");
+        subject.finish()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Callchains as words, to be compared whole.
+
+use anyhow::{ensure, Result};
+use framewalk::Address;
+use framewalk_testing::code::Codes;
+
+/// The frames below `main`.
+pub const START: &str = "main libc _start";
+
+/// The word for a frame: its function, or else its file. Debian's C libraries keep few names, and
+/// differ in them, so those frames are `libc` and `ld.so`.
+fn word(codes: &Codes, address: Address, is_top: bool) -> String {
+    let Some(code) = codes.at(address) else {
+        return format!("{:#x}", address.0);
+    };
+    let file = code.file();
+    // A return address can be past its function's end. A signal's is at the start of one.
+    let function = match (code.function(address.minus((!is_top).into())), code.function(address)) {
+        (before, Some(at)) if before.is_none() || at == "faults_at_once" || at.contains("restore") => Some(at),
+        (before, _) => before,
+    };
+    let is_restorer = |name: &str| name.contains("restore") || name.contains("sigreturn");
+    match function {
+        _ if file.starts_with("libc.so") => "libc".into(),
+        _ if file.starts_with("ld-linux") => "ld.so".into(),
+        _ if file == "[vdso]" => file,
+        Some(name) if name.contains("libc_start") || is_restorer(&name) => "libc".into(),
+        Some(name) => name,
+        None => file,
+    }
+}
+
+/// The words of a callchain. A run of frames in one library is one word.
+pub fn words(codes: &Codes, chain: &[u64]) -> String {
+    let named = chain.iter().enumerate().map(|(i, &address)| word(codes, Address(address), i == 0));
+    let mut words: Vec<String> = named.collect();
+    words.dedup_by(|a, b| a == b && (a == "libc" || a.contains(".so") || a.starts_with('[')));
+    words.join(" ")
+}
+
+/// Checks a whole chain. A `…` in `expected` stands for [`START`].
+pub fn assert_chain(found: &str, expected: &str) -> Result<()> {
+    let expected = expected.replace('…', START);
+    ensure!(found == expected, "expected: {expected}\n   found: {found}");
+    Ok(())
+}
+
+/// Checks that a chain has not got as far as `main`.
+pub fn assert_broken(found: &str) -> Result<()> {
+    ensure!(!found.ends_with(START), "expected a broken stack, found: {found}");
+    Ok(())
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs the selftests, and reports in KTAP. Each test starts with a freshly loaded module, and
+//! fails if the kernel logs a fault meanwhile.
+
+mod bpf;
+mod cases;
+mod chain;
+mod kernel_log;
+mod raw;
+mod stalling;
+mod subject;
+
+use anyhow::{ensure, Result};
+use clap::Parser;
+use framewalk_testing::module;
+use std::{fmt, fs, process::ExitCode, sync::LazyLock, time::Instant};
+
+/// framewalk's selftests. They load and unload the module, so run them on a test machine.
+#[derive(Parser)]
+pub struct Options {
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+    /// Judge full windows, and map 10,000 damaged files
+    #[arg(long)]
+    pub long: bool,
+    /// The length of the storm
+    #[arg(long, default_value_t = 10, value_name = "SECONDS")]
+    pub storm: u64,
+}
+
+pub static OPTIONS: LazyLock<Options> = LazyLock::new(Options::parse);
+
+pub const ARM64: bool = cfg!(target_arch = "aarch64");
+
+/// The error of a test that cannot run here.
+#[derive(Debug)]
+pub struct Skip(pub &'static str);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
+
+/// Prints a KTAP diagnostic.
+pub fn note(text: impl fmt::Display) {
+    text.to_string().lines().for_each(|line| println!("# {line}"));
+}
+
+fn run(test: fn() -> Result<()>, log: &mut kernel_log::KernelLog) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    fs::set_permissions(&scratch, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    std::env::set_current_dir(&scratch)?;
+    module::reload("")?;
+    // A thread of its own ends with the test, and takes its affinity and its events along.
+    let result = std::thread::spawn(test).join().unwrap_or_else(|_| Err(anyhow::anyhow!("panicked")));
+    std::env::set_current_dir("/")?;
+    let faults = log.faults()?;
+    ensure!(faults.is_empty(), "the kernel logged:\n{}", faults.join("\n"));
+    result
+}
+
+fn main() -> Result<ExitCode> {
+    let wanted = |name: &str| OPTIONS.filters.is_empty() || OPTIONS.filters.iter().any(|filter| name.contains(filter));
+    let tests: Vec<_> = cases::all().filter(|(name, _)| wanted(name)).collect();
+    println!("KTAP version 1");
+    if !rustix::process::geteuid().is_root() || module::reload("").is_err() {
+        println!("1..0 # SKIP needs root, and a kernel on which framewalk can be loaded and unloaded");
+        return Ok(ExitCode::from(4));
+    }
+    println!("1..{}", tests.len());
+    fs::write("/proc/sys/kernel/perf_event_max_stack", "1024")?;
+
+    let mut log = kernel_log::KernelLog::open()?;
+    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    for (number, (name, test)) in (1..).zip(tests) {
+        let start = Instant::now();
+        match run(test, &mut log) {
+            Ok(()) => {
+                passed += 1;
+                println!("ok {number} {name} # {:.1} s", start.elapsed().as_secs_f32());
+            }
+            Err(error) if error.is::<Skip>() => {
+                skipped += 1;
+                println!("ok {number} {name} # SKIP {error}");
+            }
+            Err(error) => {
+                failed += 1;
+                note(format!("{error:#}"));
+                println!("not ok {number} {name}");
+            }
+        }
+    }
+    module::reload("")?;
+    println!("# Totals: pass:{passed} fail:{failed} xfail:0 xpass:0 skip:{skipped} error:0");
+    Ok(ExitCode::from(u8::from(failed != 0)))
+}

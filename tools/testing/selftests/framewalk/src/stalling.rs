@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A FUSE file system with one file, whose reads stall until they are released.
+
+use anyhow::Result;
+use fuser::{BackgroundSession, FileAttr, FileType, Filesystem, ReplyAttr, ReplyData, ReplyEntry, Request};
+use std::{
+    ffi::OsStr,
+    sync::{Arc, Condvar, Mutex},
+    time::{Duration, UNIX_EPOCH},
+};
+
+#[derive(Default)]
+struct Gate {
+    reading: bool,
+    open: bool,
+}
+
+type Shared = Arc<(Mutex<Gate>, Condvar)>;
+
+struct Server(Vec<u8>, Shared);
+
+impl Server {
+    fn attributes(&self, ino: u64) -> FileAttr {
+        let kind = if ino == fuser::FUSE_ROOT_ID { FileType::Directory } else { FileType::RegularFile };
+        let (atime, mtime, ctime, crtime) = (UNIX_EPOCH, UNIX_EPOCH, UNIX_EPOCH, UNIX_EPOCH);
+        let size = self.0.len() as u64;
+        FileAttr { ino, size, blocks: 0, atime, mtime, ctime, crtime, kind, perm: 0o755, nlink: 1, uid: 0, gid: 0, rdev: 0, blksize: 4096, flags: 0 }
+    }
+}
+
+impl Filesystem for Server {
+    fn lookup(&mut self, _: &Request<'_>, _parent: u64, _name: &OsStr, reply: ReplyEntry) {
+        reply.entry(&Duration::from_secs(3600), &self.attributes(2), 0);
+    }
+
+    fn getattr(&mut self, _: &Request<'_>, ino: u64, _handle: Option<u64>, reply: ReplyAttr) {
+        reply.attr(&Duration::from_secs(3600), &self.attributes(ino));
+    }
+
+    fn read(&mut self, _: &Request<'_>, _: u64, _: u64, offset: i64, size: u32, _: i32, _: Option<u64>, reply: ReplyData) {
+        let bytes: Vec<u8> = self.0.iter().skip(offset as usize).take(size as usize).copied().collect();
+        let shared = self.1.clone();
+        std::thread::spawn(move || {
+            let mut gate = shared.0.lock().unwrap();
+            gate.reading = true;
+            shared.1.notify_all();
+            drop(shared.1.wait_while(gate, |gate| !gate.open));
+            reply.data(&bytes);
+        });
+    }
+}
+
+pub struct Stalling {
+    shared: Shared,
+    _session: BackgroundSession,
+}
+
+impl Stalling {
+    pub fn mount(directory: &str, contents: Vec<u8>) -> Result<Self> {
+        std::fs::create_dir(directory)?;
+        let shared = Shared::default();
+        let session = fuser::spawn_mount2(Server(contents, shared.clone()), directory, &[fuser::MountOption::Exec])?;
+        Ok(Self { shared, _session: session })
+    }
+
+    pub fn wait_for_read(&self) {
+        drop(self.shared.1.wait_while(self.shared.0.lock().unwrap(), |gate| !gate.reading));
+    }
+
+    pub fn release(&self) {
+        self.shared.0.lock().unwrap().open = true;
+        self.shared.1.notify_all();
+    }
+}
+
+impl Drop for Stalling {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Running a test subject from one `PROBE()` to the next.
+
+use crate::chain::{assert_chain, words};
+use anyhow::{bail, ensure, Context, Result};
+use framewalk::{Device, Process};
+use framewalk_testing::{
+    code::Codes,
+    perf::{Event, Mode, Sample, Scope, Trigger},
+    pin,
+};
+use std::{
+    collections::VecDeque,
+    io::Write,
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+/// The system call of `PROBE()`.
+pub const PROBE: Trigger<'_> = Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 4000"));
+pub const NOBODY: u32 = 65534;
+
+/// A file in the directory of the subjects.
+pub fn path(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("subjects").join(name)
+}
+
+/// A subject with its arguments, separated by spaces.
+pub fn command(line: &str) -> Command {
+    let mut parts = line.split(' ');
+    let mut command = Command::new(path(parts.next().unwrap()));
+    command.args(parts).env("FIRST", path("first.so")).env("SECOND", path("second.so"));
+    command
+}
+
+/// Makes `command` attach itself before it executes.
+pub fn attached(mut command: Command) -> Result<Command> {
+    let device = Device::open()?;
+    let attach = move || device.attach(&Process::current()).map_err(|_| std::io::ErrorKind::Other.into());
+    // SAFETY: Unless it fails, the closure only makes system calls.
+    unsafe { command.pre_exec(attach) };
+    Ok(command)
+}
+
+/// A running subject.
+pub struct Subject {
+    pub child: Child,
+    pub event: Event,
+    samples: VecDeque<Sample>,
+    /// It waits in a `PROBE()`.
+    waiting: bool,
+}
+
+impl Subject {
+    /// Starts an attached subject.
+    pub fn start(line: &str) -> Result<Self> {
+        Self::sampled(attached(command(line))?, PROBE, Mode::Immediate)
+    }
+
+    /// Starts a command as it is.
+    pub fn spawn(command: Command) -> Result<Self> {
+        Self::sampled(command, PROBE, Mode::Immediate)
+    }
+
+    pub fn sampled(mut command: Command, trigger: Trigger<'_>, mode: Mode) -> Result<Self> {
+        // An event is inherited from the thread that opens it, so each subject has its own.
+        let start = || {
+            pin(0)?;
+            let event = Event::open(trigger, Scope::Children { cpu: 0 }, mode)?;
+            let child = command.stdin(Stdio::piped()).spawn().with_context(|| format!("{command:?}"))?;
+            Ok(Self { child, event, samples: VecDeque::new(), waiting: false })
+        };
+        std::thread::scope(|scope| scope.spawn(start).join().unwrap())
+    }
+
+    pub fn process(&self) -> Result<Process> {
+        Ok(Process::open(self.child.id())?)
+    }
+
+    /// Lets it go on from the `PROBE()` in which it waits.
+    pub fn resume(&mut self) -> Result<()> {
+        if let (true, Some(input)) = (std::mem::take(&mut self.waiting), &mut self.child.stdin) {
+            input.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+
+    /// Runs it to its next sample.
+    pub fn sample(&mut self) -> Result<Sample> {
+        self.resume()?;
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let ended = self.child.try_wait()?;
+            self.samples.extend(self.event.take());
+            if let Some(sample) = self.samples.pop_front() {
+                self.waiting = true;
+                return Ok(sample);
+            }
+            if let Some(status) = ended {
+                bail!("the subject ended before its sample: {status}");
+            }
+            ensure!(Instant::now() < deadline, "no sample came");
+            self.event.wait(20);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Runs it to its next sample, and returns the words of the stack.
+    pub fn next(&mut self) -> Result<String> {
+        let sample = self.sample()?;
+        name(&sample)
+    }
+
+    /// Runs it to its next sample, which must have this stack.
+    pub fn expect(&mut self, expected: &str) -> Result<()> {
+        assert_chain(&self.next()?, expected)
+    }
+
+    /// Checks the remaining samples, and that it then succeeds.
+    pub fn expect_all(mut self, expected: &[&str]) -> Result<()> {
+        expected.iter().try_for_each(|chain| self.expect(chain))?;
+        self.finish()
+    }
+
+    /// Lets it run to its end, which must be a success.
+    pub fn finish(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "the subject failed: {status}");
+        Ok(())
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The words of a sample's stack. Its process must still be there.
+pub fn name(sample: &Sample) -> Result<String> {
+    let mut codes = Codes::default();
+    codes.refresh(&Process::open(sample.pid)?)?;
+    Ok(words(&codes, &sample.user))
+}
+
+/// Checks all the stacks of an attached subject, in both of perf's modes.
+pub fn check(line: &str, expected: &[&str]) -> Result<()> {
+    check_with(|| attached(command(line)), expected).with_context(|| line.to_owned())
+}
+
+pub fn check_with(command: impl Fn() -> Result<Command>, expected: &[&str]) -> Result<()> {
+    [Mode::Immediate, Mode::Deferred].into_iter().try_for_each(|mode| {
+        Subject::sampled(command()?, PROBE, mode)?.expect_all(expected).with_context(|| format!("{mode:?}"))
+    })
+}
+
+/// The stack of each probe of the `chain` subjects.
+pub const CHAIN: &str = "inner middle outer …";
+/// The stack of the `loader` subject's case `call`.
+pub const PLUGIN: &str = "leaf plugin call …";
