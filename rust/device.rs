@@ -9,7 +9,10 @@ use crate::{
         backend,
         mm::{self, Access},
         task,
-        uapi::{self, framewalk_clear_sections, framewalk_info, framewalk_list, framewalk_stats, framewalk_target},
+        uapi::{
+            self, framewalk_clear_sections, framewalk_info, framewalk_list, framewalk_stats,
+            framewalk_target,
+        },
     },
     unwind::{limits, End, Machine, Method, SectionKind},
 };
@@ -75,12 +78,23 @@ fn target(pidfd: i32, flags: u32) -> Result<Option<i32>> {
 
 fn info(state: &State) -> framewalk_info {
     let settings = &state.settings;
-    let used = Method::ALL.into_iter().filter(|&method| settings.uses(method));
+    let used = Method::ALL
+        .into_iter()
+        .filter(|&method| settings.uses(method));
     framewalk_info {
         abi_version: uapi::FRAMEWALK_ABI_VERSION,
-        flags: if state.all.load(Relaxed) { uapi::FRAMEWALK_ALL } else { 0 },
+        flags: if state.all.load(Relaxed) {
+            uapi::FRAMEWALK_ALL
+        } else {
+            0
+        },
         methods: used.fold(0, |set, method| set | 1 << method as u32),
-        order: [0, 1, 2, 3].map(|i| settings.formats.get(i).map_or(u8::MAX, |&format| format as u8)),
+        order: [0, 1, 2, 3].map(|i| {
+            settings
+                .formats
+                .get(i)
+                .map_or(u8::MAX, |&format| format as u8)
+        }),
         machines: sections::MACHINES.map(|machine| machine.map_or(0, Machine::elf_number)),
         max_nesting: limits::NESTING as u32,
         max_rows: limits::ROWS as u32,
@@ -105,7 +119,8 @@ fn stats(state: &State) -> framewalk_stats {
     };
     for counters in state.cpus.counters() {
         let walks = stats.walks.iter_mut().zip(&counters.walks);
-        for (sum, counter) in Iterator::chain(walks, stats.frames.iter_mut().zip(&counters.frames)) {
+        for (sum, counter) in Iterator::chain(walks, stats.frames.iter_mut().zip(&counters.frames))
+        {
             *sum = sum.wrapping_add(counter.get());
         }
     }

@@ -45,7 +45,15 @@ impl Version {
     fn new(file: Option<u64>, name: Name, stamp: Stamp) -> Result<Arc<Self>> {
         let file = file.map_or_else(|| Kernel::fresh_keys(1), Ok)?;
         let stale = AtomicBool::new(false);
-        Ok(Arc::new(Self { file, name, stamp, stale }, gfp())?)
+        Ok(Arc::new(
+            Self {
+                file,
+                name,
+                stamp,
+                stale,
+            },
+            gfp(),
+        )?)
     }
 
     /// Whether the file has been seen to change.
@@ -71,23 +79,36 @@ pub(crate) struct Entry {
 
 impl Entry {
     fn new(version: Arc<Version>, images: &[Image], more: Option<Image>) -> Result<Arc<Self>> {
-        let mut all = KVec::with_capacity(images.len() + usize::from(more.is_some()), gfp())?;
+        let mut all =
+            KVec::with_capacity(images.len().saturating_add(more.is_some().into()), gfp())?;
         all.extend_from_slice(images, gfp())?;
         all.extend_from_slice(more.as_slice(), gfp())?;
-        Ok(Arc::new(Self { version, images: all }, gfp())?)
+        Ok(Arc::new(
+            Self {
+                version,
+                images: all,
+            },
+            gfp(),
+        )?)
     }
 
     /// The images that have a part in `offsets`.
     pub(crate) fn images_in(&self, offsets: Range<FileOffset>) -> impl Iterator<Item = &Image> {
-        let overlaps = move |image: &&Image| image.offsets.start < offsets.end && offsets.start < image.offsets.end;
+        let overlaps = move |image: &&Image| {
+            image.offsets.start < offsets.end && offsets.start < image.offsets.end
+        };
         self.images.iter().filter(overlaps)
     }
 
     /// Whether there is nothing more to learn about `offsets`.
     fn settles(&self, offsets: Range<FileOffset>) -> bool {
-        let within = |image: &Image| image.offsets.start <= offsets.start && offsets.end <= image.offsets.end;
+        let within = |image: &Image| {
+            image.offsets.start <= offsets.start && offsets.end <= image.offsets.end
+        };
         self.images.len() >= IMAGES
-            || self.images_in(offsets.clone()).any(|image| image.table.is_ok() || within(image))
+            || self
+                .images_in(offsets.clone())
+                .any(|image| image.table.is_ok() || within(image))
     }
 }
 
@@ -103,7 +124,10 @@ impl Vdsos {
             let mut name = Name::default();
             name.path.extend_from_slice(b"[vdso]", GFP_KERNEL)?;
             let version = Version::new(None, name, Stamp::default())?;
-            Ok(Some((Object::of_vdso(bytes), Entry::new(version, &[], Some(build(bytes)?))?)))
+            Ok(Some((
+                Object::of_vdso(bytes),
+                Entry::new(version, &[], Some(build(bytes)?))?,
+            )))
         };
         Ok(Self([entry(false)?, entry(true)?]))
     }
@@ -143,7 +167,9 @@ impl elf::Source for Contents<'_> {
     fn read(&self, mut offset: FileOffset, mut buffer: &mut [u8]) -> unwind::error::Result {
         while !buffer.is_empty() {
             Kernel::pause()?;
-            let count = file::read(self.0, offset.0, buffer).ok().filter(|&count| count != 0);
+            let count = file::read(self.0, offset.0, buffer)
+                .ok()
+                .filter(|&count| count != 0);
             let count = count.ok_or(unwind::Error::Io)?;
             buffer = buffer.get_mut(count..).unwrap_or_default();
             offset = offset.plus(count as u64);
@@ -159,13 +185,24 @@ impl State {
         if object == Object::ANONYMOUS {
             return None;
         }
-        let vdso = || self.vdsos.iter().find(|vdso| vdso.0 == object).map(|vdso| &vdso.1);
+        let vdso = || {
+            self.vdsos
+                .iter()
+                .find(|vdso| vdso.0 == object)
+                .map(|vdso| &vdso.1)
+        };
         self.files.get(object, rcu).or_else(vdso)
     }
 
     /// Retires the tables of a file that has changed. Returns whether [`Self::load_file`] has work
     /// to do for a new mapping. Does not sleep.
-    pub(crate) fn check_file(&self, file: &File, mapping: &Mapping, attached: bool, rcu: InRcu<'_>) -> bool {
+    pub(crate) fn check_file(
+        &self,
+        file: &File,
+        mapping: &Mapping,
+        attached: bool,
+        rcu: InRcu<'_>,
+    ) -> bool {
         if self.files.get(mapping.object, rcu).is_none() {
             return attached;
         }
@@ -202,17 +239,24 @@ impl State {
         }
         let version = &entry.version;
         // A JIT's file has no header to find, and many mappings.
-        let failures = entry.images.iter().filter(|image| image.table.is_err()).count();
-        let reach = if failures < 4 { elf::SEARCH_BYTES } else { 0 };
+        let mut failures = entry.images.iter().filter(|image| image.table.is_err());
+        let reach = if failures.nth(3).is_none() {
+            elf::SEARCH_BYTES
+        } else {
+            0
+        };
         let contents = Contents(file, version.stamp.size);
         let options = self.settings.options(false);
-        let image = build_image(&contents, mapped.clone(), reach, options, |table| self.hold(table));
+        let image = build_image(&contents, mapped.clone(), reach, options, |table| {
+            self.hold(table)
+        });
         self.count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
         let image = image?;
 
         self.files.update(file, |now| {
             // What was read of a file that has changed meanwhile may be of neither version.
-            let now = now.filter(|now| Arc::ptr_eq(&now.version, version) && version.check(Stamp::of(file)));
+            let now = now
+                .filter(|now| Arc::ptr_eq(&now.version, version) && version.check(Stamp::of(file)));
             match now.ok_or(EAGAIN)? {
                 now if now.settles(mapped.clone()) => Ok(now.clone()),
                 now => Entry::new(version.clone(), &now.images, Some(image.clone())),

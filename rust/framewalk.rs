@@ -3,6 +3,13 @@
 //! Unwinds user stacks for perf, BPF and ftrace, without frame pointers.
 
 #![deny(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
 
 mod device;
 mod files;

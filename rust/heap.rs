@@ -3,11 +3,11 @@
 //! The kernel as the unwinder's surroundings.
 
 use crate::{
-    sys::{gfp, task},
+    sys::{array::Array, task},
     unwind::{self, error::Result, Buffer, Env, Error, Format},
 };
 use kernel::{
-    prelude::{KVVec, *},
+    prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
 
@@ -17,7 +17,7 @@ pub(crate) type Table = unwind::Table<Kernel>;
 pub(crate) enum Kernel {}
 
 impl Env for Kernel {
-    type Vec<T: Copy + Send + Sync> = KVVec<T>;
+    type Vec<T: Copy + Send + Sync> = Array<T>;
 
     #[inline]
     fn decodes(format: Format) -> bool {
@@ -45,34 +45,28 @@ impl Env for Kernel {
     }
 }
 
-impl<T: Copy> Buffer<T> for KVVec<T> {
+impl<T: Copy> Buffer<T> for Array<T> {
     fn with_capacity(capacity: usize) -> Result<Self> {
-        KVVec::with_capacity(capacity, gfp()).map_err(|_| Error::NoMemory)
+        let mut array = Self::default();
+        array.reserve(capacity).map_err(|_| Error::NoMemory)?;
+        Ok(array)
     }
 
     #[inline]
     fn push(&mut self, value: T) -> Result {
-        match self.push_within_capacity(value) {
-            Ok(()) => Ok(()),
-            Err(_) => Buffer::extend(self, &[value]),
-        }
-    }
-
-    #[inline(never)]
-    fn extend(&mut self, values: &[T]) -> Result {
-        self.extend_from_slice(values, gfp()).map_err(|_| Error::NoMemory)
+        Array::push(self, value).map_err(|_| Error::NoMemory)
     }
 
     fn filled(len: usize, value: T) -> Result<Self> {
         const CHUNK: usize = 1 << 20;
-        let mut buffer = <Self as Buffer<T>>::with_capacity(len)?;
-        while let Some(left @ 1..) = len.checked_sub(buffer.len()) {
-            buffer.extend_with(left.min(CHUNK), value, gfp()).map_err(|_| Error::NoMemory)?;
-            if left > CHUNK {
-                Kernel::pause()?;
+        let mut array = Self::with_capacity(len)?;
+        loop {
+            array.fill_up(CHUNK, value);
+            if array.len() == len {
+                return Ok(array);
             }
+            Kernel::pause()?;
         }
-        Ok(buffer)
     }
 }
 

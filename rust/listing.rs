@@ -30,7 +30,13 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
-    fn add(&mut self, range: Range<u64>, flags: u32, file: Option<&Version>, table: Result<&Held>) -> Result {
+    fn add(
+        &mut self,
+        range: Range<u64>,
+        flags: u32,
+        file: Option<&Version>,
+        table: Result<&Held>,
+    ) -> Result {
         let name = file.map(|version| &version.name);
         let path = name.map_or(&[][..], |name| &name.path);
         let summary = table.map(|held| held.table.summary()).unwrap_or_default();
@@ -41,7 +47,9 @@ impl Output<'_> {
             bytes: table.map_or(0, |held| held.bytes() as u64),
             device: name.map_or(0, |name| name.device),
             flags,
-            error: table.err().map_or(0, |error| error.to_errno().unsigned_abs()),
+            error: table
+                .err()
+                .map_or(0, |error| error.to_errno().unsigned_abs()),
             machine: table.map_or(0, |held| held.table.machine().elf_number().into()),
             formats: summary.formats,
             rows: summary.rows,
@@ -53,22 +61,35 @@ impl Output<'_> {
 
         let (request, index) = (self.request, self.tables);
         self.tables = index.checked_add(1).ok_or(EOVERFLOW)?;
-        self.names = self.names.checked_add(record.name_length).ok_or(EOVERFLOW)?;
+        self.names = self
+            .names
+            .checked_add(record.name_length)
+            .ok_or(EOVERFLOW)?;
         if self.tables <= request.table_count && self.names <= request.names_size {
-            let at = |base: u64, offset: u64| UserPtr::from_addr(base.wrapping_add(offset) as usize);
-            let slot = at(request.tables, u64::from(index) * u64::from(request.table_size));
+            let at =
+                |base: u64, offset: u64| UserPtr::from_addr(base.wrapping_add(offset) as usize);
+            let slot = at(
+                request.tables,
+                u64::from(index).wrapping_mul(request.table_size.into()),
+            );
             write_sized(slot, request.table_size as usize, &record)?;
             let name = at(request.names, record.name_offset.into());
-            UserSlice::new(name, path.len()).writer().write_slice(path)?;
+            UserSlice::new(name, path.len())
+                .writer()
+                .write_slice(path)?;
         }
         task::pause()
     }
 
     fn add_file(&mut self, entry: &Entry) -> Result {
-        entry.images.iter().filter(|_| !entry.version.is_stale()).try_for_each(|image| {
-            let offsets = image.offsets.start.0..image.offsets.end.0;
-            self.add(offsets, 0, Some(&entry.version), borrowed(&image.table))
-        })
+        entry
+            .images
+            .iter()
+            .filter(|_| !entry.version.is_stale())
+            .try_for_each(|image| {
+                let offsets = image.offsets.start.0..image.offsets.end.0;
+                self.add(offsets, 0, Some(&entry.version), borrowed(&image.table))
+            })
     }
 
     /// Adds the tables that walks of a process would use, and its private ones for memory that
@@ -76,23 +97,42 @@ impl Output<'_> {
     fn add_process(&mut self, state: &State, pidfd: i32) -> Result<bool> {
         let mm = mm::of_process(pidfd, Access::Read)?;
         let process = state.processes.snapshot(MmId::of(&mm));
-        let entry_of = |mapping: &mm::Mapping| state.entry(mapping.object, InRcu::new(&rcu::read_lock())).cloned();
+        let entry_of = |mapping: &mm::Mapping| {
+            state
+                .entry(mapping.object, InRcu::new(&rcu::read_lock()))
+                .cloned()
+        };
 
         for private in process.ranges.overlapping(Address(0)..Address(u64::MAX)) {
             let (start, end) = (private.addresses.start, private.addresses.end);
             let vma = mm::next_vma(&mm, start)?.filter(|vma| vma.mapping.addresses.start < end);
-            if vma.is_some_and(|vma| private.applies_to(&vma.mapping, entry_of(&vma.mapping).as_ref())) {
+            if vma.is_some_and(|vma| {
+                private.applies_to(&vma.mapping, entry_of(&vma.mapping).as_ref())
+            }) {
                 let file = private.backing.as_ref().map(|backing| &*backing.version);
-                self.add(start.0..end.0, uapi::FRAMEWALK_TABLE_PRIVATE, file, Ok(&private.table))?;
+                self.add(
+                    start.0..end.0,
+                    uapi::FRAMEWALK_TABLE_PRIVATE,
+                    file,
+                    Ok(&private.table),
+                )?;
             }
         }
         mm::for_each_code(&mm, |vma| {
-            let Some(entry) = entry_of(&vma.mapping).filter(|entry| !entry.version.is_stale()) else {
+            let Some(entry) = entry_of(&vma.mapping).filter(|entry| !entry.version.is_stale())
+            else {
                 return Ok(());
             };
             let addresses = vma.mapping.addresses.start.0..vma.mapping.addresses.end.0;
             let mut images = entry.images_in(vma.mapping.offsets());
-            images.try_for_each(|image| self.add(addresses.clone(), 0, Some(&entry.version), borrowed(&image.table)))
+            images.try_for_each(|image| {
+                self.add(
+                    addresses.clone(),
+                    0,
+                    Some(&entry.version),
+                    borrowed(&image.table),
+                )
+            })
         })?;
         Ok(process.attached)
     }
@@ -107,16 +147,27 @@ pub(crate) fn list(state: &State, request: &mut framewalk_list, pidfd: Option<i3
     if (request.table_size as usize) < size_of::<framewalk_table>() || request.table_size > 4096 {
         return Err(EINVAL);
     }
-    let mut output = Output { request, tables: 0, names: 0 };
+    let mut output = Output {
+        request,
+        tables: 0,
+        names: 0,
+    };
     let attached = match pidfd {
         Some(pidfd) => output.add_process(state, pidfd)?,
         None => {
-            state.vdsos.iter().try_for_each(|(_, entry)| output.add_file(entry))?;
+            state
+                .vdsos
+                .iter()
+                .try_for_each(|(_, entry)| output.add_file(entry))?;
             state.files.for_each(|entry| output.add_file(entry))?;
             false
         }
     };
     (request.table_count, request.names_size) = (output.tables, output.names);
-    request.state = if attached { uapi::FRAMEWALK_STATE_ATTACHED } else { 0 };
+    request.state = if attached {
+        uapi::FRAMEWALK_STATE_ATTACHED
+    } else {
+        0
+    };
     Ok(())
 }

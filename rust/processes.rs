@@ -48,7 +48,9 @@ impl Processes {
 
     /// A copy that stays as it is.
     pub(crate) fn snapshot(&self, mm: MmId) -> Process {
-        self.map.get_owned(mm.0).map_or_else(Process::default, |process| (*process).clone())
+        self.map
+            .get_owned(mm.0)
+            .map_or_else(Process::default, |process| (*process).clone())
     }
 
     /// Fork keeps everything, and exec only the attachment. Neither fails for want of memory here.
@@ -86,14 +88,20 @@ impl Processes {
     pub(crate) fn register(&self, mm: &MmWithUser, private: &Arc<Private>) -> Result {
         self.update(mm, |process| {
             process.ranges = clear(&process.ranges, private.addresses.clone())?.with(private)?;
-            (process.ranges.bytes() <= self.max_bytes).then_some(()).ok_or(EDQUOT)
+            (process.ranges.bytes() <= self.max_bytes)
+                .then_some(())
+                .ok_or(EDQUOT)
         })
     }
 
     /// Drops the tables that overlap `addresses`, of which there must be one.
     pub(crate) fn clear(&self, mm: &MmWithUser, addresses: Range<Address>) -> Result {
         self.update(mm, |process| {
-            process.ranges.overlapping(addresses.clone()).next().ok_or(ENOENT)?;
+            process
+                .ranges
+                .overlapping(addresses.clone())
+                .next()
+                .ok_or(ENOENT)?;
             process.ranges = clear(&process.ranges, addresses.clone())?;
             Ok(())
         })
@@ -101,8 +109,10 @@ impl Processes {
 }
 
 fn clear(ranges: &Ranges, addresses: Range<Address>) -> Result<Ranges> {
-    ranges.overlapping(addresses).try_fold(ranges.clone(), |rest, private| {
-        task::pause()?;
-        rest.without(private)
-    })
+    ranges
+        .overlapping(addresses)
+        .try_fold(ranges.clone(), |rest, private| {
+            task::pause()?;
+            rest.without(private)
+        })
 }

@@ -28,7 +28,14 @@ pub(crate) struct Account {
 impl Account {
     fn new(limit: usize) -> Result<Arc<Self>> {
         let (tables, bytes) = (Atomic::new(0), Atomic::new(0));
-        Ok(Arc::new(Self { tables, bytes, limit }, gfp())?)
+        Ok(Arc::new(
+            Self {
+                tables,
+                bytes,
+                limit,
+            },
+            gfp(),
+        )?)
     }
 }
 
@@ -42,7 +49,9 @@ impl Charge {
     fn new(account: Arc<Account>, bytes: usize) -> Option<Self> {
         let mut used = account.bytes.load(Relaxed);
         loop {
-            let more = used.checked_add(bytes).filter(|&more| more <= account.limit)?;
+            let more = used
+                .checked_add(bytes)
+                .filter(|&more| more <= account.limit)?;
             match account.bytes.cmpxchg(used, more, Relaxed) {
                 Ok(_) => break,
                 Err(now) => used = now,
@@ -96,7 +105,9 @@ impl Quota {
     /// freed something, there is a second try.
     pub(crate) fn hold(&self, table: Table, make_room: impl FnOnce() -> bool) -> Result<Arc<Held>> {
         let user = self.users.update(task::paying_uid() as usize, |account| {
-            account.cloned().map_or_else(|| Account::new(self.user_limit), Ok)
+            account
+                .cloned()
+                .map_or_else(|| Account::new(self.user_limit), Ok)
         })?;
         let bytes = table.bytes().saturating_add(OVERHEAD);
         let charge = || -> Result<[Charge; 2]> {

@@ -69,7 +69,10 @@ impl Ranges {
     }
 
     /// The tables that overlap `addresses`, in order.
-    pub(crate) fn overlapping(&self, addresses: Range<Address>) -> impl Iterator<Item = &Arc<Private>> {
+    pub(crate) fn overlapping(
+        &self,
+        addresses: Range<Address>,
+    ) -> impl Iterator<Item = &Arc<Private>> {
         let first = self.around(addresses.start).1;
         core::iter::successors(first, |private| self.around(private.addresses.end).1)
             .take_while(move |private| private.addresses.start < addresses.end)
@@ -103,7 +106,11 @@ impl Ranges {
         let node = Node {
             private: private.clone(),
             height: lower.height().max(higher.height()).saturating_add(1),
-            bytes: private.table.bytes().saturating_add(lower.bytes()).saturating_add(higher.bytes()),
+            bytes: private
+                .table
+                .bytes()
+                .saturating_add(lower.bytes())
+                .saturating_add(higher.bytes()),
             children,
         };
         Ok(Self(Some(Arc::new(node, gfp())?)))
@@ -117,12 +124,23 @@ impl Ranges {
         let turn = |[a, b]: [Self; 2]| if flip { [b, a] } else { [a, b] };
 
         let [short, tall] = turn(children);
-        let Some(top) = tall.0.as_ref().filter(|top| top.height > short.height().saturating_add(1)) else {
+        let Some(top) = tall
+            .0
+            .as_ref()
+            .filter(|top| top.height > short.height().saturating_add(1))
+        else {
             return Self::node(private, turn([short, tall]));
         };
         let [inner, outer] = turn(top.children.clone());
-        match inner.0.as_ref().filter(|middle| middle.height > outer.height()) {
-            None => Self::node(&top.private, turn([Self::node(private, turn([short, inner]))?, outer])),
+        match inner
+            .0
+            .as_ref()
+            .filter(|middle| middle.height > outer.height())
+        {
+            None => Self::node(
+                &top.private,
+                turn([Self::node(private, turn([short, inner]))?, outer]),
+            ),
             Some(middle) => {
                 let [near, far] = turn(middle.children.clone());
                 let near = Self::node(private, turn([short, near]))?;
@@ -139,9 +157,17 @@ impl Node {
         private.addresses.start > self.private.addresses.start
     }
 
-    fn with_child(&self, higher: bool, change: impl FnOnce(&Ranges) -> Result<Ranges>) -> Result<Ranges> {
+    fn with_child(
+        &self,
+        higher: bool,
+        change: impl FnOnce(&Ranges) -> Result<Ranges>,
+    ) -> Result<Ranges> {
         let [low, high] = &self.children;
-        let children = if higher { [low.clone(), change(high)?] } else { [change(low)?, high.clone()] };
+        let children = if higher {
+            [low.clone(), change(high)?]
+        } else {
+            [change(low)?, high.clone()]
+        };
         Ranges::balanced(&self.private, children)
     }
 }

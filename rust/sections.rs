@@ -8,13 +8,17 @@ use crate::{
     settings::{Compat, Native},
     state::State,
     sys::{
+        array::Array,
         gfp,
         mm::{self, Access},
         rcu_map::InRcu,
         task,
         uapi::{framewalk_section, framewalk_set_sections},
     },
-    unwind::{self, arch::Arch, limits, Address, FileOffset, Machine, Section, SectionKind, Sections, Segment},
+    unwind::{
+        self, arch::Arch, limits, Address, Buffer, FileOffset, Machine, Section, SectionKind,
+        Sections, Segment,
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -27,12 +31,18 @@ use kernel::{
 /// The machines whose code this kernel runs.
 pub(crate) const MACHINES: [Option<Machine>; 2] = [
     Some(Native::MACHINE),
-    if cfg!(CONFIG_COMPAT) { Some(Compat::MACHINE) } else { None },
+    if cfg!(CONFIG_COMPAT) {
+        Some(Compat::MACHINE)
+    } else {
+        None
+    },
 ];
 
 /// The range from `start` to `end`, which must not be empty.
 pub(crate) fn addresses(start: u64, end: u64) -> Result<Range<Address>> {
-    (start < end).then_some(Address(start)..Address(end)).ok_or(EINVAL)
+    (start < end)
+        .then_some(Address(start)..Address(end))
+        .ok_or(EINVAL)
 }
 
 fn machine(number: u32) -> Result<Machine> {
@@ -62,19 +72,36 @@ fn check_sections(state: &State, sections: &[framewalk_section]) -> Result {
     usable.then_some(()).ok_or(error)
 }
 
-fn compile(state: &State, request: &framewalk_set_sections, machine: Machine, code: Segment) -> Result<Table> {
-    let mut sections = Sections::<KVVec<u8>>::default();
+fn compile(
+    state: &State,
+    request: &framewalk_set_sections,
+    machine: Machine,
+    code: Segment,
+) -> Result<Table> {
+    let mut sections = Sections::<Array<u8>>::default();
     for (kind, given) in SectionKind::ALL.into_iter().zip(&request.sections) {
         if given.length != 0 && state.settings.formats.contains(&kind.format()) {
-            let (address, mut bytes) = (Address(given.address), KVVec::new());
+            let (address, mut bytes) = (
+                Address(given.address),
+                Array::filled(given.length as usize, 0)?,
+            );
             let from = UserPtr::from_addr(given.bytes as usize);
-            UserSlice::new(from, given.length as usize).read_all(&mut bytes, gfp())?;
+            UserSlice::new(from, given.length as usize)
+                .reader()
+                .read_slice(&mut bytes)?;
             *sections.get_mut(kind) = Section { address, bytes };
             task::pause()?;
         }
     }
-    let table = unwind::compile::<Kernel>(machine, &[code], &sections.borrowed(), state.settings.options(true))?;
-    (table.summary().formats != 0).then_some(table).ok_or(ENODATA)
+    let table = unwind::compile::<Kernel>(
+        machine,
+        &[code],
+        &sections.borrowed(),
+        state.settings.options(true),
+    )?;
+    (table.summary().formats != 0)
+        .then_some(table)
+        .ok_or(ENODATA)
 }
 
 /// The file that `mm` maps at `address`.
@@ -83,7 +110,9 @@ fn backing(state: &State, mm: &MmWithUser, address: Address) -> Result<Option<Ba
     let vma = vma.ok_or(ENXIO)?;
     let entry = match &vma.file {
         Some(file) => Some(state.refresh_file(file)?),
-        None => state.entry(vma.mapping.object, InRcu::new(&rcu::read_lock())).cloned(),
+        None => state
+            .entry(vma.mapping.object, InRcu::new(&rcu::read_lock()))
+            .cloned(),
     };
     Ok(entry.map(|entry| Backing {
         version: entry.version.clone(),
@@ -112,6 +141,10 @@ pub(crate) fn set(state: &State, request: &framewalk_set_sections) -> Result {
 
     let table = compile(state, request, machine, code).and_then(|table| state.hold(table));
     state.count_build(table.is_ok());
-    let private = Private { addresses, table: table?, backing };
+    let private = Private {
+        addresses,
+        table: table?,
+        backing,
+    };
     state.processes.register(&mm, &Arc::new(private, gfp())?)
 }

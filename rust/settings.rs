@@ -44,7 +44,12 @@ impl Settings {
         let given = Some(task::unwinder_parameter().to_bytes()).filter(|name| !name.is_empty());
         let order: &[Format] = match given.unwrap_or(DEFAULT_UNWINDER) {
             b"eh_frame" => &Format::ALL,
-            b"sframe" => &[Format::SFrame, Format::EhFrame, Format::DebugFrame, Format::Ehabi],
+            b"sframe" => &[
+                Format::SFrame,
+                Format::EhFrame,
+                Format::DebugFrame,
+                Format::Ehabi,
+            ],
             b"frame_pointer" => &[],
             _ => {
                 pr_err!("unwinder must be eh_frame, sframe or frame_pointer\n");

@@ -68,7 +68,12 @@ impl State {
     }
 
     pub(crate) fn count_build(&self, succeeded: bool) {
-        if succeeded { &self.builds } else { &self.failed_builds }.add(1, Relaxed);
+        if succeeded {
+            &self.builds
+        } else {
+            &self.failed_builds
+        }
+        .add(1, Relaxed);
     }
 
     /// Pays for a new table, if need be with the room that unused ones take.
@@ -122,11 +127,17 @@ impl State {
         let (mut result, mut last) = (Ok(()), None);
         for mm in spaces {
             // Threads tend to come in a row.
-            if last.replace(mm.clone()).is_some_and(|last| MmId::of(&last) == MmId::of(&mm)) {
+            if last
+                .replace(mm.clone())
+                .is_some_and(|last| MmId::of(&last) == MmId::of(&mm))
+            {
                 continue;
             }
             mm::for_each_code(&mm, |vma| {
-                let loaded = vma.file.as_ref().map(|file| self.load_file(file, vma.mapping.offsets()));
+                let loaded = vma
+                    .file
+                    .as_ref()
+                    .map(|file| self.load_file(file, vma.mapping.offsets()));
                 if let Some(Err(error @ (ENOMEM | EDQUOT | ENOSPC))) = loaded {
                     result = Err(error);
                 }

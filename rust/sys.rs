@@ -2,6 +2,7 @@
 
 //! Safe wrappers over the kernel's C. This is the only place for bindings and for `unsafe`.
 
+pub(crate) mod array;
 pub(crate) mod backend;
 pub(crate) mod file;
 pub(crate) mod inode_map;

@@ -4,8 +4,6 @@
 //!
 //! This runs in any context, NMI included. It must not allocate, lock, sleep or drop an `Arc`.
 
-#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
-
 use crate::{
     files::Entry,
     heap::Kernel,
@@ -99,8 +97,13 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
         if let Some(entry) = entry.filter(|entry| !entry.version.is_stale()) {
             let (offset, mut offsets) = (FileOffset(address.since(origin)), mapping.offsets());
             for image in entry.images.iter() {
-                if let (true, Ok(held)) = (narrow(&mut offsets, offset, &image.offsets), &image.table) {
-                    shared = Some(Placed { table: &held.table, origin });
+                if let (true, Ok(held)) =
+                    (narrow(&mut offsets, offset, &image.offsets), &image.table)
+                {
+                    shared = Some(Placed {
+                        table: &held.table,
+                        origin,
+                    });
                 }
             }
             code = origin.plus(offsets.start.0)..origin.plus(offsets.end.0);
@@ -110,13 +113,18 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
         if let Some((before, next)) = self.ranges.map(|ranges| ranges.around(address)) {
             code.start = code.start.max(before);
             private = next
-                .filter(|next| narrow(&mut code, address, &next.addresses) && next.applies_to(&mapping, entry))
+                .filter(|next| {
+                    narrow(&mut code, address, &next.addresses) && next.applies_to(&mapping, entry)
+                })
                 .map(|next| Placed {
                     table: &next.table.table,
                     origin: next.addresses.start,
                 });
         }
-        Some(Mapping { code, tables: [private, shared] })
+        Some(Mapping {
+            code,
+            tables: [private, shared],
+        })
     }
 
     #[inline]
@@ -184,8 +192,12 @@ impl Observer for Tally<'_> {
 #[inline(never)]
 fn trace(state: &State, sample: &Sample<'_>, chain: &[u64], end: End, tally: &Tally<'_>) {
     let ip = chain.last().map_or(sample.pc(), |&ra| Address(ra));
-    let mapping = sample.mapping(ip).filter(|mapping| mapping.object != Object::ANONYMOUS);
-    let entry = mapping.as_ref().and_then(|mapping| state.entry(mapping.object, sample.rcu()));
+    let mapping = sample
+        .mapping(ip)
+        .filter(|mapping| mapping.object != Object::ANONYMOUS);
+    let entry = mapping
+        .as_ref()
+        .and_then(|mapping| state.entry(mapping.object, sample.rcu()));
     sample.trace(&Trace {
         end,
         frames: chain.len(),
@@ -198,24 +210,44 @@ fn trace(state: &State, sample: &Sample<'_>, chain: &[u64], end: End, tally: &Ta
 
 /// Stores the current task's return addresses and counts them, or names an address to fault in.
 #[inline(always)]
-pub(crate) fn walk(state: &State, sample: &Sample<'_>, entries: &mut [u64]) -> Result<usize, Address> {
+pub(crate) fn walk(
+    state: &State,
+    sample: &Sample<'_>,
+    entries: &mut [u64],
+) -> Result<usize, Address> {
     let mut result = Ok(0);
     state.cpus.enter(sample, |counters, scratch| {
         let (cache, letters) = match scratch {
-            Some(Scratch { cache, methods }) if sample.is_traced() => (Some(cache), &mut methods[..]),
+            Some(Scratch { cache, methods }) if sample.is_traced() => {
+                (Some(cache), &mut methods[..])
+            }
             Some(Scratch { cache, .. }) => (Some(cache), &mut [][..]),
             None => (None, &mut [][..]),
         };
-        let mut tally = Tally { frames: Default::default(), letters, written: 0 };
+        let mut tally = Tally {
+            frames: Default::default(),
+            letters,
+            written: 0,
+        };
         let process = state.processes.get(sample.mm(), sample.rcu());
-        let ranges = process.map(|process| &process.ranges).filter(|ranges| !ranges.is_empty());
+        let ranges = process
+            .map(|process| &process.ranges)
+            .filter(|ranges| !ranges.is_empty());
         let fallbacks = state.settings.fallbacks;
 
         let (count, end) = if sample.is_compat() {
-            let task = Current::<true> { sample, state, ranges };
+            let task = Current::<true> {
+                sample,
+                state,
+                ranges,
+            };
             unwind::walk::<Compat, _>(&task, fallbacks, cache, entries, &mut tally)
         } else {
-            let task = Current::<false> { sample, state, ranges };
+            let task = Current::<false> {
+                sample,
+                state,
+                ranges,
+            };
             unwind::walk::<Native, _>(&task, fallbacks, cache, entries, &mut tally)
         };
 
@@ -227,7 +259,13 @@ pub(crate) fn walk(state: &State, sample: &Sample<'_>, entries: &mut [u64]) -> R
         tally.commit(end, counters);
         // A walk that the tracepoint itself has caused must not fire it again.
         if !tally.letters.is_empty() {
-            trace(state, sample, entries.get(..count).unwrap_or_default(), end, &tally);
+            trace(
+                state,
+                sample,
+                entries.get(..count).unwrap_or_default(),
+                end,
+                &tally,
+            );
         }
         result = Ok(count);
     });

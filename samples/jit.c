@@ -2,7 +2,7 @@
 /*
  * A JIT that registers the rules for its own code, with the ioctls.
  *
- *	cc -O2 -Iinclude/uapi -o jit samples/jit.c
+ *	cc -O2 -Iinclude/uapi -o jit this-file.c
  *	perf record -g -- framewalk run -- ./jit
  *
  * The generated function has no frame pointer, so only its rules lead from

@@ -32,10 +32,21 @@ const FUNCTION: [&[u8]; 3] = [
 /// An `.eh_frame` for the function at `start`, with absolute addresses.
 fn eh_frame(start: Address) -> Vec<u8> {
     let [code, cie, instructions] = FUNCTION;
-    let entry = |parts: &[&[u8]]| [&(parts.concat().len() as u32).to_le_bytes(), &parts.concat()[..]].concat();
+    let entry = |parts: &[&[u8]]| {
+        [
+            &(parts.concat().len() as u32).to_le_bytes(),
+            &parts.concat()[..],
+        ]
+        .concat()
+    };
     let cie = entry(&[&[0; 4], b"\x01\0", cie]);
     let back = (cie.len() as u32 + 4).to_le_bytes();
-    let fde = entry(&[&back, &start.0.to_le_bytes(), &code.len().to_le_bytes(), instructions]);
+    let fde = entry(&[
+        &back,
+        &start.0.to_le_bytes(),
+        &code.len().to_le_bytes(),
+        instructions,
+    ]);
     [cie, fde].concat()
 }
 
@@ -56,7 +67,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let page = libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_WRITE, flags, -1, 0);
         assert_ne!(page, libc::MAP_FAILED);
         page.cast::<u8>().copy_from(code.as_ptr(), code.len());
-        assert_eq!(libc::mprotect(page, 4096, libc::PROT_READ | libc::PROT_EXEC), 0);
+        assert_eq!(
+            libc::mprotect(page, 4096, libc::PROT_READ | libc::PROT_EXEC),
+            0
+        );
         page
     };
     let start = Address(page as u64);
@@ -64,7 +78,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let bytes = eh_frame(start);
     let mut sections = Sections::default();
-    *sections.get_mut(SectionKind::EhFrame) = Section { address: Address(0), bytes: &bytes[..] };
+    *sections.get_mut(SectionKind::EhFrame) = Section {
+        address: Address(0),
+        bytes: &bytes[..],
+    };
     let (device, me) = (Device::open()?, Process::current());
     device.set_sections(&me, range.clone(), None, &sections)?;
 

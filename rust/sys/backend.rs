@@ -80,7 +80,12 @@ impl<B: Backend> Registration<B> {
         let callbacks = KBox::new(callbacks, GFP_KERNEL)?;
 
         let instance = Arc::as_ptr(&backend).cast_mut().cast();
-        let claim = INSTANCE.compare_exchange(ptr::null_mut(), instance, Ordering::AcqRel, Ordering::Relaxed);
+        let claim = INSTANCE.compare_exchange(
+            ptr::null_mut(),
+            instance,
+            Ordering::AcqRel,
+            Ordering::Relaxed,
+        );
         claim.map_err(|_| EBUSY)?;
         // SAFETY: `callbacks` and `INSTANCE` stay valid until `drop` has unregistered them.
         to_result(unsafe { bindings::unwind_user_register_backend(&*callbacks) })
@@ -94,7 +99,8 @@ impl<B: Backend> Registration<B> {
             shrinker: None,
         };
         // SAFETY: The name is a format string that takes no arguments.
-        this.shrinker = NonNull::new(unsafe { bindings::shrinker_alloc(0, c"framewalk".as_char_ptr()) });
+        this.shrinker =
+            NonNull::new(unsafe { bindings::shrinker_alloc(0, c"framewalk".as_char_ptr()) });
         let shrinker = this.shrinker.ok_or(ENOMEM)?.as_ptr();
         // SAFETY: The shrinker is valid, and not yet known to anybody else.
         unsafe {
@@ -146,10 +152,18 @@ impl<B: Backend> Callbacks<B> {
 
     unsafe extern "C" fn walk(request: *mut bindings::unwind_user_walk) {
         // SAFETY: This is the callback, with its argument.
-        unsafe { sample::serve(request, |sample, entries| Self::backend().walk(sample, entries)) }
+        unsafe {
+            sample::serve(request, |sample, entries| {
+                Self::backend().walk(sample, entries)
+            })
+        }
     }
 
-    unsafe extern "C" fn mm_inherit(mm: *mut bindings::mm_struct, old: *mut bindings::mm_struct, exec: bool) {
+    unsafe extern "C" fn mm_inherit(
+        mm: *mut bindings::mm_struct,
+        old: *mut bindings::mm_struct,
+        exec: bool,
+    ) {
         // SAFETY: This is a callback.
         unsafe { Self::backend() }.mm_inherit(MmId(mm.addr()), MmId(old.addr()), exec);
     }
@@ -159,7 +173,10 @@ impl<B: Backend> Callbacks<B> {
         unsafe { Self::backend() }.mm_exit(MmId(mm.addr()));
     }
 
-    unsafe extern "C" fn file_mapped(file: *mut bindings::file, mapping: *const bindings::unwind_user_mapping) -> bool {
+    unsafe extern "C" fn file_mapped(
+        file: *mut bindings::file,
+        mapping: *const bindings::unwind_user_mapping,
+    ) -> bool {
         // SAFETY: This is a callback. It runs under RCU, with arguments that are valid until it
         // returns. The file's position is never used.
         unsafe {
@@ -168,10 +185,15 @@ impl<B: Backend> Callbacks<B> {
         }
     }
 
-    unsafe extern "C" fn file_load(file: *mut bindings::file, mapping: *const bindings::unwind_user_mapping) {
+    unsafe extern "C" fn file_load(
+        file: *mut bindings::file,
+        mapping: *const bindings::unwind_user_mapping,
+    ) {
         // SAFETY: This is a callback, with arguments that are valid until it returns. The file's
         // position is never used.
-        unsafe { Self::backend().file_load(File::from_raw_file(file), &Mapping::from_raw(&*mapping)) }
+        unsafe {
+            Self::backend().file_load(File::from_raw_file(file), &Mapping::from_raw(&*mapping))
+        }
     }
 
     unsafe extern "C" fn inode_gone(inode: *mut bindings::inode) {
@@ -179,12 +201,18 @@ impl<B: Backend> Callbacks<B> {
         unsafe { Self::backend() }.files().inode_gone(inode);
     }
 
-    unsafe extern "C" fn count_objects(_: *mut bindings::shrinker, _: *mut bindings::shrink_control) -> c_ulong {
+    unsafe extern "C" fn count_objects(
+        _: *mut bindings::shrinker,
+        _: *mut bindings::shrink_control,
+    ) -> c_ulong {
         // SAFETY: This is a callback.
         unsafe { Self::backend() }.files().len()
     }
 
-    unsafe extern "C" fn scan_objects(_: *mut bindings::shrinker, control: *mut bindings::shrink_control) -> c_ulong {
+    unsafe extern "C" fn scan_objects(
+        _: *mut bindings::shrinker,
+        control: *mut bindings::shrink_control,
+    ) -> c_ulong {
         // SAFETY: This is a callback, with an argument that is valid until it returns.
         unsafe { Self::backend().files().shrink((*control).nr_to_scan) }
     }

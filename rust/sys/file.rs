@@ -22,7 +22,10 @@ impl Stamp {
         Self {
             size: raw.size,
             version: raw.version,
-            times: [(raw.ctime_sec, raw.ctime_nsec), (raw.mtime_sec, raw.mtime_nsec)],
+            times: [
+                (raw.ctime_sec, raw.ctime_nsec),
+                (raw.mtime_sec, raw.mtime_nsec),
+            ],
         }
     }
 }
@@ -44,7 +47,13 @@ impl Name {
         // SAFETY: The pointers come from references, and the buffer has `SIZE` bytes.
         let path = from_err_ptr(unsafe {
             let (inode, device) = (&mut name.inode, &mut name.device);
-            shim::framewalk_file_path(file.as_ptr(), buffer.as_mut_ptr(), SIZE as c_int, inode, device)
+            shim::framewalk_file_path(
+                file.as_ptr(),
+                buffer.as_mut_ptr(),
+                SIZE as c_int,
+                inode,
+                device,
+            )
         });
         if let Ok(path) = path {
             // SAFETY: d_path() has returned a terminated string inside `buffer`.
@@ -60,7 +69,12 @@ pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<usize>
     let offset = offset.try_into()?;
     // SAFETY: The pointers come from references, and the length is the buffer's.
     let count = unsafe {
-        bindings::unwind_user_read_file(file.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len(), offset)
+        bindings::unwind_user_read_file(
+            file.as_ptr(),
+            buffer.as_mut_ptr().cast(),
+            buffer.len(),
+            offset,
+        )
     };
     usize::try_from(count).map_err(|_| EIO)
 }

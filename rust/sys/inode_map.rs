@@ -103,19 +103,21 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
     /// nobody maps. Returns how many it removed.
     pub(crate) fn shrink(&self, count: usize) -> usize {
         let buckets = self.map.bucket_count();
-        let (mut seen, mut removed) = (0, 0);
+        let (mut seen, mut removed) = (0usize, 0usize);
         let start = self.hand.load(Relaxed);
         for bucket in Iterator::chain(start..buckets, 0..start) {
             if seen >= count {
                 self.hand.store(bucket, Relaxed);
                 break;
             }
-            removed += self.map.remove_in(bucket, |inode, _| {
-                seen += 1;
+            let here = self.map.remove_in(bucket, |inode, _| {
+                seen = seen.wrapping_add(1);
                 // SAFETY: By the type invariants the inode is valid: the bucket is locked, inside
                 // the RCU critical section in which `watching` was seen.
-                self.watching.load(Acquire) && !unsafe { shim::framewalk_inode_is_mapped(inode as *mut _) }
+                self.watching.load(Acquire)
+                    && !unsafe { shim::framewalk_inode_is_mapped(inode as *mut _) }
             });
+            removed = removed.wrapping_add(here);
         }
         self.len.fetch_sub(removed as isize, Relaxed);
         removed

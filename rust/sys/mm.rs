@@ -72,7 +72,10 @@ impl Mapping {
 
     /// The part of the object that is mapped.
     pub(crate) fn offsets(&self) -> Range<FileOffset> {
-        self.offset..self.offset.plus(self.addresses.end.since(self.addresses.start))
+        self.offset
+            ..self
+                .offset
+                .plus(self.addresses.end.since(self.addresses.start))
     }
 }
 
@@ -88,7 +91,9 @@ pub(crate) struct Vma {
 pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>> {
     let (mut mapping, mut vma) = (Default::default(), shim::framewalk_vma::default());
     // SAFETY: The pointers come from references, and the mm has users.
-    match to_result(unsafe { shim::framewalk_next_vma(mm.as_raw(), address.0, &mut mapping, &mut vma) }) {
+    match to_result(unsafe {
+        shim::framewalk_next_vma(mm.as_raw(), address.0, &mut mapping, &mut vma)
+    }) {
         Err(ENXIO) => return Ok(None),
         result => result?,
     }

@@ -22,7 +22,8 @@ pub(crate) struct Counter(AtomicU64);
 impl Counter {
     #[inline]
     pub(crate) fn add(&self, count: u64) {
-        self.0.store(self.get().wrapping_add(count), Ordering::Relaxed);
+        self.0
+            .store(self.get().wrapping_add(count), Ordering::Relaxed);
     }
 
     #[inline]
@@ -63,13 +64,20 @@ pub(crate) struct PerCpu(VVec<Cpu>);
 
 impl PerCpu {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(VVec::zeroed(kernel::cpu::nr_cpu_ids() as usize, GFP_KERNEL)?))
+        Ok(Self(VVec::zeroed(
+            kernel::cpu::nr_cpu_ids() as usize,
+            GFP_KERNEL,
+        )?))
     }
 
     /// Runs `f` with counters that nothing else writes, and with the CPU's scratch space unless it
     /// has interrupted its user.
     #[inline(always)]
-    pub(crate) fn enter(&self, sample: &Sample<'_>, f: impl FnOnce(&Counters, Option<&mut Scratch>)) {
+    pub(crate) fn enter(
+        &self,
+        sample: &Sample<'_>,
+        f: impl FnOnce(&Counters, Option<&mut Scratch>),
+    ) {
         let Some(cpu) = self.0.get(sample.cpu()) else {
             return;
         };
@@ -83,7 +91,10 @@ impl PerCpu {
 
         // SAFETY: A `Sample` exists only on its CPU and with preemption off, so calls for one `Cpu`
         // nest strictly, and only the outermost sees a depth of 0.
-        f(counters, (depth == 0).then(|| unsafe { &mut *cpu.scratch.get() }));
+        f(
+            counters,
+            (depth == 0).then(|| unsafe { &mut *cpu.scratch.get() }),
+        );
 
         compiler_fence(Ordering::SeqCst);
         cpu.depth.store(depth, Ordering::Relaxed);

@@ -69,7 +69,7 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
                 while buckets.push_within_capacity(AtomicPtr::default()).is_ok() {}
                 buckets
             },
-            shift: u64::BITS - bits,
+            shift: u64::BITS.saturating_sub(bits),
             locks <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(())),
         })
     }
@@ -80,7 +80,9 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
 
     #[inline]
     fn bucket_of(&self, key: usize) -> usize {
-        (key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_shr(self.shift) as usize
+        (key as u64)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .wrapping_shr(self.shift) as usize
     }
 
     /// The nodes of a bucket, each with the link that points to it.
@@ -105,7 +107,9 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
     #[inline]
     pub(crate) fn get<'a>(&'a self, key: usize, rcu: InRcu<'a>) -> Option<&'a Arc<V>> {
         let mut nodes = self.nodes(self.bucket_of(key), rcu);
-        nodes.find(|(_, node)| node.key == key).map(|(_, node)| &node.value)
+        nodes
+            .find(|(_, node)| node.key == key)
+            .map(|(_, node)| &node.value)
     }
 
     /// A reference of one's own to the value for `key`.
@@ -116,7 +120,7 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
     /// Runs `f` with the bucket locked.
     fn locked<R>(&self, bucket: usize, f: impl FnOnce(InRcu<'_>) -> R) -> R {
         let guard = rcu::read_lock();
-        let _locked = self.locks[bucket % LOCKS].lock();
+        let _locked = self.locks.get(bucket % LOCKS).map(SpinLock::lock);
         f(InRcu::new(&guard))
     }
 
@@ -145,7 +149,11 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
 
     /// Removes the entries of a bucket for which `doomed`, called under its lock, says so.
     /// Returns how many.
-    pub(crate) fn remove_in(&self, bucket: usize, mut doomed: impl FnMut(usize, &V) -> bool) -> usize {
+    pub(crate) fn remove_in(
+        &self,
+        bucket: usize,
+        mut doomed: impl FnMut(usize, &V) -> bool,
+    ) -> usize {
         let Some(mut link) = self.buckets.get(bucket) else {
             return 0;
         };
@@ -153,13 +161,13 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
             return 0;
         }
         self.locked(bucket, |_| {
-            let mut removed = 0;
+            let mut removed = 0usize;
             // SAFETY: By the type invariants, nodes are valid while the bucket is locked.
             while let Some(node) = unsafe { link.load(Ordering::Relaxed).as_ref() } {
                 if doomed(node.key, &node.value) {
                     // SAFETY: The bucket is locked, and the successor takes the node's place.
                     unsafe { Self::unlink(link, node.next.load(Ordering::Relaxed)) };
-                    removed += 1;
+                    removed = removed.wrapping_add(1);
                 } else {
                     link = &node.next;
                 }
@@ -195,18 +203,31 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
     /// Gives `key` a value if it still has `expected`, and returns whether it had.
     fn replace(&self, key: usize, expected: Option<&Arc<V>>, value: Arc<V>) -> Result<bool> {
         let (rcu, next) = (Opaque::zeroed(), AtomicPtr::default());
-        let new = KBox::new(Node { rcu, next, key, value }, gfp())?;
+        let new = KBox::new(
+            Node {
+                rcu,
+                next,
+                key,
+                value,
+            },
+            gfp(),
+        )?;
         let bucket = self.bucket_of(key);
         let head = self.buckets.get(bucket).ok_or(EINVAL)?;
 
         let refused = self.locked(bucket, |rcu| {
-            match (self.nodes(bucket, rcu).find(|(_, node)| node.key == key), expected) {
+            match (
+                self.nodes(bucket, rcu).find(|(_, node)| node.key == key),
+                expected,
+            ) {
                 (None, None) => {
-                    new.next.store(head.load(Ordering::Relaxed), Ordering::Relaxed);
+                    new.next
+                        .store(head.load(Ordering::Relaxed), Ordering::Relaxed);
                     head.store(KBox::into_raw(new), Ordering::Release);
                 }
                 (Some((link, old)), Some(expected)) if Arc::ptr_eq(&old.value, expected) => {
-                    new.next.store(old.next.load(Ordering::Relaxed), Ordering::Relaxed);
+                    new.next
+                        .store(old.next.load(Ordering::Relaxed), Ordering::Relaxed);
                     // SAFETY: The bucket is locked, and `new` points to the successor of `old`.
                     unsafe { Self::unlink(link, KBox::into_raw(new)) };
                 }
@@ -225,7 +246,9 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
             while let Some(lowest) = from {
                 let guard = rcu::read_lock();
                 let nodes = self.nodes(bucket, InRcu::new(&guard)).map(|(_, node)| node);
-                let next = nodes.filter(|node| node.key >= lowest).min_by_key(|node| node.key);
+                let next = nodes
+                    .filter(|node| node.key >= lowest)
+                    .min_by_key(|node| node.key);
                 let Some((key, value)) = next.map(|node| (node.key, node.value.clone())) else {
                     break;
                 };

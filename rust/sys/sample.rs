@@ -132,7 +132,7 @@ impl Sample<'_> {
     /// The executable mapping that holds `address`.
     #[inline]
     pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {
-        let mut raw = Default::default();
+        let mut raw = pin_init::zeroed();
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
         let found = unsafe { bindings::unwind_user_find_mapping(address.0 as usize, &mut raw) };
         found.then(|| Mapping::from_raw(&raw))
@@ -145,7 +145,9 @@ impl Sample<'_> {
             return ra;
         }
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        Address(unsafe { bindings::unwind_user_return_address(ra.0 as usize, slot.0 as usize) } as u64)
+        Address(
+            unsafe { bindings::unwind_user_return_address(ra.0 as usize, slot.0 as usize) } as u64,
+        )
     }
 
     /// Whether the tracepoint is on.
@@ -240,7 +242,8 @@ impl Sample<'_> {
     /// The pc, with the lowest bit set in Thumb state.
     #[inline]
     pub(crate) fn pc(&self) -> Address {
-        let thumb = self.compat && self.user_regs().pstate & u64::from(bindings::PSR_AA32_T_BIT) != 0;
+        let thumb =
+            self.compat && self.user_regs().pstate & u64::from(bindings::PSR_AA32_T_BIT) != 0;
         self.ip.plus(thumb.into())
     }
 

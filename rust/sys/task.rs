@@ -8,13 +8,17 @@ use kernel::{bindings, prelude::*};
 /// Lets other tasks run. Fails if this one is being killed.
 pub(crate) fn pause() -> Result {
     // SAFETY: It has no requirements.
-    unsafe { shim::framewalk_pause() }.then_some(()).ok_or(EINTR)
+    unsafe { shim::framewalk_pause() }
+        .then_some(())
+        .ok_or(EINTR)
 }
 
 /// Fails unless the task has `CAP_SYS_ADMIN` in the initial user namespace.
 pub(crate) fn require_admin() -> Result {
     // SAFETY: The capability exists.
-    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }.then_some(()).ok_or(EPERM)
+    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
+        .then_some(())
+        .ok_or(EPERM)
 }
 
 /// The user against whose quota the task's tables count.

@@ -76,6 +76,17 @@ pub struct Record {
     pub cfa: Address,
 }
 
+/// The registers of a function that is stopped, not waiting for a call to return.
+#[derive(Clone, Copy)]
+pub struct Stopped {
+    /// The next instruction.
+    pub pc: Address,
+    /// The stack pointer.
+    pub sp: Address,
+    /// The frame pointer, if it is known.
+    pub fp: Option<u64>,
+}
+
 /// A call instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Call {
@@ -123,8 +134,8 @@ pub trait Arch {
         }
     }
 
-    /// The frame of a function that is stopped at `pc`, if the instructions there give it away.
-    fn stopped_in(_memory: &impl Memory, _pc: Address, _sp: Address) -> Option<Record> {
+    /// The frame of a function that is stopped, if the instructions there give it away.
+    fn stopped_in(_memory: &impl Memory, _at: Stopped) -> Option<Record> {
         None
     }
 

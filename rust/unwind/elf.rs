@@ -357,7 +357,7 @@ impl<E: Env> Image<E> {
             core::iter::from_fn(move || Entry::program(&mut reader, word, base))
                 .filter(move |entry| entry.kind == kind && entry.place.size != 0)
         };
-        if of_kind(PT_LOAD).count() > limits::SEGMENTS {
+        if of_kind(PT_LOAD).nth(limits::SEGMENTS).is_some() {
             return Err(Error::TooBig(Limit::Headers));
         }
         for entry in of_kind(PT_LOAD).filter(|entry| entry.flags & u64::from(PF_X) != 0) {

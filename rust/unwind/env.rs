@@ -18,7 +18,9 @@ pub trait Buffer<T: Copy>: DerefMut<Target = [T]> + Default {
     fn push(&mut self, value: T) -> Result;
 
     /// Appends some elements.
-    fn extend(&mut self, values: &[T]) -> Result;
+    fn extend(&mut self, values: &[T]) -> Result {
+        values.iter().try_for_each(|&value| self.push(value))
+    }
 
     /// A buffer of `len` copies of `value`.
     fn filled(len: usize, value: T) -> Result<Self>;

@@ -38,12 +38,7 @@ pub fn decode<E: Env>(
     context: &mut Context<E>,
     sink: &mut impl Sink,
 ) -> Result {
-    let main = *sections.get(match format {
-        Format::EhFrame => SectionKind::EhFrame,
-        Format::SFrame => SectionKind::SFrame,
-        Format::DebugFrame => SectionKind::DebugFrame,
-        Format::Ehabi => SectionKind::Exidx,
-    });
+    let main = *sections.get(SectionKind::main_of(format));
     if main.bytes.is_empty() {
         return Ok(());
     }

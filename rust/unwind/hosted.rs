@@ -41,11 +41,6 @@ impl<T: Copy> Buffer<T> for Vec<T> {
         Ok(())
     }
 
-    fn extend(&mut self, values: &[T]) -> Result {
-        self.extend_from_slice(values);
-        Ok(())
-    }
-
     fn filled(len: usize, value: T) -> Result<Self> {
         Ok(vec![value; len])
     }

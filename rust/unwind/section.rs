@@ -44,6 +44,16 @@ impl SectionKind {
         }
     }
 
+    /// The section without which a format has no rows.
+    pub const fn main_of(format: Format) -> Self {
+        match format {
+            Format::EhFrame => Self::EhFrame,
+            Format::SFrame => Self::SFrame,
+            Format::DebugFrame => Self::DebugFrame,
+            Format::Ehabi => Self::Exidx,
+        }
+    }
+
     /// The format to which the section belongs.
     pub const fn format(self) -> Format {
         match self {

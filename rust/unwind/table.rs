@@ -99,6 +99,21 @@ fn clamp_speculation(index: u64, len: u64) -> u64 {
     index & (((difference & !index) as i64) >> 63) as u64
 }
 
+/// How many of the first `items` pass `test`. It is `partition_point` without an overflow check.
+#[inline]
+fn leading<T>(items: &[T], test: impl Fn(&T) -> bool) -> usize {
+    let passes = |index: usize| items.get(index).is_some_and(&test);
+    let (mut base, mut size) = (0usize, items.len());
+    while size > 1 {
+        let half = size / 2;
+        // Arithmetic, because a branch here would be mispredicted every other time.
+        base =
+            base.wrapping_add(half & usize::from(passes(base.wrapping_add(half))).wrapping_neg());
+        size = size.wrapping_sub(half);
+    }
+    base.wrapping_add(passes(base).into())
+}
+
 impl<E: Env> Table<E> {
     /// The machine that the rules are for.
     #[inline]
@@ -158,9 +173,10 @@ impl<E: Env> Table<E> {
         self.main_format
     }
 
-    /// The short form of the rule at `offset`. Only rules of the main format have one.
+    /// The short form of the rule with a key. Only rules of the main format have one.
     #[inline]
-    pub(super) fn step(&self, offset: FileOffset) -> Step {
+    pub(super) fn step(&self, key: u64) -> Step {
+let offset = self.first.plus(key.wrapping_sub(self.key));
         let found = self.row_at(offset).and_then(|row| self.rule_of(row));
         found.map_or(Step::SLOW, |(cfa_offset, shape)| {
             shape.step(cfa_offset, self.main_format, self.machine)
@@ -188,7 +204,7 @@ impl<E: Env> Table<E> {
         // A user picks the pc, and with it the indexes below.
         let inside = clamp_speculation(inside, self.span);
         let (start, rows) = self.block((inside >> BLOCK_BITS) as usize)?;
-        let begun = rows.partition_point(|&[low, _]| low <= inside as u8);
+        let begun = leading(rows, |&[low, _]| low <= inside as u8);
         Some(start.wrapping_add(begun).wrapping_sub(1))
     }
 
@@ -196,7 +212,7 @@ impl<E: Env> Table<E> {
     fn rule_of(&self, row: usize) -> Option<(i32, Shape<'_>)> {
         let number = match *self.rows.get(row)? {
             [_, RARE] => {
-                let index = self.rare_rows.binary_search(&(row as u32)).ok()?;
+                let index = leading(&self.rare_rows, |&rare| (rare as usize) < row);
                 *self.rare_numbers.get(index)?
             }
             [_, number] => number.into(),

@@ -33,6 +33,9 @@ KBUILD=(make -j"$(nproc)" ARCH="$ARCH" CROSS_COMPILE="$TRIPLE-"
 	CROSS_COMPILE_COMPAT=arm-linux-gnueabihf- ${DEBUG:+LLVM=1}
 	KBUILD_BUILD_USER=framewalk KBUILD_BUILD_HOST=guest)
 
+# /dev/kvm can exist where the processor cannot virtualise.
+has_kvm() { [ "$ARCH" = x86_64 ] && [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+
 # Holds the named lock until the script exits.
 lock() {
 	local fd
@@ -77,4 +80,27 @@ debian_root() {
 	tar -xf "$dir.tar" -C "$dir" --no-same-owner --exclude='./dev/*' || return
 	rm "$dir.tar"
 	mkdir -p "$dir/usr/lib/modules" "$dir/usr/local"
+}
+
+# check NAME COMMAND...: runs one check and reports it in KTAP. Its output shows if it fails.
+check() {
+	local name=$1 output
+	shift
+	CHECKS=$((${CHECKS:-0} + 1))
+	set +e
+	output=$(set -e; "$@" 2>&1)
+	# shellcheck disable=SC2181 # a condition would switch errexit off
+	if [ $? = 0 ]; then
+		echo "ok $CHECKS $name"
+	else
+		printf '# %s\n' "${output//$'\n'/$'\n# '}"
+		echo "not ok $CHECKS $name"
+	fi
+	set -e
+}
+
+# module_in DIR MAKE-ARGUMENT...: builds the module for the guest's kernel.
+module_in() {
+	mkdir -p "$1"
+	"${KBUILD[@]}" --no-print-directory -s -C "$OUT/kernel" M="$TOP" MO="$1" "${@:2}"
 }

@@ -4,7 +4,7 @@
 
 use super::{
     address::Address, machine::Machine, Arch, Call, Memory, Pattern, Record, SignalContext,
-    Trampoline,
+    Stopped, Trampoline,
 };
 
 /// i386.
@@ -19,7 +19,7 @@ pub(super) type Idiom = (Pattern, u64);
 /// `set_fp` are the spellings of the instruction that completes it.
 pub(super) fn stopped_in<A: Arch>(
     memory: &impl Memory,
-    (pc, sp): (Address, Address),
+    Stopped { pc, sp, fp }: Stopped,
     idioms: &[Idiom],
     set_fp: &[Pattern],
 ) -> Option<Record> {
@@ -29,7 +29,7 @@ pub(super) fn stopped_in<A: Arch>(
 
     let words = if code as u8 == PUSH_FP && sets_fp(code >> 8) {
         0
-    } else if sets_fp(code) && pushed_fp() {
+    } else if fp.is_some() && A::read_word(memory, sp) == fp && (sets_fp(code) || pushed_fp()) {
         1
     } else {
         idioms.iter().find(|(idiom, _)| idiom.starts(code))?.1
@@ -109,7 +109,7 @@ impl Arch for X86 {
         record: None,
     };
 
-    fn stopped_in(memory: &impl Memory, pc: Address, sp: Address) -> Option<Record> {
+    fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
         const IDIOMS: &[Idiom] = &[
             // ret; rep ret; endbr32 and push %ebp
             (Pattern::new(&[0xc3]), 0),
@@ -120,7 +120,7 @@ impl Arch for X86 {
             (Pattern::new(&[0x8b, 0x14, 0x24, 0xc3]), 0),
         ];
         const SET_FP: &[Pattern] = &[Pattern::new(&[0x89, 0xe5]), Pattern::new(&[0x8b, 0xec])];
-        stopped_in::<Self>(memory, (pc, sp), IDIOMS, SET_FP)
+        stopped_in::<Self>(memory, at, IDIOMS, SET_FP)
     }
 
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {

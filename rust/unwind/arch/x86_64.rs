@@ -6,7 +6,7 @@ use super::{
     address::Address,
     machine::Machine,
     x86::{self, Idiom},
-    Arch, Call, Memory, Pattern, Record, SignalContext, Trampoline,
+    Arch, Call, Memory, Pattern, Record, SignalContext, Stopped, Trampoline,
 };
 
 /// x86-64.
@@ -35,7 +35,7 @@ impl Arch for X86_64 {
         record: None,
     };
 
-    fn stopped_in(memory: &impl Memory, pc: Address, sp: Address) -> Option<Record> {
+    fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
         const IDIOMS: &[Idiom] = &[
             // ret; rep ret; endbr64 and push %rbp
             (Pattern::new(&[0xc3]), 0),
@@ -51,14 +51,14 @@ impl Arch for X86_64 {
         // The same place in the trampoline of an optimised uprobe, which skips the red zone.
         const UPROBE: Pattern = Pattern::new(&[0x58, 0x41, 0x5b, 0x59, 0xc2, 0x80, 0x00, 0xcc]);
 
-        if UPROBE.starts(memory.read_u64(pc)?) {
+        if UPROBE.starts(memory.read_u64(at.pc)?) {
             return Some(Record {
-                ra: sp.plus(24),
+                ra: at.sp.plus(24),
                 fp: None,
-                cfa: sp.plus(32 + 128),
+                cfa: at.sp.plus(32 + 128),
             });
         }
-        x86::stopped_in::<Self>(memory, (pc, sp), IDIOMS, SET_FP)
+        x86::stopped_in::<Self>(memory, at, IDIOMS, SET_FP)
     }
 
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {

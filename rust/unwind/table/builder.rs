@@ -139,9 +139,17 @@ impl<'a, E: Env> Builder<'a, E> {
         Ok(builder)
     }
 
-    /// Takes the following rows as those of `format`, for the bytes that have no rule yet.
-    pub(crate) fn begin(&mut self, format: Format) -> Result {
+    /// Takes the following rows as those of `format`, for the bytes that have no rule yet. They come
+    /// from `bytes` bytes of input.
+    pub(crate) fn begin(&mut self, format: Format, bytes: usize) -> Result {
+        self.merge()?;
         self.format = format;
+        // Compilers spend five to seven bytes on a run, so this seldom has to grow.
+        self.current.runs = Buffer::with_capacity(bytes / 4)?;
+        Ok(())
+    }
+
+    fn merge(&mut self) -> Result {
         let current = core::mem::replace(&mut self.current, Runs::new());
         if self.earlier.end == 0 {
             self.earlier = current;
@@ -164,7 +172,7 @@ impl<'a, E: Env> Builder<'a, E> {
 
     /// Makes the table.
     pub(crate) fn finish(&mut self) -> Result<Table<E>> {
-        self.begin(self.format)?;
+        self.merge()?;
 
         let mut uses = E::Vec::filled(self.heads.words.len() / 2, 0u32)?;
         let (mut rows, mut range) = (0usize, 0..0);

@@ -4,16 +4,17 @@
 
 use super::table::Step;
 
-const SLOTS: usize = 4096;
+const SLOTS: usize = 8192;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
-pub(super) struct Slot {
-    pub(super) key: u64,
-    pub(super) step: Step,
+struct Slot {
+    key: u64,
+    step: Step,
 }
 
-/// A direct-mapped cache from a table's key for an offset to the short form of its rule.
+/// A cache from a table's key for an offset to the short form of its rule. An entry that loses its
+/// slot to another gets a second one.
 ///
 /// Keys are never reused, so nothing has to be flushed when a table goes. No key is 0, so a cache
 /// whose bytes are all zero is valid and empty.
@@ -21,19 +22,42 @@ pub struct Cache([Slot; SLOTS]);
 
 impl Cache {
     /// An empty cache.
-    pub const EMPTY: Self = Self([Slot::EMPTY; SLOTS]);
+    pub const EMPTY: Self = Self([Slot { key: 0, step: Step::SLOW }; SLOTS]);
 
-    /// The slot for a number, of which only the low bits count.
-    #[inline]
+    /// The short form for `key`, which `look_up` finds if need be. The low bits of `hint` choose
+    /// the first slot.
+    #[inline(always)]
+    pub(super) fn get(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> Step {
+        let first = self.slot(hint);
+        if first.key == key {
+            return first.step;
+        }
+        self.get_further(key, hint, look_up)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_further(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> Step {
+        let second = self.second_slot(key);
+        if second.key == key {
+            return second.step;
+        }
+        let step = look_up();
+        let loser = core::mem::replace(self.slot(hint), Slot { key, step });
+        if loser.key != 0 {
+            *self.second_slot(loser.key) = loser;
+        }
+        step
+    }
+
+    #[inline(always)]
     #[expect(clippy::indexing_slicing, reason = "the index is masked")]
-    pub(super) fn slot(&mut self, number: u64) -> &mut Slot {
+    fn slot(&mut self, number: u64) -> &mut Slot {
         &mut self.0[number as usize % SLOTS]
     }
-}
 
-impl Slot {
-    const EMPTY: Self = Self {
-        key: 0,
-        step: Step::SLOW,
-    };
+    #[inline(always)]
+    fn second_slot(&mut self, key: u64) -> &mut Slot {
+        self.slot(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40)
+    }
 }

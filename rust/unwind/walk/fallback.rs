@@ -7,7 +7,7 @@
 
 use super::{
     address::Address,
-    arch::{Arch, Call, Record},
+    arch::{Arch, Call, Record, Stopped},
     frame::{Frame, Lazy},
     machine::Reg,
     regions::Regions,
@@ -25,6 +25,8 @@ const ENTRY_FRAME: u64 = 64;
 const DEAD_ZONE: u64 = 4096;
 /// The largest function without a rule that a direct call is taken to have led into.
 const LEAF_SIZE: u64 = 64 << 10;
+/// The same, if the caller has no rule either.
+const STUB_SIZE: u64 = 64;
 
 impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     /// Where the interrupted registers are, if `frame` is in a signal trampoline.
@@ -90,7 +92,6 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         !frame.stopped
             && self.find(frame.rule_address()) == Found::Nothing
             && self.find(frame.pc) != Found::Nothing
-            && self.task().read_u32(frame.pc.minus(4)).is_some()
             && A::call_before(self.task(), frame.pc.plus(frame.thumb.into())).is_none()
     }
 
@@ -166,7 +167,12 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
                 cfa: frame.sp.plus(A::WORD),
             }
         } else {
-            A::stopped_in(task, frame.pc, frame.sp)?
+            let (pc, sp, fp) = (
+                frame.pc,
+                frame.sp,
+                frame.get::<A>(task, frame.fp::<A>()).ok(),
+            );
+            A::stopped_in(task, Stopped { pc, sp, fp })?
         };
         self.leave_record(frame, record).ok()
     }
@@ -191,16 +197,25 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         let mut caller = *frame;
         caller.lose(A::MACHINE.link().map_or(0, Reg::bit));
         self.enter(&mut caller, Lazy::Value(word), sp, false).ok()?;
-        let callers_cfa = self.trial(&caller)?;
+        // A stub of the crt files calls another. Only so short a distance makes up for the rule
+        // that the caller lacks.
+        let mut start = caller;
+        let is_near = matches!(call, Call::Direct(target) if frame.pc.since(target) < STUB_SIZE);
+        if is_near && self.fallbacks.frame_pointer && self.find(caller.rule_address()) == Found::Nothing {
+            self.follow_frame_pointer(&mut start).ok()?;
+            self.recover_sp(&mut start);
+        }
+        let callers_cfa = self.trial(&start)?;
 
         // If the frame pointer is below the supposed caller's CFA, it may be this function's own,
-        // and the word a leftover of some earlier call. Only a call that led here settles that.
+        // and the word a leftover of some earlier call. Then the calls must show that it is not.
         if let Ok((fp, record)) = self.record(frame) {
-            let own_ra =
-                A::read_word(task, record.ra).map(|word| Regions::<A, T>::strip(task, word));
-            let is_own = fp < sp && own_ra == Some(Regions::<A, T>::strip(task, word));
+            let strip = |word| Regions::<A, T>::strip(task, word);
+            let records_ra = A::read_word(task, record.ra).map(strip);
+            let is_own = fp < sp && records_ra == Some(strip(word));
             let may_be_own = (frame.sp..callers_cfa).contains(&fp) && A::MACHINE.link().is_none();
-            if is_own || (may_be_own && !self.leads_to(call, frame.pc)) {
+            let is_others = |this: &mut Self| records_ra.is_some_and(|ra| this.calls_code_with_rule(ra));
+            if is_own || (may_be_own && !self.leads_to(call, frame.pc) && !is_others(self)) {
                 return None;
             }
         }
@@ -215,6 +230,14 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         };
         A::is_plt_entry(self.task(), target)
             || (pc.since(target) < LEAF_SIZE && self.find(target) == Found::Nothing)
+    }
+
+    /// Whether `ra` follows a direct call to a function that has a rule.
+    fn calls_code_with_rule(&mut self, ra: Address) -> bool {
+        let Some(Call::Direct(target)) = A::call_before(self.task(), ra) else {
+            return false;
+        };
+        !A::is_plt_entry(self.task(), target) && matches!(self.find(target), Found::Rule(_))
     }
 
     /// Walks on from `start` by rules alone. If that reaches the outermost frame, returns the CFA

@@ -9,8 +9,8 @@ use super::{
     arch::Arch,
     cache::Cache,
     env::Env,
-    regions::{Regions, Span},
-    table::{Kind, Step},
+    regions::Regions,
+    table::{Kind, Step, Table},
     Chain, End, Observer, Task,
 };
 
@@ -39,135 +39,124 @@ impl Cursor {
     }
 }
 
-/// Where short forms come from.
+/// Where short forms come from. The loop is compiled once for each source.
 trait Steps {
-    /// The short form for the byte `inside` bytes into `span`. `pc` is at it or just after it.
-    fn get<A: Arch, E: Env>(&mut self, span: &Span<'_, E>, inside: u64, pc: Address) -> Step;
+    /// The short form for a table's `key`. `pc` is at that byte or just after it.
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> Step;
 }
 
-#[inline(never)]
-fn look_up<E: Env>(span: &Span<'_, E>, inside: u64) -> Step {
-    span.placed
-        .table
-        .step(span.placed.offset(span.start.plus(inside)))
-}
+/// The table itself.
+struct Uncached;
 
-impl Steps for Option<&mut Cache> {
-    #[inline(always)]
-    fn get<A: Arch, E: Env>(&mut self, span: &Span<'_, E>, inside: u64, pc: Address) -> Step {
-        let Some(cache) = self else {
-            return look_up(span, inside);
-        };
-        // The slot depends on the pc alone, which keeps the chain of loads short.
-        let slot = cache.slot(pc.0.wrapping_shr(A::CODE_ALIGN_BITS));
-        let key = span.key.wrapping_add(inside);
-        if slot.key != key {
-            (slot.key, slot.step) = (key, look_up(span, inside));
-        }
-        slot.step
+impl Steps for Uncached {
+    #[inline(never)]
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, _pc: Address) -> Step {
+        table.step(key)
     }
 }
 
-/// Why the frames of one span came to an end.
-enum Exit {
-    /// The frame at the cursor is not for the fast path.
-    Slow,
-    Outermost,
-    /// The frame at the cursor returns to `word`, which is outside the span or does not fit.
-    Leaving {
-        word: u64,
-        sp: Address,
-        fp_slot: Address,
-    },
+impl Steps for Cache {
+    #[inline(always)]
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> Step {
+        // The slot depends on the pc alone, which keeps the chain of loads short.
+        self.get(key, pc.0.wrapping_shr(A::CODE_ALIGN_BITS), move || table.step(key))
+    }
 }
 
-/// Unwinds frames for as long as they return into `span`. Returns how many it stored.
+/// Tells the compiler to keep its registers and its straight line for the other branch.
+#[cold]
 #[inline(always)]
-fn within<A: Arch, T: Task>(
-    task: &T,
+fn seldom() {}
+
+/// Unwinds frames while their rules have short forms and they return into a span.
+#[inline(always)]
+fn unwind<A: Arch, T: Task>(
+    regions: &mut Regions<'_, A, T>,
     steps: &mut impl Steps,
-    span: &Span<'_, T::Env>,
     cursor: &mut Cursor,
-    entries: &mut [u64],
-) -> (usize, Exit) {
-    let (mut sp, mut fp_slot, mut pc) = (cursor.sp, cursor.fp_slot, cursor.pc);
-    let mut inside = pc.minus((!cursor.stopped).into()).since(span.start);
-    // A return address must be in the span, and so must the byte before it.
-    let (first_ra, last_inside) = (span.start.plus(1), span.len.wrapping_sub(1));
-    let mut count = 0;
+    chain: &mut Chain<'_, impl Observer>,
+) -> Result<(), End> {
+    let task = regions.task;
+    let mut found = regions.span(cursor.pc.minus((!cursor.stopped).into()), 1);
+    while let Some(span) = found {
+        let method = span.placed.table.main_format().into();
+        let (mut sp, mut fp_slot, mut pc) = (cursor.sp, cursor.fp_slot, cursor.pc);
+        let mut inside = pc.minus((!cursor.stopped).into()).since(span.start);
+        // A return address must be in the span, and so must the byte before it.
+        let (first_ra, last_inside) = (span.start.plus(1), span.len.wrapping_sub(1));
+        let (first, mut len) = (chain.len, chain.len);
 
-    let exit = loop {
-        let step = steps.get::<A, T::Env>(span, inside, pc);
-        let base = if step.kind == Kind::FromSp {
-            sp
-        } else if step.kind == Kind::FromFp {
-            let fp = if fp_slot.0 == 0 {
-                cursor.fp
-            } else {
-                A::read_word(task, fp_slot)
-            };
-            match fp {
-                Some(fp) if fp >= sp.0 && fp & A::WORD.wrapping_sub(1) == 0 => Address(fp),
-                _ => break Exit::Slow,
-            }
-        } else if step.kind == Kind::Outermost {
-            break Exit::Outermost;
-        } else {
-            break Exit::Slow;
-        };
-
-        let slot = base.plus(step.to_slot.into());
-        let Some(word) = A::read_word(task, slot) else {
-            break Exit::Slow;
-        };
-        let caller_sp = slot.plus(step.to_cfa.into());
-        let caller_fp_slot = match step.to_fp {
-            0 => fp_slot,
-            words => slot.offset(i64::from(words).wrapping_mul(A::WORD as i64)),
-        };
-
-        let ra = Regions::<A, T>::strip(task, word);
-        inside = ra.since(first_ra);
-        match entries.get_mut(count) {
-            Some(entry) if inside < last_inside => *entry = ra.0,
-            _ => {
-                break Exit::Leaving {
-                    word,
-                    sp: caller_sp,
-                    fp_slot: caller_fp_slot,
+        // Ends with the frame's return address, or else with its kind.
+        let leaving = loop {
+            let step = steps.step::<A, T::Env>(span.placed.table, span.key.wrapping_add(inside), pc);
+            let mut base = sp;
+            if step.kind != Kind::FromSp {
+                let fp = match (step.kind, A::MACHINE.link()) {
+                    (Kind::FromFp, _) if fp_slot.0 == 0 => cursor.fp,
+                    (Kind::FromFp, _) => A::read_word(task, fp_slot),
+                    (Kind::Leaf, Some(link)) if len == 0 => {
+                        let caller = |word| (word, sp.plus(step.to_slot.into()), fp_slot);
+                        break task.register(link).map(caller).ok_or(Kind::Slow);
+                    }
+                    (kind, _) => break Err(kind),
+                };
+                match fp {
+                    Some(fp) if fp >= sp.0 && fp & A::WORD.wrapping_sub(1) == 0 => {
+                        base = Address(fp)
+                    }
+                    _ => break Err(Kind::Slow),
                 }
             }
-        }
-        count = count.wrapping_add(1);
-        (pc, sp, fp_slot) = (ra, caller_sp, caller_fp_slot);
-    };
-    (cursor.pc, cursor.sp, cursor.fp_slot) = (pc, sp, fp_slot);
-    cursor.stopped &= count == 0;
-    (count, exit)
-}
 
-/// Leaves the top frame, if its return address is still in the link register.
-#[inline(always)]
-fn from_leaf<A: Arch, T: Task>(
-    task: &T,
-    steps: &mut impl Steps,
-    span: &Span<'_, T::Env>,
-    cursor: &Cursor,
-) -> Option<Exit> {
-    let link = A::MACHINE.link()?;
-    let step = steps.get::<A, T::Env>(span, cursor.pc.since(span.start), cursor.pc);
-    (step.kind == Kind::Leaf).then_some(Exit::Leaving {
-        word: task.register(link)?,
-        sp: cursor.sp.plus(step.to_slot.into()),
-        fp_slot: cursor.fp_slot,
-    })
+            let slot = base.plus(step.to_slot.into());
+            let Some(word) = A::read_word(task, slot) else {
+                seldom();
+                break Err(Kind::Slow);
+            };
+            let caller_sp = slot.plus(step.to_cfa.into());
+            // Whether a function saves fp is as good as random, so this must not be a branch.
+            let saved_fp = slot.offset(i64::from(step.to_fp).wrapping_mul(A::WORD as i64));
+            let caller_fp_slot = if step.to_fp == 0 { fp_slot } else { saved_fp };
+
+            let ra = Regions::<A, T>::strip(task, word);
+            inside = ra.since(first_ra);
+            match chain.entries.get_mut(len) {
+                Some(entry) if inside < last_inside => *entry = ra.0,
+                _ => break Ok((word, caller_sp, caller_fp_slot)),
+            }
+            len = len.wrapping_add(1);
+            (pc, sp, fp_slot) = (ra, caller_sp, caller_fp_slot);
+        };
+        chain.len = len;
+        chain.observer.frames(method, len.wrapping_sub(first));
+
+        let (word, sp, fp_slot) = match leaving {
+            Ok(caller) => caller,
+            Err(Kind::Outermost) => return Err(End::Complete),
+            Err(_) => {
+                (cursor.pc, cursor.sp, cursor.fp_slot) = (pc, sp, fp_slot);
+                cursor.stopped &= len == first;
+                break;
+            }
+        };
+        // A return probe's trampoline has no table, so an address in a span is genuine.
+        let mut pc = Regions::<A, T>::strip(task, word);
+        found = regions.span(pc.minus(1), 2);
+        if found.is_none() {
+            pc = regions.resolve(word, sp)?;
+            found = regions.span(pc.minus(1), 1);
+        }
+        chain.push(pc, method)?;
+        (cursor.pc, cursor.sp, cursor.fp_slot, cursor.stopped) = (pc, sp, fp_slot, false);
+    }
+    Ok(())
 }
 
 /// Moves `cursor` up the stack, until the walk ends or a frame needs the slow path.
 #[inline(never)]
 pub(super) fn run<A: Arch, T: Task>(
     regions: &mut Regions<'_, A, T>,
-    mut cache: Option<&mut Cache>,
+    cache: Option<&mut Cache>,
     cursor: &mut Cursor,
     chain: &mut Chain<'_, impl Observer>,
 ) -> Result<(), End> {
@@ -175,28 +164,8 @@ pub(super) fn run<A: Arch, T: Task>(
     if A::THUMB_FP.is_some() || cursor.sp.0 & A::WORD.wrapping_sub(1) != 0 {
         return Ok(());
     }
-    let task = regions.task;
-    while let Some(span) = regions.span(cursor.pc.minus((!cursor.stopped).into())) {
-        let method = span.placed.table.main_format().into();
-        let at_top = chain.len == 0;
-        let leaf = at_top.then(|| from_leaf::<A, T>(task, &mut cache, &span, cursor));
-        let exit = leaf.flatten().unwrap_or_else(|| {
-            let free = chain.entries.get_mut(chain.len..).unwrap_or_default();
-            let (count, exit) = within::<A, T>(task, &mut cache, &span, cursor, free);
-            chain.len = chain.len.wrapping_add(count);
-            chain.observer.frames(method, count);
-            exit
-        });
-        match exit {
-            Exit::Slow => break,
-            Exit::Outermost => return Err(End::Complete),
-            Exit::Leaving { word, sp, fp_slot } => {
-                let pc = regions.resolve(word, sp)?;
-                chain.push(pc, method)?;
-                (cursor.pc, cursor.sp, cursor.fp_slot) = (pc, sp, fp_slot);
-                cursor.stopped = false;
-            }
-        }
+    match cache {
+        Some(cache) => unwind(regions, cache, cursor, chain),
+        None => unwind(regions, &mut Uncached, cursor, chain),
     }
-    Ok(())
 }

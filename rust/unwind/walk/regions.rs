@@ -31,9 +31,52 @@ pub(super) struct Span<'a, E: Env> {
     pub(super) key: u64,
 }
 
+impl<E: Env> Span<'_, E> {
+    /// Whether the `count` bytes from `address` on are inside.
+    #[inline]
+    fn holds(&self, address: Address, count: u64) -> bool {
+        address.since(self.start) < self.len.saturating_sub(count.wrapping_sub(1))
+    }
+}
+
+struct Region<'a, E: Env> {
+    mapping: Mapping<'a, E>,
+    span: Option<Span<'a, E>>,
+}
+
+impl<'a, E: Env> Region<'a, E> {
+    #[inline]
+    fn new<A: Arch>(mut mapping: Mapping<'a, E>) -> Self {
+        // A process can switch between 32-bit and 64-bit code.
+        let usable = |placed: &Placed<'a, E>| placed.table.machine() == A::MACHINE;
+        let [first, second] = mapping.tables;
+        mapping.tables = match (first.filter(usable), second.filter(usable)) {
+            (None, second) => [second, None],
+            (first, second) => [first, second],
+        };
+        let [first, _] = mapping.tables;
+        let span = first.map(|placed| {
+            let rows = placed.table.range();
+            let start = placed.offset(mapping.code.start).max(rows.start);
+            let end = placed.offset(mapping.code.end).min(rows.end);
+            Span {
+                placed,
+                start: placed.origin.plus(start.0),
+                len: end.0.saturating_sub(start.0),
+                key: placed
+                    .table
+                    .key()
+                    .wrapping_add(start.0.wrapping_sub(rows.start.0)),
+            }
+        });
+        Self { mapping, span }
+    }
+}
+
 pub(super) struct Regions<'a, A, T: Task> {
     pub(super) task: &'a T,
-    mappings: [Option<Mapping<'a, T::Env>>; REMEMBERED],
+    /// Those that are in use come first.
+    regions: [Option<Region<'a, T::Env>>; REMEMBERED],
     oldest: usize,
     arch: PhantomData<A>,
 }
@@ -43,59 +86,38 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
     pub(super) fn new(task: &'a T) -> Self {
         Self {
             task,
-            mappings: [const { None }; REMEMBERED],
+            regions: [const { None }; REMEMBERED],
             oldest: 0,
             arch: PhantomData,
         }
     }
 
-    #[inline]
-    pub(super) fn mapping(&mut self, address: Address) -> Option<&Mapping<'a, T::Env>> {
-        let holds = |mapping: &Option<Mapping<'a, T::Env>>| {
-            mapping.as_ref().is_some_and(|m| m.code.contains(&address))
-        };
-        match self.mappings.iter().position(holds) {
-            Some(index) => self.mappings.get(index)?.as_ref(),
+    #[inline(always)]
+    fn region(&mut self, address: Address) -> Option<&Region<'a, T::Env>> {
+        let mut known = self.regions.iter().map_while(Option::as_ref);
+        match known.position(|region| region.mapping.code.contains(&address)) {
+            Some(index) => self.regions.get(index)?.as_ref(),
             None => self.look_up(address),
         }
     }
 
     #[inline(never)]
-    fn look_up(&mut self, address: Address) -> Option<&Mapping<'a, T::Env>> {
-        let mut mapping = self.task.mapping(address)?;
-        // A process can switch between 32-bit and 64-bit code.
-        let usable = |placed: &Placed<'a, T::Env>| placed.table.machine() == A::MACHINE;
-        let [first, second] = mapping.tables;
-        mapping.tables = match (first.filter(usable), second.filter(usable)) {
-            (None, second) => [second, None],
-            (first, second) => [first, second],
-        };
-        let slot = self.mappings.get_mut(self.oldest)?;
+    fn look_up(&mut self, address: Address) -> Option<&Region<'a, T::Env>> {
+        let region = Region::new::<A>(self.task.mapping(address)?);
+        let slot = self.regions.get_mut(self.oldest)?;
         self.oldest = self.oldest.wrapping_add(1) % REMEMBERED;
-        Some(slot.insert(mapping))
+        Some(slot.insert(region))
     }
 
-    /// The span that holds `address`.
-    #[inline]
-    pub(super) fn span(&mut self, address: Address) -> Option<Span<'a, T::Env>> {
-        let mapping = self.mapping(address)?;
-        let [Some(placed), _] = mapping.tables else {
-            return None;
-        };
-        let rows = placed.table.range();
-        let start = placed.offset(mapping.code.start).max(rows.start);
-        let end = placed.offset(mapping.code.end).min(rows.end);
-        (start..end)
-            .contains(&placed.offset(address))
-            .then(|| Span {
-                placed,
-                start: placed.origin.plus(start.0),
-                len: end.0.wrapping_sub(start.0),
-                key: placed
-                    .table
-                    .key()
-                    .wrapping_add(start.0.wrapping_sub(rows.start.0)),
-            })
+    fn mapping(&mut self, address: Address) -> Option<&Mapping<'a, T::Env>> {
+        self.region(address).map(|region| &region.mapping)
+    }
+
+    /// The span that holds the `count` bytes from `address` on.
+    #[inline(always)]
+    pub(super) fn span(&mut self, address: Address, count: u64) -> Option<Span<'a, T::Env>> {
+        let span = self.region(address)?.span.as_ref()?;
+        span.holds(address, count).then_some(Span { ..*span })
     }
 
     /// What the tables say about `address`. If that is a rule, it is stored in `rule`.
@@ -121,7 +143,7 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
     }
 
     /// The code to which a frame with the return address `word` returns, whose sp is `sp`.
-    #[inline]
+    #[inline(never)]
     pub(super) fn resolve(&mut self, word: u64, sp: Address) -> Result<Address, End> {
         let ra = self
             .task

@@ -15,7 +15,10 @@ use std::{
 
 /// Opens a file. Unlike `File::open`, it does not wait for the other end of a FIFO.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
     match file.metadata()?.is_file() {
         true => Ok(file),
         false => Err(io::Error::other("not a regular file")),
@@ -33,7 +36,9 @@ impl elf::Source for Contents {
     }
 
     fn read(&self, offset: FileOffset, buffer: &mut [u8]) -> unwind::error::Result {
-        self.file.read_exact_at(buffer, offset.0).map_err(|_| unwind::Error::Io)
+        self.file
+            .read_exact_at(buffer, offset.0)
+            .map_err(|_| unwind::Error::Io)
     }
 }
 
@@ -60,13 +65,20 @@ pub struct Binary {
 impl Binary {
     /// Opens the file at `path`.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::new(open_regular(path).map_err(Error::on(path))?, path.into(), None)
+        Self::new(
+            open_regular(path).map_err(Error::on(path))?,
+            path.into(),
+            None,
+        )
     }
 
     /// Takes an image that is in memory, such as the vDSO.
     pub fn from_bytes(bytes: &[u8], name: Text) -> Result<Self> {
         let in_memory = || -> io::Result<File> {
-            let mut file = File::from(rustix::fs::memfd_create("image", rustix::fs::MemfdFlags::CLOEXEC)?);
+            let mut file = File::from(rustix::fs::memfd_create(
+                "image",
+                rustix::fs::MemfdFlags::CLOEXEC,
+            )?);
             file.write_all(bytes)?;
             file.rewind()?;
             Ok(file)
@@ -84,7 +96,13 @@ impl Binary {
             None => elf::Image::parse(&contents, FileOffset(0)),
         };
         match image {
-            Ok(image) => Ok(Self { path, contents, cache, image, debug_frame: None }),
+            Ok(image) => Ok(Self {
+                path,
+                contents,
+                cache,
+                image,
+                debug_frame: None,
+            }),
             Err(error) => Err(Error::BadFile { path, error }),
         }
     }
@@ -106,7 +124,10 @@ impl Binary {
 
     /// Its unwind sections, with their link-time addresses.
     pub fn sections(&self) -> Result<Sections<Vec<u8>>> {
-        let mut sections = self.image.load(&self.contents, &Format::ALL).map_err(self.error())?;
+        let mut sections = self
+            .image
+            .load(&self.contents, &Format::ALL)
+            .map_err(self.error())?;
         if let Some(bytes) = self.debug_frame.clone() {
             let address = Address(0);
             *sections.get_mut(SectionKind::DebugFrame) = Section { address, bytes };
@@ -116,19 +137,37 @@ impl Binary {
 
     /// The table that the module would build from `formats`, in that order.
     pub fn table(&self, formats: &[Format]) -> Result<Table<Hosted>> {
-        let options = Options { formats, strict: false };
-        unwind::compile(self.machine(), self.code(), &self.sections()?.borrowed(), options).map_err(self.error())
+        let options = Options {
+            formats,
+            strict: false,
+        };
+        unwind::compile(
+            self.machine(),
+            self.code(),
+            &self.sections()?.borrowed(),
+            options,
+        )
+        .map_err(self.error())
     }
 
     /// The link-time address of the code at a file offset.
     pub fn address_of(&self, offset: FileOffset) -> Option<Address> {
-        let inside = |s: &Segment| offset.0.checked_sub(s.offset.0).filter(|&inside| inside < s.size);
-        self.code().iter().find_map(|segment| Some(segment.address.plus(inside(segment)?)))
+        let inside = |s: &Segment| {
+            offset
+                .0
+                .checked_sub(s.offset.0)
+                .filter(|&inside| inside < s.size)
+        };
+        self.code()
+            .iter()
+            .find_map(|segment| Some(segment.address.plus(inside(segment)?)))
     }
 
     /// The file offset of the code at a link-time address.
     pub fn offset_of(&self, address: Address) -> Option<FileOffset> {
-        self.code().iter().find_map(|segment| Some(segment.tail(address)?.offset))
+        self.code()
+            .iter()
+            .find_map(|segment| Some(segment.tail(address)?.offset))
     }
 
     /// Its function symbols.
@@ -142,7 +181,10 @@ impl Binary {
             .filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text)
             .filter_map(|symbol| {
                 let start = Address(symbol.address() & mask);
-                Some((start..start.plus(symbol.size()), Text::from(symbol.name_bytes().ok()?)))
+                Some((
+                    start..start.plus(symbol.size()),
+                    Text::from(symbol.name_bytes().ok()?),
+                ))
             })
             .collect();
         symbols.sort_by_key(|(range, name)| (range.start, name.as_bytes().len()));
@@ -162,7 +204,10 @@ impl Binary {
     }
 
     fn error(&self) -> impl FnOnce(unwind::Error) -> Error + '_ {
-        |error| Error::BadFile { path: self.path.clone(), error }
+        |error| Error::BadFile {
+            path: self.path.clone(),
+            error,
+        }
     }
 }
 
@@ -179,15 +224,23 @@ impl Symbols {
 
     /// The addresses of the function that has exactly this symbol.
     pub fn named(&self, name: &str) -> Option<Range<Address>> {
-        let found = self.0.iter().find(|(_, known)| known.as_bytes() == name.as_bytes());
+        let found = self
+            .0
+            .iter()
+            .find(|(_, known)| known.as_bytes() == name.as_bytes());
         found.map(|(range, _)| range.clone())
     }
 
     /// The first address after `address` at which [`Self::at`] can change.
     pub(crate) fn next_boundary(&self, address: Address) -> Option<Address> {
         let (before, after) = self.0.split_at(self.starting_after(address));
-        let end = before.last().map(|(range, _)| range.end).filter(|&end| end > address);
-        end.into_iter().chain(after.first().map(|(range, _)| range.start)).min()
+        let end = before
+            .last()
+            .map(|(range, _)| range.end)
+            .filter(|&end| end > address);
+        end.into_iter()
+            .chain(after.first().map(|(range, _)| range.start))
+            .min()
     }
 
     fn starting_after(&self, address: Address) -> usize {
@@ -197,10 +250,13 @@ impl Symbols {
 
 fn demangle(name: &Text) -> Text {
     let mangled = String::from_utf8_lossy(name.as_bytes());
-    let rust = rustc_demangle::try_demangle(&mangled).ok().map(|name| format!("{name:#}"));
+    let rust = rustc_demangle::try_demangle(&mangled)
+        .ok()
+        .map(|name| format!("{name:#}"));
     let cpp = || {
         let symbol = cpp_demangle::Symbol::new(mangled.strip_prefix("_Z").and(Some(&*mangled))?);
         symbol.ok()?.demangle(&Default::default()).ok()
     };
-    rust.or_else(cpp).map_or_else(|| name.clone(), |name| name.as_str().into())
+    rust.or_else(cpp)
+        .map_or_else(|| name.clone(), |name| name.as_str().into())
 }

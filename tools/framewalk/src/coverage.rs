@@ -67,11 +67,22 @@ impl Binary {
     fn code_sections(&self) -> Vec<(Text, Segment)> {
         let mut found = Vec::new();
         let parsed = self.parsed();
-        for section in parsed.as_ref().map(|file| file.sections()).into_iter().flatten() {
-            let start = self.code().iter().find_map(|code| code.tail(Address(section.address())));
+        for section in parsed
+            .as_ref()
+            .map(|file| file.sections())
+            .into_iter()
+            .flatten()
+        {
+            let start = self
+                .code()
+                .iter()
+                .find_map(|code| code.tail(Address(section.address())));
             if let Some(start) = start.filter(|_| section.kind() == SectionKind::Text) {
                 let size = section.size().min(start.size);
-                found.push((section.name_bytes().unwrap_or_default().into(), Segment { size, ..start }));
+                found.push((
+                    section.name_bytes().unwrap_or_default().into(),
+                    Segment { size, ..start },
+                ));
             }
         }
         if found.is_empty() {
@@ -84,7 +95,12 @@ impl Binary {
     pub fn coverage(&self) -> Result<Coverage> {
         let (table, symbols) = (self.table(&Format::ALL)?, self.symbols());
         let mut rule = Rule::default();
-        let mut has_rule = |offset| matches!(table.find(offset, &mut rule), Found::Rule(_) | Found::Outermost(_));
+        let mut has_rule = |offset| {
+            matches!(
+                table.find(offset, &mut rule),
+                Found::Rule(_) | Found::Outermost(_)
+            )
+        };
         let starts: Vec<FileOffset> = table.row_starts().collect();
 
         let mut covered_bytes = 0;
@@ -93,12 +109,17 @@ impl Binary {
             let mut rest = Some(section).filter(|section| section.size != 0);
             while let Some(here) = rest {
                 let next_row = starts.get(starts.partition_point(|&start| start <= here.offset));
-                let mut size = next_row.map_or(here.size, |next| here.size.min(next.0 - here.offset.0));
+                let mut size =
+                    next_row.map_or(here.size, |next| here.size.min(next.0 - here.offset.0));
                 if has_rule(here.offset) {
                     covered_bytes += size;
                 } else {
-                    size = symbols.next_boundary(here.address).map_or(size, |next| size.min(next.since(here.address)));
-                    if size >= PADDING || !is_padding(&self.read(here.offset, size as usize)?, self.machine()) {
+                    size = symbols
+                        .next_boundary(here.address)
+                        .map_or(size, |next| size.min(next.since(here.address)));
+                    if size >= PADDING
+                        || !is_padding(&self.read(here.offset, size as usize)?, self.machine())
+                    {
                         let symbol = symbols.at(here.address).unwrap_or_else(|| name.clone());
                         gaps.entry(symbol).or_insert((here.address, 0)).1 += size;
                     }
@@ -108,7 +129,11 @@ impl Binary {
         }
 
         let code_bytes = covered_bytes + gaps.values().map(|&(_, bytes)| bytes).sum::<u64>();
-        let to_gap = |(symbol, (address, bytes)): (Text, (Address, u64))| Gap { symbol, address: address.0, bytes };
+        let to_gap = |(symbol, (address, bytes)): (Text, (Address, u64))| Gap {
+            symbol,
+            address: address.0,
+            bytes,
+        };
         let mut gaps: Vec<_> = gaps.into_iter().map(to_gap).collect();
         gaps.sort_by_key(|gap| Reverse(gap.bytes));
         gaps.truncate(GAPS);
@@ -119,7 +144,11 @@ impl Binary {
             formats: format_names(summary.formats),
             code_bytes,
             covered_bytes,
-            coverage: if code_bytes == 0 { 100.0 } else { 100.0 * covered_bytes as f64 / code_bytes as f64 },
+            coverage: if code_bytes == 0 {
+                100.0
+            } else {
+                100.0 * covered_bytes as f64 / code_bytes as f64
+            },
             rows: summary.rows,
             unsupported_rows: summary.unsupported,
             table_bytes: table.bytes(),

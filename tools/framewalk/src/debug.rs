@@ -26,7 +26,10 @@ struct Identity {
     link: Option<(Text, u32)>,
 }
 
-fn debug_frame<'a>(file: &object::File<'a, impl ReadRef<'a>>, path: &Text) -> Result<Option<Vec<u8>>> {
+fn debug_frame<'a>(
+    file: &object::File<'a, impl ReadRef<'a>>,
+    path: &Text,
+) -> Result<Option<Vec<u8>>> {
     let Some(section) = file.section_by_name(SectionKind::DebugFrame.name()) else {
         return Ok(None);
     };
@@ -72,23 +75,45 @@ impl DebugFiles {
 
     /// Gives `binary` the `.debug_frame` that the kernel cannot read, if there is one, and returns
     /// the file that has it. If `process` maps the binary, its own file system is searched too.
-    pub fn supply(&self, binary: &mut Binary, process: Option<&Process>, is_main: bool) -> Result<Option<Text>> {
+    pub fn supply(
+        &self,
+        binary: &mut Binary,
+        process: Option<&Process>,
+        is_main: bool,
+    ) -> Result<Option<Text>> {
         let kernel_reads_it = binary.image.sections.get(SectionKind::DebugFrame).size != 0;
-        let Some(parsed) = binary.parsed().filter(|_| !kernel_reads_it && !binary.image.is_go) else {
+        let Some(parsed) = binary
+            .parsed()
+            .filter(|_| !kernel_reads_it && !binary.image.is_go)
+        else {
             return Ok(None);
         };
         let identity = Identity {
             build_id: parsed.build_id().ok().flatten().map(<[u8]>::to_vec),
-            link: parsed.gnu_debuglink().ok().flatten().map(|(name, crc)| (name.into(), crc)),
+            link: parsed
+                .gnu_debuglink()
+                .ok()
+                .flatten()
+                .map(|(name, crc)| (name.into(), crc)),
         };
-        let mut found = debug_frame(&parsed, binary.path())?.map(|bytes| (binary.path().clone(), bytes));
+        let mut found =
+            debug_frame(&parsed, binary.path())?.map(|bytes| (binary.path().clone(), bytes));
 
         let usual = identity.usual_places(binary.path().as_path());
         let theirs = usual.iter().filter_map(|path| Some(process?.in_root(path)));
-        let searched = theirs.chain(usual.iter().cloned()).map(|path| (path, false));
-        for (path, on_trust) in self.given.iter().map(|path| (path.clone(), is_main)).chain(searched) {
+        let searched = theirs
+            .chain(usual.iter().cloned())
+            .map(|path| (path, false));
+        for (path, on_trust) in self
+            .given
+            .iter()
+            .map(|path| (path.clone(), is_main))
+            .chain(searched)
+        {
             if found.is_none() {
-                found = identity.read(&path, on_trust)?.map(|bytes| (path.as_path().into(), bytes));
+                found = identity
+                    .read(&path, on_trust)?
+                    .map(|bytes| (path.as_path().into(), bytes));
             }
         }
         let (source, bytes) = found.unzip();
@@ -102,13 +127,25 @@ impl Identity {
     fn usual_places(&self, binary: &Path) -> Vec<PathBuf> {
         let mut places = Vec::new();
         if let Some([first, rest @ ..]) = self.build_id.as_deref() {
-            let rest: String = rest.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).map(char::from).collect();
+            let rest: String = rest
+                .iter()
+                .flat_map(|byte| format!("{byte:02x}").into_bytes())
+                .map(char::from)
+                .collect();
             places.push(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").into());
         }
         let binary = std::path::absolute(binary).unwrap_or_default();
-        if let Some((name, directory)) = self.link.as_ref().and_then(|link| link.0.as_path().file_name()).zip(binary.parent()) {
-            let mirrored = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
-            places.extend([directory, &directory.join(".debug"), &mirrored].map(|place| place.join(name)));
+        if let Some((name, directory)) = self
+            .link
+            .as_ref()
+            .and_then(|link| link.0.as_path().file_name())
+            .zip(binary.parent())
+        {
+            let mirrored =
+                Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
+            places.extend(
+                [directory, &directory.join(".debug"), &mirrored].map(|place| place.join(name)),
+            );
         }
         places
     }
@@ -121,7 +158,11 @@ impl Identity {
         let Ok(file) = object::File::parse(&cache) else {
             return Ok(None);
         };
-        let belongs = match (self.build_id.as_deref(), file.build_id().ok().flatten(), &self.link) {
+        let belongs = match (
+            self.build_id.as_deref(),
+            file.build_id().ok().flatten(),
+            &self.link,
+        ) {
             (Some(ours), Some(theirs), _) => ours == theirs,
             (_, _, Some((_, crc))) => crc_of(path).is_ok_and(|found| found == *crc),
             (None, None, None) => on_trust,

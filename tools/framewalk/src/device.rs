@@ -2,7 +2,9 @@
 
 //! The module's ioctls.
 
-use crate::{abi, sys, Address, End, Error, Format, Machine, Method, Process, Result, Sections, Text};
+use crate::{
+    abi, sys, Address, End, Error, Format, Machine, Method, Process, Result, Sections, Text,
+};
 use serde::Serialize;
 use std::{
     collections::BTreeMap,
@@ -72,7 +74,9 @@ impl Stats {
     /// What has been counted since `earlier`. The tables are those of now.
     pub fn since(&self, earlier: &Self) -> Self {
         let difference = |now: &BTreeMap<&'static str, u64>, then: &BTreeMap<&str, u64>| {
-            let less = |(&name, &count): (&&'static str, &u64)| (name, count - then.get(name).unwrap_or(&0));
+            let less = |(&name, &count): (&&'static str, &u64)| {
+                (name, count - then.get(name).unwrap_or(&0))
+            };
             now.iter().map(less).collect()
         };
         Self {
@@ -123,7 +127,9 @@ pub struct Tables {
 
 /// The names of a set of formats.
 pub(crate) fn format_names(set: u32) -> Vec<&'static str> {
-    let formats = Format::ALL.into_iter().filter(|format| set & format.bit() != 0);
+    let formats = Format::ALL
+        .into_iter()
+        .filter(|format| set & format.bit() != 0);
     formats.map(Format::name).collect()
 }
 
@@ -134,18 +140,24 @@ pub struct Device(File);
 impl Device {
     /// Opens the device, or finds out why that cannot be done.
     pub fn open() -> Result<Self> {
-        File::open(PATH).map(Self).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => Error::Permission {
-                action: format!("open {PATH}"),
-                cure: "run as root, or open it to a group with the sample udev rule",
-            },
-            _ if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV | libc::ENXIO)) => {
-                Error::on(PATH)(error)
-            }
-            _ if Path::new("/sys/module/framewalk").exists() => Error::NoDevice,
-            _ if Self::is_kernel_patched() == Some(false) => Error::NotPatched,
-            _ => Error::NotLoaded,
-        })
+        File::open(PATH)
+            .map(Self)
+            .map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied => Error::Permission {
+                    action: format!("open {PATH}"),
+                    cure: "run as root, or open it to a group with the sample udev rule",
+                },
+                _ if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::ENOENT | libc::ENODEV | libc::ENXIO)
+                ) =>
+                {
+                    Error::on(PATH)(error)
+                }
+                _ if Path::new("/sys/module/framewalk").exists() => Error::NoDevice,
+                _ if Self::is_kernel_patched() == Some(false) => Error::NotPatched,
+                _ => Error::NotLoaded,
+            })
     }
 
     /// Whether the running kernel has the patches, if it lists its symbols.
@@ -157,14 +169,23 @@ impl Device {
     /// What the module can do.
     pub fn info(&self) -> Result<Info> {
         let raw = sys::get_info(&self.0).map_err(Process::current().error())?;
-        let formats = raw.order.iter().filter_map(|&number| Format::ALL.get(usize::from(number)));
+        let formats = raw
+            .order
+            .iter()
+            .filter_map(|&number| Format::ALL.get(usize::from(number)));
         let others = [Method::Signal, Method::Leaf, Method::FramePointer].into_iter();
         let others = others.filter(|&method| raw.methods & (1 << method as u32) != 0);
-        let machines = raw.machines.into_iter().filter_map(Machine::from_elf_number);
+        let machines = raw
+            .machines
+            .into_iter()
+            .filter_map(Machine::from_elf_number);
         Ok(Info {
             abi_version: raw.abi_version,
             all_attached: raw.flags & abi::FRAMEWALK_ALL != 0,
-            methods: formats.map(|format| format.name()).chain(others.map(Method::name)).collect(),
+            methods: formats
+                .map(|format| format.name())
+                .chain(others.map(Method::name))
+                .collect(),
             machines: machines.map(Machine::name).collect(),
             limits: BTreeMap::from([
                 ("max_nesting", raw.max_nesting.into()),
@@ -186,7 +207,11 @@ impl Device {
         let raw = sys::get_stats(&self.0).map_err(Process::current().error())?;
         Ok(Stats {
             walks: End::ALL.map(End::name).into_iter().zip(raw.walks).collect(),
-            frames: Method::ALL.map(Method::name).into_iter().zip(raw.frames).collect(),
+            frames: Method::ALL
+                .map(Method::name)
+                .into_iter()
+                .zip(raw.frames)
+                .collect(),
             builds: raw.builds,
             failed_builds: raw.failed_builds,
             tables: raw.tables,
@@ -246,7 +271,10 @@ impl Device {
             machine: machine.map_or(0, |machine| machine.elf_number().into()),
             ..Default::default()
         };
-        for (kind, section) in sections.iter().filter(|(_, section)| !section.bytes.is_empty()) {
+        for (kind, section) in sections
+            .iter()
+            .filter(|(_, section)| !section.bytes.is_empty())
+        {
             request.sections[kind as usize] = abi::framewalk_section {
                 address: section.address.0,
                 length: section.bytes.len() as u64,
@@ -279,7 +307,10 @@ impl Device {
 
     /// All shared tables.
     pub fn shared_tables(&self) -> Result<Vec<TableInfo>> {
-        Ok(self.list(EVERYTHING).map_err(Process::current().error())?.tables)
+        Ok(self
+            .list(EVERYTHING)
+            .map_err(Process::current().error())?
+            .tables)
     }
 
     fn list(&self, target: abi::framewalk_target) -> sys::Raw<Tables> {
@@ -307,7 +338,10 @@ impl Device {
         };
         Ok(Tables {
             attached: listed.state & abi::FRAMEWALK_STATE_ATTACHED != 0,
-            tables: tables[..listed.table_count as usize].iter().map(describe).collect(),
+            tables: tables[..listed.table_count as usize]
+                .iter()
+                .map(describe)
+                .collect(),
         })
     }
 }

@@ -59,7 +59,9 @@ fn register_name(machine: Machine, reg: Reg) -> String {
 /// Where readelf would say only `exp`, this spells the expression out, with `[]` for a load.
 fn notation(machine: Machine, expr: &Expr) -> String {
     let mut text = match expr.base {
-        Base::Cfa if expr.is_simple() => return format!("{}{:+}", if expr.load { 'c' } else { 'v' }, expr.offset),
+        Base::Cfa if expr.is_simple() => {
+            return format!("{}{:+}", if expr.load { 'c' } else { 'v' }, expr.offset)
+        }
         Base::Cfa => "cfa".into(),
         Base::Reg(reg) => register_name(machine, reg),
     };
@@ -86,12 +88,22 @@ fn notation(machine: Machine, expr: &Expr) -> String {
 
 /// Gives `show` the rules of `binary`, function by function. With `only`, it gets just the row
 /// for that link-time address, if there is one.
-pub fn dump(binary: &Binary, only: Option<Address>, mut show: impl FnMut(Function) -> Result) -> Result {
-    let (table, symbols, machine) = (binary.table(&Format::ALL)?, binary.symbols(), binary.machine());
+pub fn dump(
+    binary: &Binary,
+    only: Option<Address>,
+    mut show: impl FnMut(Function) -> Result,
+) -> Result {
+    let (table, symbols, machine) = (
+        binary.table(&Format::ALL)?,
+        binary.symbols(),
+        binary.machine(),
+    );
     let mut rule = Rule::default();
     let mut current: Option<(Function, u32)> = None;
     let mut finish = |(mut function, saved): (Function, u32)| {
-        function.columns = Reg::each(saved).map(|reg| register_name(machine, reg)).collect();
+        function.columns = Reg::each(saved)
+            .map(|reg| register_name(machine, reg))
+            .collect();
         show(function)
     };
 
@@ -104,13 +116,30 @@ pub fn dump(binary: &Binary, only: Option<Address>, mut show: impl FnMut(Functio
         if only.is_some_and(|only| !(address..end).contains(&only)) {
             continue;
         }
-        let Some((line, saved)) = line(machine, table.find(offset, &mut rule), &rule, address..end) else {
+        let Some((line, saved)) = line(machine, table.find(offset, &mut rule), &rule, address..end)
+        else {
             continue;
         };
         let symbol = symbols.at(only.unwrap_or(address));
-        let continues = |function: &Function| function.symbol == symbol && function.rows.last().is_some_and(|last| last.end == address.0);
-        current.take_if(|(function, _)| !continues(function)).map(&mut finish).transpose()?;
-        let (function, all_saved) = current.get_or_insert((Function { symbol, columns: Vec::new(), rows: Vec::new() }, 0));
+        let continues = |function: &Function| {
+            function.symbol == symbol
+                && function
+                    .rows
+                    .last()
+                    .is_some_and(|last| last.end == address.0)
+        };
+        current
+            .take_if(|(function, _)| !continues(function))
+            .map(&mut finish)
+            .transpose()?;
+        let (function, all_saved) = current.get_or_insert((
+            Function {
+                symbol,
+                columns: Vec::new(),
+                rows: Vec::new(),
+            },
+            0,
+        ));
         function.rows.push(line);
         *all_saved |= saved;
     }
@@ -118,7 +147,12 @@ pub fn dump(binary: &Binary, only: Option<Address>, mut show: impl FnMut(Functio
 }
 
 /// A row, and the set of registers that it saves.
-fn line(machine: Machine, found: Found, rule: &Rule, code: std::ops::Range<Address>) -> Option<(Line, u32)> {
+fn line(
+    machine: Machine,
+    found: Found,
+    rule: &Rule,
+    code: std::ops::Range<Address>,
+) -> Option<(Line, u32)> {
     let bare = |format| Line {
         address: code.start.0,
         end: code.end.0,
@@ -141,7 +175,10 @@ fn line(machine: Machine, found: Found, rule: &Rule, code: std::ops::Range<Addre
             let line = Line {
                 cfa: notation(machine, &rule.cfa),
                 ra: value(&rule.ra),
-                registers: rule.saves().map(|(reg, expr)| (register_name(machine, reg), value(expr))).collect(),
+                registers: rule
+                    .saves()
+                    .map(|(reg, expr)| (register_name(machine, reg), value(expr)))
+                    .collect(),
                 signal: rule.signal,
                 ..bare(format.name())
             };

@@ -18,7 +18,9 @@ pub enum Error {
     NotLoaded,
     #[error("this kernel is not patched for framewalk; boot one that is built with its patches/")]
     NotPatched,
-    #[error("the module is loaded, but /dev/framewalk is missing; in a container, pass the device in")]
+    #[error(
+        "the module is loaded, but /dev/framewalk is missing; in a container, pass the device in"
+    )]
     NoDevice,
     #[error("no permission to {action}; {cure}")]
     Permission { action: String, cure: &'static str },
@@ -39,10 +41,14 @@ pub enum Error {
 
 fn cure_for(error: &unwind::Error) -> &'static str {
     match error {
-        unwind::Error::NotElf => "; give a program or shared library, or for a script its interpreter",
+        unwind::Error::NotElf => {
+            "; give a program or shared library, or for a script its interpreter"
+        }
         unwind::Error::NotLoadable => "; link it first",
         unwind::Error::Truncated => "; copy or install it again",
-        unwind::Error::WrongMachine => "; framewalk reads little-endian x86-64, i386, arm64 and arm",
+        unwind::Error::WrongMachine => {
+            "; framewalk reads little-endian x86-64, i386, arm64 and arm"
+        }
         unwind::Error::TooBig(_) => "; the manual's security page lists the limits",
         _ => "",
     }

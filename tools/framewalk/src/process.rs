@@ -87,7 +87,10 @@ impl Process {
     pub fn open(pid: u32) -> Result<Self> {
         let id = i32::try_from(pid).ok().and_then(Pid::from_raw);
         match pidfd_open(id.ok_or(Error::NoSuchProcess(pid))?, PidfdFlags::empty()) {
-            Ok(pidfd) => Ok(Self { pid, pidfd: Some(pidfd) }),
+            Ok(pidfd) => Ok(Self {
+                pid,
+                pidfd: Some(pidfd),
+            }),
             Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => Err(Error::NoSuchProcess(pid)),
             Err(errno) => Err(Error::on("pidfd_open")(errno.into())),
         }
@@ -96,7 +99,8 @@ impl Process {
     /// Every process that /proc shows.
     pub fn all() -> Result<impl Iterator<Item = Self>> {
         let entries = fs::read_dir("/proc").map_err(Error::on("/proc"))?;
-        Ok(entries.filter_map(|entry| Self::open(entry.ok()?.file_name().to_str()?.parse().ok()?).ok()))
+        Ok(entries
+            .filter_map(|entry| Self::open(entry.ok()?.file_name().to_str()?.parse().ok()?).ok()))
     }
 
     /// Its id.
@@ -113,13 +117,17 @@ impl Process {
     /// Its mappings.
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
         let maps = fs::read(self.proc("maps")).map_err(|error| self.proc_error(error))?;
-        Ok(maps.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+        Ok(maps
+            .split(|&byte| byte == b'\n')
+            .filter_map(Mapping::parse)
+            .collect())
     }
 
     /// Some of its memory.
     pub fn read(&self, address: Address, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let read = File::open(self.proc("mem")).and_then(|mem| mem.read_exact_at(&mut bytes, address.0));
+        let read =
+            File::open(self.proc("mem")).and_then(|mem| mem.read_exact_at(&mut bytes, address.0));
         read.map(|()| bytes).map_err(|error| self.proc_error(error))
     }
 
@@ -132,18 +140,27 @@ impl Process {
             self.in_root(mapping.path.as_path()),
             self.proc("exe"),
         ];
-        let is_mapped = |file: &File| file.metadata().is_ok_and(|meta| meta.ino() == mapping.inode);
-        let mut files = ways.iter().enumerate().filter_map(|(way, path)| Some((way, open_regular(path).ok()?)));
+        let is_mapped = |file: &File| {
+            file.metadata()
+                .is_ok_and(|meta| meta.ino() == mapping.inode)
+        };
+        let mut files = ways
+            .iter()
+            .enumerate()
+            .filter_map(|(way, path)| Some((way, open_regular(path).ok()?)));
         let found = files.find(|(way, file)| *way == 0 || is_mapped(file));
-        found.map(|(_, file)| file).ok_or_else(|| Error::Permission {
-            action: format!("read {}", mapping.path),
-            cure: "run as root, or use `framewalk attach`, which lets the kernel read it",
-        })
+        found
+            .map(|(_, file)| file)
+            .ok_or_else(|| Error::Permission {
+                action: format!("read {}", mapping.path),
+                cure: "run as root, or use `framewalk attach`, which lets the kernel read it",
+            })
     }
 
     /// The path by which we reach what the process knows as `path`.
     pub(crate) fn in_root(&self, path: &Path) -> PathBuf {
-        self.proc("root").join(path.strip_prefix("/").unwrap_or(path))
+        self.proc("root")
+            .join(path.strip_prefix("/").unwrap_or(path))
     }
 
     pub(crate) fn proc(&self, name: &str) -> PathBuf {
@@ -160,7 +177,10 @@ impl Process {
 
     pub(crate) fn target(&self) -> abi::framewalk_target {
         abi::framewalk_target {
-            pidfd: self.pidfd.as_ref().map_or(abi::FRAMEWALK_SELF, AsRawFd::as_raw_fd),
+            pidfd: self
+                .pidfd
+                .as_ref()
+                .map_or(abi::FRAMEWALK_SELF, AsRawFd::as_raw_fd),
             flags: 0,
         }
     }

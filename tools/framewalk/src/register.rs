@@ -64,10 +64,19 @@ pub fn register<'a>(
         return Err(Error::NoSuchProcess(process.pid()));
     }
     // The kernel emulates the vsyscall page, which is no mapping.
-    let is_code = |mapping: &&Mapping| mapping.executable && mapping.path.as_bytes() != b"[vsyscall]";
+    let is_code =
+        |mapping: &&Mapping| mapping.executable && mapping.path.as_bytes() != b"[vsyscall]";
     let code: Vec<_> = all.iter().filter(is_code).cloned().collect();
     let program = fs::read_link(process.proc("exe")).unwrap_or_default();
-    let mut registrar = Registrar { device, process, debug, supply, all, program: program.as_path().into(), copies: None };
+    let mut registrar = Registrar {
+        device,
+        process,
+        debug,
+        supply,
+        all,
+        program: program.as_path().into(),
+        copies: None,
+    };
     Ok(code.into_iter().map(move |mapping| Registration {
         outcome: registrar.register(&mapping),
         mapping,
@@ -88,7 +97,10 @@ struct Registrar<'a> {
 impl Registrar<'_> {
     fn register(&mut self, mapping: &Mapping) -> Result<Option<Registered>> {
         let own = match self.own_binary(mapping) {
-            Err(Error::BadFile { error: unwind::Error::NotElf, .. }) => None,
+            Err(Error::BadFile {
+                error: unwind::Error::NotElf,
+                ..
+            }) => None,
             result => result?,
         };
         let own = own.and_then(|binary| Some((load_bias(&binary, mapping)?, binary)));
@@ -97,22 +109,37 @@ impl Registrar<'_> {
         };
 
         let is_main = *binary.path() == self.program;
-        let debug_file = self.debug.supply(&mut binary, Some(self.process), is_main)?;
-        let mut done = Registered { file: binary.path().clone(), sections: Vec::new(), debug_file };
+        let debug_file = self
+            .debug
+            .supply(&mut binary, Some(self.process), is_main)?;
+        let mut done = Registered {
+            file: binary.path().clone(),
+            sections: Vec::new(),
+            debug_file,
+        };
         if self.supply == Supply::DebugFrames && done.debug_file.is_none() {
             return Ok(Some(done));
         }
 
         let sections = binary.sections()?;
         let mut placed = sections.borrowed();
-        for (kind, section) in sections.iter().filter(|(_, section)| !section.bytes.is_empty()) {
+        for (kind, section) in sections
+            .iter()
+            .filter(|(_, section)| !section.bytes.is_empty())
+        {
             placed.get_mut(kind).address = section.address.plus(bias);
             done.sections.push(kind.name());
         }
         if !done.sections.is_empty() {
             let code = mapping.addresses.clone();
-            match self.device.set_sections(self.process, code, Some(binary.machine()), &placed) {
-                Err(Error::Refused { errno: libc::ENODATA | libc::EOPNOTSUPP, .. }) => done.sections.clear(),
+            match self
+                .device
+                .set_sections(self.process, code, Some(binary.machine()), &placed)
+            {
+                Err(Error::Refused {
+                    errno: libc::ENODATA | libc::EOPNOTSUPP,
+                    ..
+                }) => done.sections.clear(),
                 result => result?,
             }
         }
@@ -122,9 +149,16 @@ impl Registrar<'_> {
     fn own_binary(&self, mapping: &Mapping) -> Result<Option<Binary>> {
         let path = mapping.path.clone();
         if mapping.inode != 0 {
-            Binary::new(self.process.open_mapped(mapping)?, path, Some(mapping.offsets())).map(Some)
+            Binary::new(
+                self.process.open_mapped(mapping)?,
+                path,
+                Some(mapping.offsets()),
+            )
+            .map(Some)
         } else if path.as_bytes() == b"[vdso]" {
-            let image = self.process.read(mapping.addresses.start, mapping.size() as usize)?;
+            let image = self
+                .process
+                .read(mapping.addresses.start, mapping.size() as usize)?;
             Binary::from_bytes(&image, path).map(Some)
         } else {
             Ok(None)
@@ -134,18 +168,27 @@ impl Registrar<'_> {
     /// The file whose code has been copied to where it was mapped, as is done to get huge pages.
     fn copied_binary(&mut self, mapping: &Mapping) -> Option<(u64, Binary)> {
         let (process, all) = (self.process, &self.all);
-        let open = |of: &Mapping| Binary::new(process.open_mapped(of).ok()?, of.path.clone(), None).ok();
+        let open =
+            |of: &Mapping| Binary::new(process.open_mapped(of).ok()?, of.path.clone(), None).ok();
         let copies = self.copies.get_or_insert_with(|| {
             let mut seen = HashSet::new();
-            let files = all.iter().filter(|other| other.inode != 0 && seen.insert(other.inode));
-            files.filter_map(|other| Some(possible_code(&open(other)?, other))).flatten().collect()
+            let files = all
+                .iter()
+                .filter(|other| other.inode != 0 && seen.insert(other.inode));
+            files
+                .filter_map(|other| Some(possible_code(&open(other)?, other)))
+                .flatten()
+                .collect()
         });
         copies.iter().find_map(|(other, code, bias)| {
             let start = mapping.addresses.start.minus(*bias).max(code.address);
-            let rest = code.tail(start).filter(|_| start.plus(*bias) < mapping.addresses.end)?;
+            let rest = code
+                .tail(start)
+                .filter(|_| start.plus(*bias) < mapping.addresses.end)?;
             let length = rest.size.min(SAMPLE) as usize;
             let binary = open(other)?;
-            let is_copy = binary.read(rest.offset, length).ok()? == process.read(start.plus(*bias), length).ok()?;
+            let is_copy = binary.read(rest.offset, length).ok()?
+                == process.read(start.plus(*bias), length).ok()?;
             is_copy.then_some((*bias, binary))
         })
     }
@@ -155,9 +198,20 @@ impl Registrar<'_> {
 fn load_bias(binary: &Binary, mapping: &Mapping) -> Option<u64> {
     let mapped = mapping.offsets();
     // Two segments can share a page of the file.
-    let overlap = |s: &&Segment| s.offset.plus(s.size).min(mapped.end).0.saturating_sub(s.offset.max(mapped.start).0);
+    let overlap = |s: &&Segment| {
+        s.offset
+            .plus(s.size)
+            .min(mapped.end)
+            .0
+            .saturating_sub(s.offset.max(mapped.start).0)
+    };
     let segment = binary.code().iter().max_by_key(overlap)?;
-    Some(mapping.origin().plus(segment.offset.0).since(segment.address))
+    Some(
+        mapping
+            .origin()
+            .plus(segment.offset.0)
+            .since(segment.address),
+    )
 }
 
 /// `binary`'s code with each load bias that agrees with `mapping`, which can be of any segment.
@@ -166,7 +220,15 @@ fn possible_code(binary: &Binary, mapping: &Mapping) -> Vec<(Mapping, Segment, u
         return Vec::new();
     };
     let bias = |offset: u64, address: u64| mapping.origin().plus(offset).since(Address(address));
-    let biases: HashSet<_> = parsed.segments().map(|s| bias(s.file_range().0, s.address())).collect();
-    let with_code = |bias| binary.code().iter().map(move |&code| (mapping.clone(), code, bias));
+    let biases: HashSet<_> = parsed
+        .segments()
+        .map(|s| bias(s.file_range().0, s.address()))
+        .collect();
+    let with_code = |bias| {
+        binary
+            .code()
+            .iter()
+            .map(move |&code| (mapping.clone(), code, bias))
+    };
     biases.into_iter().flat_map(with_code).collect()
 }

@@ -21,8 +21,18 @@ unsafe fn ioctl<T>(device: &File, direction: Direction, number: u32, argument: &
     let kind = abi::FRAMEWALK_IOCTL_TYPE as u8;
     let request = opcode::from_components(direction, kind, number as u8, size_of::<T>());
     // SAFETY: By the safety requirements.
-    let result = unsafe { libc::ioctl(device.as_raw_fd(), request as libc::Ioctl, argument as *mut T) };
-    u32::try_from(result).map_err(|_| io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO))
+    let result = unsafe {
+        libc::ioctl(
+            device.as_raw_fd(),
+            request as libc::Ioctl,
+            argument as *mut T,
+        )
+    };
+    u32::try_from(result).map_err(|_| {
+        io::Error::last_os_error()
+            .raw_os_error()
+            .unwrap_or(libc::EIO)
+    })
 }
 
 pub(crate) fn get_info(device: &File) -> Raw<framewalk_info> {
@@ -39,16 +49,36 @@ pub(crate) fn get_stats(device: &File) -> Raw<framewalk_stats> {
 
 pub(crate) fn set_sections(device: &File, mut request: framewalk_set_sections) -> Raw<()> {
     // SAFETY: The type matches. The kernel only reads through its pointers, and checks them.
-    unsafe { ioctl(device, Direction::Write, FRAMEWALK_NR_SET_SECTIONS, &mut request) }.map(drop)
+    unsafe {
+        ioctl(
+            device,
+            Direction::Write,
+            FRAMEWALK_NR_SET_SECTIONS,
+            &mut request,
+        )
+    }
+    .map(drop)
 }
 
 pub(crate) fn clear_sections(device: &File, mut request: framewalk_clear_sections) -> Raw<()> {
     // SAFETY: The type matches, and has no pointers.
-    unsafe { ioctl(device, Direction::Write, FRAMEWALK_NR_CLEAR_SECTIONS, &mut request) }.map(drop)
+    unsafe {
+        ioctl(
+            device,
+            Direction::Write,
+            FRAMEWALK_NR_CLEAR_SECTIONS,
+            &mut request,
+        )
+    }
+    .map(drop)
 }
 
 pub(crate) fn set_attached(device: &File, mut target: framewalk_target, attached: bool) -> Raw<()> {
-    let number = if attached { FRAMEWALK_NR_ATTACH } else { FRAMEWALK_NR_DETACH };
+    let number = if attached {
+        FRAMEWALK_NR_ATTACH
+    } else {
+        FRAMEWALK_NR_DETACH
+    };
     // SAFETY: The type matches both, and has no pointers.
     unsafe { ioctl(device, Direction::Write, number, &mut target) }.map(drop)
 }
@@ -70,7 +100,15 @@ pub(crate) fn list_tables(
         state: 0,
     };
     // SAFETY: The type matches, and its pointers are to buffers of integers of at least those sizes.
-    unsafe { ioctl(device, Direction::ReadWrite, FRAMEWALK_NR_LIST_TABLES, &mut request) }.map(|_| request)
+    unsafe {
+        ioctl(
+            device,
+            Direction::ReadWrite,
+            FRAMEWALK_NR_LIST_TABLES,
+            &mut request,
+        )
+    }
+    .map(|_| request)
 }
 
 pub(crate) fn drop_unused(device: &File) -> Raw<u32> {
@@ -82,7 +120,9 @@ pub(crate) fn drop_unused(device: &File) -> Raw<u32> {
 pub(crate) fn perf_event_open(mut attr: perf_event_attr) -> io::Result<OwnedFd> {
     attr.size = size_of::<perf_event_attr>() as u32;
     // SAFETY: The attribute is valid for its size.
-    let fd = unsafe { perf_event_open_sys::perf_event_open(&mut attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC.into()) };
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(&mut attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC.into())
+    };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }

@@ -37,7 +37,9 @@ impl Sampler {
         attr.set_disabled(1);
         attr.set_inherit(1);
         attr.set_enable_on_exec(1);
-        sys::perf_event_open(attr).map(Self).map_err(Error::on("perf_event_open"))
+        sys::perf_event_open(attr)
+            .map(Self)
+            .map_err(Error::on("perf_event_open"))
     }
 }
 
@@ -105,7 +107,8 @@ impl WalkLog {
         let path = PathBuf::from(format!("{TRACEFS}/instances/framewalk-{thread}"));
         fs::create_dir(&path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Error::Refused {
-                reason: "tracefs is not mounted; run `mount -t tracefs tracefs /sys/kernel/tracing`",
+                reason:
+                    "tracefs is not mounted; run `mount -t tracefs tracefs /sys/kernel/tracing`",
                 errno: libc::ENOENT,
             },
             _ => Error::on(TRACEFS)(error),
@@ -118,7 +121,10 @@ impl WalkLog {
         }
         instance.set("events/framewalk/framewalk_walk/enable", "1")?;
         let path = instance.0.join("trace_pipe");
-        let pipe = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+        let pipe = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(&path);
         Ok(Self {
             pipe: BufReader::new(pipe.map_err(Error::on(&path))?),
             instance,
@@ -146,10 +152,15 @@ impl WalkLog {
     }
 
     fn count(&mut self, line: &[u8]) -> Option<()> {
-        let mut fields = line.strip_prefix(b"framewalk_walk: ")?.splitn(6, |&byte| byte == b' ');
+        let mut fields = line
+            .strip_prefix(b"framewalk_walk: ")?
+            .splitn(6, |&byte| byte == b' ');
         let mut next = || fields.next()?.splitn(2, |&byte| byte == b'=').nth(1);
-        let (end, frames, methods, _ip, offset, path) = (next()?, next()?, next()?, next()?, next()?, next()?);
-        let end = End::ALL.into_iter().find(|known| known.name().as_bytes() == end)?;
+        let (end, frames, methods, _ip, offset, path) =
+            (next()?, next()?, next()?, next()?, next()?, next()?);
+        let end = End::ALL
+            .into_iter()
+            .find(|known| known.name().as_bytes() == end)?;
         let offset = u64::from_str_radix(std::str::from_utf8(offset.get(2..)?).ok()?, 16).ok()?;
 
         *self.seen.walks.entry(end.name()).or_default() += 1;
@@ -160,7 +171,10 @@ impl WalkLog {
         if end != End::Complete {
             // A return address can be just past the end of its function.
             let offset = offset.saturating_sub((frames != b"0" && offset > 1).into());
-            *self.sites.entry((end.name(), path.into(), offset)).or_default() += 1;
+            *self
+                .sites
+                .entry((end.name(), path.into(), offset))
+                .or_default() += 1;
         }
         Some(())
     }
@@ -171,12 +185,22 @@ impl WalkLog {
         let mut files = HashMap::new();
         let mut counts = BTreeMap::new();
         for ((reason, path, offset), walks) in self.sites.drain() {
-            let file = files.entry(path.clone()).or_insert_with(|| Examined::open(&path));
-            let function = file.as_ref().and_then(|file| file.function(FileOffset(offset)));
+            let file = files
+                .entry(path.clone())
+                .or_insert_with(|| Examined::open(&path));
+            let function = file
+                .as_ref()
+                .and_then(|file| file.function(FileOffset(offset)));
             let cure = cure(reason, &path, file.as_ref(), FileOffset(offset));
             *counts.entry((reason, path, function, cure)).or_default() += walks;
         }
-        let to_break = |((reason, path, function, cure), walks)| Break { walks, reason, path, function, cure };
+        let to_break = |((reason, path, function, cure), walks)| Break {
+            walks,
+            reason,
+            path,
+            function,
+            cure,
+        };
         let mut walks = std::mem::take(&mut self.seen);
         walks.breaks = counts.into_iter().map(to_break).collect();
         walks.breaks.sort_by_key(|place| Reverse(place.walks));
@@ -194,9 +218,15 @@ struct Examined {
 impl Examined {
     fn open(path: &Text) -> Option<Self> {
         let mut binary = Binary::open(path.as_path()).ok()?;
-        DebugFiles::default().supply(&mut binary, None, false).ok()?;
+        DebugFiles::default()
+            .supply(&mut binary, None, false)
+            .ok()?;
         let (symbols, table) = (binary.symbols(), binary.table(&Format::ALL).ok()?);
-        Some(Self { binary, symbols, table })
+        Some(Self {
+            binary,
+            symbols,
+            table,
+        })
     }
 
     fn function(&self, offset: FileOffset) -> Option<Text> {

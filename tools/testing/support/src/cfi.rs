@@ -2,7 +2,10 @@
 
 //! Writing small `.eh_frame` sections, with absolute 64-bit addresses.
 
-use framewalk_unwind::{compile, hosted::Hosted, Address, Error, FileOffset, Machine, Options, SectionKind, Sections, Segment, Table};
+use framewalk_unwind::{
+    compile, hosted::Hosted, Address, Error, FileOffset, Machine, Options, SectionKind, Sections,
+    Segment, Table,
+};
 
 /// A section that is being written.
 #[derive(Clone, Default)]
@@ -22,7 +25,11 @@ impl EhFrame {
 
     /// A section with the usual CIE of the machine that this runs on.
     pub fn native() -> Self {
-        Self::new(if cfg!(target_arch = "aarch64") { Machine::Arm64 } else { Machine::X86_64 })
+        Self::new(if cfg!(target_arch = "aarch64") {
+            Machine::Arm64
+        } else {
+            Machine::X86_64
+        })
     }
 
     fn entry(mut self, parts: &[&[u8]]) -> Self {
@@ -47,7 +54,12 @@ impl EhFrame {
     /// Adds an FDE of the CIE at a position.
     pub fn fde_of(self, cie: usize, start: u64, size: u64, instructions: &[u8]) -> Self {
         let back = (self.bytes.len() + 4 - cie) as u32;
-        self.entry(&[&back.to_le_bytes(), &start.to_le_bytes(), &size.to_le_bytes(), instructions])
+        self.entry(&[
+            &back.to_le_bytes(),
+            &start.to_le_bytes(),
+            &size.to_le_bytes(),
+            instructions,
+        ])
     }
 
     pub fn sections(&self) -> Sections<&[u8]> {
@@ -56,12 +68,24 @@ impl EhFrame {
 
     /// Its table, in which offsets equal addresses.
     pub fn table(&self, machine: Machine) -> Result<Table<Hosted>, Error> {
-        compile(machine, &[ALL_CODE], &self.sections(), Options { strict: true, ..Default::default() })
+        compile(
+            machine,
+            &[ALL_CODE],
+            &self.sections(),
+            Options {
+                strict: true,
+                ..Default::default()
+            },
+        )
     }
 }
 
 /// The first GiB.
-pub const ALL_CODE: Segment = Segment { address: Address(0), offset: FileOffset(0), size: 1 << 30 };
+pub const ALL_CODE: Segment = Segment {
+    address: Address(0),
+    offset: FileOffset(0),
+    size: 1 << 30,
+};
 
 /// One section, at address 0.
 pub fn only(kind: SectionKind, bytes: &[u8]) -> Sections<&[u8]> {

@@ -20,15 +20,25 @@ impl Code {
         let binary = match mapping.path.as_bytes() {
             b"[vdso]" => (process.read(mapping.addresses.start, mapping.size() as usize))
                 .and_then(|image| Binary::from_bytes(&image, mapping.path.clone())),
-            _ => (process.open_mapped(&mapping)).and_then(|file| Binary::new(file, mapping.path.clone(), Some(mapping.offsets()))),
+            _ => (process.open_mapped(&mapping))
+                .and_then(|file| Binary::new(file, mapping.path.clone(), Some(mapping.offsets()))),
         };
-        Self { mapping, binary: binary.ok(), symbols: OnceCell::new(), table: OnceCell::new() }
+        Self {
+            mapping,
+            binary: binary.ok(),
+            symbols: OnceCell::new(),
+            table: OnceCell::new(),
+        }
     }
 
     /// The last part of its path.
     pub fn file(&self) -> String {
         let path = self.mapping.path.to_string();
-        path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("[anonymous]").into()
+        path.rsplit('/')
+            .next()
+            .filter(|name| !name.is_empty())
+            .unwrap_or("[anonymous]")
+            .into()
     }
 
     pub fn offset(&self, address: Address) -> FileOffset {
@@ -38,15 +48,23 @@ impl Code {
     pub fn function(&self, address: Address) -> Option<String> {
         let binary = self.binary.as_ref()?;
         let symbols = self.symbols.get_or_init(|| binary.symbols());
-        Some(symbols.at(binary.address_of(self.offset(address))?)?.to_string())
+        Some(
+            symbols
+                .at(binary.address_of(self.offset(address))?)?
+                .to_string(),
+        )
     }
 
     pub fn table(&self) -> Option<&Table<Hosted>> {
-        self.table.get_or_init(|| self.binary.as_ref()?.table(&Format::ALL).ok()).as_ref()
+        self.table
+            .get_or_init(|| self.binary.as_ref()?.table(&Format::ALL).ok())
+            .as_ref()
     }
 
     pub fn has_rule(&self, address: Address) -> bool {
-        let found = self.table().map(|table| table.find(self.offset(address), &mut Rule::default()));
+        let found = self
+            .table()
+            .map(|table| table.find(self.offset(address), &mut Rule::default()));
         matches!(found, Some(Found::Rule(_) | Found::Outermost(_)))
     }
 }
@@ -60,14 +78,25 @@ impl Codes {
     pub fn refresh(&mut self, process: &Process) -> Result<()> {
         let known = |mapping: &Mapping| {
             let key = |m: &Mapping| (m.addresses.clone(), m.offset, m.inode);
-            self.0.iter().find(|code| key(&code.mapping) == key(mapping)).cloned()
+            self.0
+                .iter()
+                .find(|code| key(&code.mapping) == key(mapping))
+                .cloned()
         };
-        let mappings = process.mappings()?.into_iter().filter(|mapping| mapping.executable);
-        self.0 = mappings.map(|mapping| known(&mapping).unwrap_or_else(|| Code::new(process, mapping).into())).collect();
+        let mappings = process
+            .mappings()?
+            .into_iter()
+            .filter(|mapping| mapping.executable);
+        self.0 = mappings
+            .map(|mapping| known(&mapping).unwrap_or_else(|| Code::new(process, mapping).into()))
+            .collect();
         Ok(())
     }
 
     pub fn at(&self, address: Address) -> Option<&Code> {
-        self.0.iter().find(|code| code.mapping.addresses.contains(&address)).map(|code| &**code)
+        self.0
+            .iter()
+            .find(|code| code.mapping.addresses.contains(&address))
+            .map(|code| &**code)
     }
 }

@@ -42,8 +42,15 @@ pub enum Start {
 }
 
 enum Source {
-    Kernel { event: Event, device: Device, leaves: u64 },
-    Hosted { cache: Box<Cache>, initial_sp: Address },
+    Kernel {
+        event: Event,
+        device: Device,
+        leaves: u64,
+    },
+    Hosted {
+        cache: Box<Cache>,
+        initial_sp: Address,
+    },
 }
 
 struct UsedLeaf(bool);
@@ -56,17 +63,36 @@ impl Observer for UsedLeaf {
 
 impl Source {
     /// The callchain at this stop, and whether the leaf method had a part in it.
-    fn chain(&mut self, tracee: &Tracee, registers: &Registers, codes: &Codes, covered: bool) -> Result<(Vec<u64>, bool)> {
+    fn chain(
+        &mut self,
+        tracee: &Tracee,
+        registers: &Registers,
+        codes: &Codes,
+        covered: bool,
+    ) -> Result<(Vec<u64>, bool)> {
         match self {
-            Self::Kernel { event, device, leaves } => {
+            Self::Kernel {
+                event,
+                device,
+                leaves,
+            } => {
                 let chain = event.take().pop().context("a stop without a sample")?.user;
-                let now = if covered { *leaves } else { device.stats()?.unwound(Method::Leaf) };
+                let now = if covered {
+                    *leaves
+                } else {
+                    device.stats()?.unwound(Method::Leaf)
+                };
                 Ok((chain, std::mem::replace(leaves, now) != now))
             }
             Self::Hosted { cache, initial_sp } => {
                 let (regions, initial_sp) = (&codes.regions(), Some(*initial_sp));
                 let (mut chain, mut leaf) = (vec![registers.pc.0; 1024], UsedLeaf(false));
-                let task = Snapshot { registers, memory: tracee, regions, initial_sp };
+                let task = Snapshot {
+                    registers,
+                    memory: tracee,
+                    regions,
+                    initial_sp,
+                };
                 let (count, _) = task.walk(Some(cache), &mut chain[1..], &mut leaf);
                 chain.truncate(count + 1);
                 Ok((chain, leaf.0))
@@ -83,40 +109,78 @@ fn complete_store_exclusive(tracee: &Tracee, registers: &Registers, code: [u8; 8
         return Ok(false);
     }
     let field = |shift: u32| (insn >> shift) as usize & 31;
-    let value = if field(0) == 31 { 0 } else { registers.general[field(0)] };
-    tracee.write(Address(registers.general[field(5)]), &value.to_le_bytes()[..1 << (insn >> 30)])?;
+    let value = if field(0) == 31 {
+        0
+    } else {
+        registers.general[field(0)]
+    };
+    tracee.write(
+        Address(registers.general[field(5)]),
+        &value.to_le_bytes()[..1 << (insn >> 30)],
+    )?;
     tracee.skip_instruction(field(16))?;
     Ok(true)
 }
 
 /// Judges `steps` instructions of `command`, or all that there are.
-pub fn judge(command: &mut Command, unwinder: Unwinder, start: Start, steps: u64) -> Result<Verdict> {
+pub fn judge(
+    command: &mut Command,
+    unwinder: Unwinder,
+    start: Start,
+    steps: u64,
+) -> Result<Verdict> {
     let tracee = Tracee::spawn(command)?;
     let mut source = match unwinder {
-        Unwinder::Hosted => Source::Hosted { cache: Box::new(Cache::EMPTY), initial_sp: tracee.registers()?.sp() },
+        Unwinder::Hosted => Source::Hosted {
+            cache: Box::new(Cache::EMPTY),
+            initial_sp: tracee.registers()?.sp(),
+        },
         Unwinder::Kernel => {
             let device = Device::open()?;
             device.attach(&tracee.process)?;
-            let event = Event::open(Trigger::ContextSwitch, Scope::Thread(tracee.process.pid()), Mode::Immediate)?;
-            Source::Kernel { event, leaves: device.stats()?.unwound(Method::Leaf), device }
+            let event = Event::open(
+                Trigger::ContextSwitch,
+                Scope::Thread(tracee.process.pid()),
+                Mode::Immediate,
+            )?;
+            Source::Kernel {
+                event,
+                leaves: device.stats()?.unwound(Method::Leaf),
+                device,
+            }
         }
     };
     if let Start::MidRun(ticks) = start {
-        tracee.run_until(|| Ok(tracee.stat(14)?.parse::<u64>()? + tracee.stat(15)?.parse::<u64>()? >= ticks))?;
-        if let Source::Kernel { event, device, leaves } = &mut source {
+        tracee.run_until(|| {
+            Ok(tracee.stat(14)?.parse::<u64>()? + tracee.stat(15)?.parse::<u64>()? >= ticks)
+        })?;
+        if let Source::Kernel {
+            event,
+            device,
+            leaves,
+        } = &mut source
+        {
             event.take();
             *leaves = device.stats()?.unwound(Method::Leaf);
         }
     }
 
-    let (mut verdict, mut shadow, mut codes) = (Verdict::default(), Shadow::default(), Codes::default());
+    let (mut verdict, mut shadow, mut codes) =
+        (Verdict::default(), Shadow::default(), Codes::default());
     let mut instructions = HashMap::new();
     // The steps since the last call or return, which do not count if they end in a non-local jump.
     let mut run = Vec::new();
     let (mut before, mut signal) = (tracee.registers()?, 0);
-    for _ in 0..steps {
-        let read = || tracee.read(before.pc).or(tracee.read::<4>(before.pc).map(|b| u64::from(u32::from_le_bytes(b)).to_le_bytes()));
-        let code = *instructions.entry(before.pc).or_insert_with(|| read().unwrap_or_default());
+    // A few more steps show whether the window has closed in the middle of such a jump.
+    for count in 0..steps + 200 {
+        let read = || {
+            tracee.read(before.pc).or(tracee
+                .read::<4>(before.pc)
+                .map(|b| u64::from(u32::from_le_bytes(b)).to_le_bytes()))
+        };
+        let code = *instructions
+            .entry(before.pc)
+            .or_insert_with(|| read().unwrap_or_default());
         if complete_store_exclusive(&tracee, &before, code)? {
             before = tracee.registers()?;
             continue;
@@ -133,16 +197,31 @@ pub fn judge(command: &mut Command, unwinder: Unwinder, start: Start, steps: u64
             Transfer::CallOrReturn => run.drain(..).for_each(|step| verdict.count(step)),
             Transfer::NonLocal => verdict.left_out += run.drain(..).count() as u64,
         }
+        before = after;
+        if count >= steps {
+            continue;
+        }
         if codes.at(after.pc).is_none() {
             codes.refresh(&tracee.process)?;
         }
-        let covered = codes.at(after.pc).is_some_and(|code| code.has_rule(after.pc));
+        let covered = codes
+            .at(after.pc)
+            .is_some_and(|code| code.has_rule(after.pc));
         let (chain, by_leaf) = source.chain(&tracee, &after, &codes, covered)?;
-        let truth: Vec<u64> = [after.pc].into_iter().chain(shadow.frames()).map(|address| address.0).collect();
-        run.push(Step::new(&truth, &chain, start == Start::Exec, covered, by_leaf, &codes));
-        before = after;
+        let truth: Vec<u64> = [after.pc]
+            .into_iter()
+            .chain(shadow.frames())
+            .map(|address| address.0)
+            .collect();
+        run.push(Step::new(
+            &truth,
+            &chain,
+            start == Start::Exec,
+            covered,
+            by_leaf,
+            &codes,
+        ));
     }
-    // The window may have closed in the middle of a non-local jump.
-    verdict.left_out += run.len() as u64;
+    run.into_iter().for_each(|step| verdict.count(step));
     Ok(verdict)
 }

@@ -8,7 +8,9 @@ pub mod judge;
 pub mod module;
 pub mod oracle;
 pub mod perf;
+pub mod profile;
 pub mod snapshot;
+pub mod target;
 pub mod tracee;
 
 use anyhow::{ensure, Context, Result};
@@ -18,7 +20,11 @@ use std::process::Command;
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("{command:?}"))?;
     let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?}: {}\n{errors}", output.status);
+    ensure!(
+        output.status.success(),
+        "{command:?}: {}\n{errors}",
+        output.status
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

@@ -5,7 +5,7 @@
 //! Rules are compared by what they yield in a made-up world, where every register and every word
 //! of memory has its own arbitrary value. So an expression is checked against gimli's evaluator.
 
-use anyhow::{bail, ensure, Result};
+use anyhow::{ensure, Result};
 use framewalk_unwind::{
     compile,
     hosted::Hosted,
@@ -14,8 +14,8 @@ use framewalk_unwind::{
     Address, FileOffset, Format, Machine, Options, Reg, SectionKind, Sections, Segment, Table,
 };
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EndianSlice, EvaluationResult, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
+    BaseAddresses, CfaRule, CieOrFde, EndianSlice, EvaluationResult, LittleEndian, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -30,7 +30,11 @@ pub struct World {
 impl World {
     pub fn memory(&self, address: u64) -> u64 {
         let address = self.machine.truncate(address);
-        self.machine.truncate((address ^ 0x5bd1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
+        self.machine.truncate(
+            (address ^ 0x5bd1)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29),
+        )
     }
 
     pub fn register(&self, number: u16) -> u64 {
@@ -55,7 +59,10 @@ impl World {
         let value = (base.wrapping_add(expr.bias as u64) >> expr.align << expr.align)
             .wrapping_add(index.wrapping_mul(expr.scale as u64))
             .wrapping_add(expr.offset as u64);
-        self.machine.truncate(load(load(value, expr.load).wrapping_add(expr.addend as u64), expr.reload))
+        self.machine.truncate(load(
+            load(value, expr.load).wrapping_add(expr.addend as u64),
+            expr.reload,
+        ))
     }
 
     /// The CFA and the return address by a rule.
@@ -73,8 +80,17 @@ impl World {
         }
     }
 
-    fn run<'a>(&self, section: &impl UnwindSection<Slice<'a>>, code: &UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
-        let encoding = gimli::Encoding { address_size: self.machine.word(), format: gimli::Format::Dwarf32, version: 4 };
+    fn run<'a>(
+        &self,
+        section: &impl UnwindSection<Slice<'a>>,
+        code: &UnwindExpression<usize>,
+        cfa: Option<u64>,
+    ) -> Option<u64> {
+        let encoding = gimli::Encoding {
+            address_size: self.machine.word(),
+            format: gimli::Format::Dwarf32,
+            version: 4,
+        };
         let mut evaluation = code.get(section).ok()?.evaluation(encoding);
         evaluation.set_max_iterations(1000);
         cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
@@ -82,8 +98,12 @@ impl World {
         loop {
             state = match state.ok()? {
                 EvaluationResult::Complete => break,
-                EvaluationResult::RequiresMemory { address, .. } => evaluation.resume_with_memory(Value::Generic(self.memory(address))),
-                EvaluationResult::RequiresRegister { register, .. } => evaluation.resume_with_register(Value::Generic(self.register(register.0))),
+                EvaluationResult::RequiresMemory { address, .. } => {
+                    evaluation.resume_with_memory(Value::Generic(self.memory(address)))
+                }
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(self.register(register.0)))
+                }
                 _ => return None,
             };
         }
@@ -94,7 +114,13 @@ impl World {
     }
 
     /// A register of the caller by gimli's rule, which is `Undefined` where the CFI has none.
-    fn expected<'a>(&self, section: &impl UnwindSection<Slice<'a>>, row: &UnwindTableRow<usize>, number: u16, cfa: u64) -> Option<u64> {
+    fn expected<'a>(
+        &self,
+        section: &impl UnwindSection<Slice<'a>>,
+        row: &UnwindTableRow<usize>,
+        number: u16,
+        cfa: u64,
+    ) -> Option<u64> {
         let value = match row.register(Register(number)) {
             RegisterRule::Undefined | RegisterRule::SameValue => self.register(number),
             RegisterRule::Offset(offset) => self.memory(cfa.wrapping_add(offset as u64)),
@@ -105,6 +131,16 @@ impl World {
             _ => return None,
         };
         Some(self.machine.truncate(value))
+    }
+}
+
+/// The error where we and gimli both read a section, and differ.
+#[derive(Debug)]
+pub struct Disagreement(String);
+
+impl std::fmt::Display for Disagreement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -130,17 +166,43 @@ impl std::ops::AddAssign for Census {
 
 /// Compares our table for one DWARF format with gimli's rows: at the first and last byte of each
 /// row, and in the number of bytes that have one.
-pub fn compare(machine: Machine, code: &[Segment], sections: &Sections<&[u8]>, format: Format) -> Result<Census> {
-    let table = compile::<Hosted>(machine, code, sections, Options { formats: &[format], strict: true })?;
-    let mut comparison = Comparison { machine, code, table, census: Census::default(), rule: Rule::default() };
-    let vendor = if machine == Machine::Arm64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default };
+pub fn compare(
+    machine: Machine,
+    code: &[Segment],
+    sections: &Sections<&[u8]>,
+    format: Format,
+) -> Result<Census> {
+    let table = compile::<Hosted>(
+        machine,
+        code,
+        sections,
+        Options {
+            formats: &[format],
+            strict: true,
+        },
+    )?;
+    let mut comparison = Comparison {
+        machine,
+        code,
+        table,
+        census: Census::default(),
+        rule: Rule::default(),
+    };
+    let vendor = if machine == Machine::Arm64 {
+        gimli::Vendor::AArch64
+    } else {
+        gimli::Vendor::Default
+    };
     macro_rules! compare {
         ($type:ident) => {{
             let given = sections.get(SectionKind::$type);
             let mut section = gimli::$type::new(given.bytes, LittleEndian);
             section.set_address_size(machine.word());
             section.set_vendor(vendor);
-            comparison.section(&section, &BaseAddresses::default().set_eh_frame(given.address.0))?
+            comparison.section(
+                &section,
+                &BaseAddresses::default().set_eh_frame(given.address.0),
+            )?
         }};
     }
     match format {
@@ -159,7 +221,11 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    fn section<'a, S: UnwindSection<Slice<'a>>>(&mut self, section: &S, bases: &BaseAddresses) -> Result<()> {
+    fn section<'a, S: UnwindSection<Slice<'a>>>(
+        &mut self,
+        section: &S,
+        bases: &BaseAddresses,
+    ) -> Result<()> {
         let (mut entries, mut fdes) = (section.entries(bases), Vec::new());
         while let Some(entry) = entries.next()? {
             if let CieOrFde::Fde(partial) = entry {
@@ -173,34 +239,66 @@ impl Comparison<'_> {
         let (mut context, mut done, mut bytes) = (UnwindContext::new(), 0, 0);
         for fde in fdes {
             let clip = |start: u64, end: u64| {
-                let inside = |s: &Segment| s.tail(Address(start.max(done).max(s.address.0))).filter(|rest| rest.address.0 < end);
+                let inside = |s: &Segment| {
+                    s.tail(Address(start.max(done).max(s.address.0)))
+                        .filter(|rest| rest.address.0 < end)
+                };
                 let parts = self.code.iter().filter_map(inside);
-                parts.map(|rest| Segment { size: rest.size.min(end - rest.address.0), ..rest }).collect::<Vec<_>>()
+                parts
+                    .map(|rest| Segment {
+                        size: rest.size.min(end - rest.address.0),
+                        ..rest
+                    })
+                    .collect::<Vec<_>>()
             };
-            bytes += clip(fde.initial_address(), fde.end_address()).iter().map(|part| part.size).sum::<u64>();
+            bytes += clip(fde.initial_address(), fde.end_address())
+                .iter()
+                .map(|part| part.size)
+                .sum::<u64>();
             let mut checks = Vec::new();
             let rows = fde.rows(section, bases, &mut context).and_then(|mut rows| {
                 while let Some(row) = rows.next_row()? {
-                    checks.push((clip(row.start_address(), row.end_address().min(fde.end_address())), row.clone()));
+                    checks.push((
+                        clip(
+                            row.start_address(),
+                            row.end_address().min(fde.end_address()),
+                        ),
+                        row.clone(),
+                    ));
                 }
                 Ok(())
             });
             self.census.refused += u64::from(rows.is_err());
-            for (part, row) in checks.iter().flat_map(|(parts, row)| parts.iter().map(move |part| (part, row))) {
+            for (part, row) in checks
+                .iter()
+                .flat_map(|(parts, row)| parts.iter().map(move |part| (part, row)))
+            {
                 self.census.rows += 1;
-                self.census.unsupported += u64::from(self.table.find(part.offset, &mut self.rule) == Found::Unsupported);
+                self.census.unsupported +=
+                    u64::from(self.table.find(part.offset, &mut self.rule) == Found::Unsupported);
                 for inside in [0, part.size - 1] {
                     let pc = part.address.plus(inside).0;
                     let checked = self.row(section, fde.cie(), row, pc, part.offset.plus(inside));
-                    checked.map_err(|error| error.context(format!("at {pc:#x}: {row:x?} against {:x?}", self.rule)))?;
+                    checked.map_err(|error| {
+                        error.context(Disagreement(format!(
+                            "at {pc:#x}: {row:x?} against {:x?}",
+                            self.rule
+                        )))
+                    })?;
                 }
             }
             done = done.max(fde.end_address());
         }
 
         let rows = self.table.row_starts().zip(self.table.row_starts().skip(1));
-        let ours: u64 = rows.filter(|row| self.table.find(row.0, &mut self.rule) != Found::Nothing).map(|(a, b)| b.0 - a.0).sum();
-        ensure!(ours == bytes, "the table covers {ours} bytes, and the FDEs {bytes}");
+        let ours: u64 = rows
+            .filter(|row| self.table.find(row.0, &mut self.rule) != Found::Nothing)
+            .map(|(a, b)| b.0 - a.0)
+            .sum();
+        ensure!(
+            ours == bytes,
+            "the table covers {ours} bytes, and the FDEs {bytes}"
+        );
         Ok(())
     }
 
@@ -212,28 +310,58 @@ impl Comparison<'_> {
         pc: u64,
         offset: FileOffset,
     ) -> Result<()> {
-        let (world, ra) = (World { machine: self.machine, pc }, cie.return_address_register());
+        let (world, ra) = (
+            World {
+                machine: self.machine,
+                pc,
+            },
+            cie.return_address_register(),
+        );
         match self.table.find(offset, &mut self.rule) {
-            Found::Nothing => bail!("no row"),
+            // An FDE whose CIE we do not know has no rows, which the count of bytes shows.
+            Found::Nothing => return Ok(()),
             Found::Unsupported => return Ok(()),
             Found::Outermost(_) => {
-                ensure!(row.register(ra) == RegisterRule::Undefined, "not the outermost frame");
+                ensure!(
+                    row.register(ra) == RegisterRule::Undefined,
+                    "not the outermost frame"
+                );
                 return Ok(());
             }
             Found::Rule(_) => {}
         }
         let cfa = match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => Some(world.register(register.0).wrapping_add(*offset as u64)),
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Some(world.register(register.0).wrapping_add(*offset as u64))
+            }
             CfaRule::Expression(code) => world.run(section, code, None),
         };
         let (our_cfa, our_ra) = world.frame(&self.rule);
-        ensure!(cfa.map(|cfa| self.machine.truncate(cfa)) == Some(our_cfa), "another CFA");
-        ensure!(world.expected(section, row, ra.0, our_cfa) == Some(our_ra), "another return address");
-        ensure!(self.rule.signal == cie.is_signal_trampoline(), "another kind of frame");
-        for reg in (0..self.machine.pc_number()).map(Reg).filter(|reg| u16::from(reg.0) != ra.0) {
+        ensure!(
+            cfa.map(|cfa| self.machine.truncate(cfa)) == Some(our_cfa),
+            "another CFA"
+        );
+        ensure!(
+            world.expected(section, row, ra.0, our_cfa) == Some(our_ra),
+            "another return address"
+        );
+        ensure!(
+            self.rule.signal == cie.is_signal_trampoline(),
+            "another kind of frame"
+        );
+        for reg in (0..self.machine.pc_number())
+            .map(Reg)
+            .filter(|reg| u16::from(reg.0) != ra.0)
+        {
             match world.restored(&self.rule, reg) {
-                None => self.census.lost_registers += u64::from(row.register(Register(reg.0.into())) != RegisterRule::Undefined),
-                ours => ensure!(ours == world.expected(section, row, reg.0.into(), our_cfa), "another {reg:?}"),
+                None => {
+                    self.census.lost_registers +=
+                        u64::from(row.register(Register(reg.0.into())) != RegisterRule::Undefined)
+                }
+                ours => ensure!(
+                    ours == world.expected(section, row, reg.0.into(), our_cfa),
+                    "another {reg:?}"
+                ),
             }
         }
         Ok(())

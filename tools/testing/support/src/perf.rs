@@ -33,7 +33,9 @@ pub enum Trigger<'a> {
 pub enum Scope {
     Thread(u32),
     /// The programs that the calling thread goes on to start, while they are on one CPU.
-    Children { cpu: i32 },
+    Children {
+        cpu: i32,
+    },
     Cpu(i32),
 }
 
@@ -61,19 +63,33 @@ pub struct Event {
     /// The samples that wait for their user stack.
     pending: Vec<(u64, Sample)>,
     pub lost: u64,
+    _anchor: Option<OwnedFd>,
 }
 
 // SAFETY: The mapping belongs to the event.
 unsafe impl Send for Event {}
 
 fn read_number(path: &str) -> Result<u64> {
-    Ok(fs::read_to_string(path).with_context(|| path.to_owned())?.trim().parse()?)
+    Ok(fs::read_to_string(path)
+        .with_context(|| path.to_owned())?
+        .trim()
+        .parse()?)
+}
+
+fn open(mut attr: perf_event_attr, pid: i32, cpu: i32) -> Result<OwnedFd> {
+    attr.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: The attribute is valid, and so is any path in it.
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into())
+    };
+    ensure!(fd >= 0, "perf_event_open: {}", io::Error::last_os_error());
+    // SAFETY: The descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 impl Event {
     pub fn open(trigger: Trigger<'_>, scope: Scope, mode: Mode) -> Result<Self> {
         let mut attr = perf_event_attr {
-            size: size_of::<perf_event_attr>() as u32,
             sample_type: PERF_SAMPLE_TID.into(),
             ..Default::default()
         };
@@ -82,17 +98,25 @@ impl Event {
         }
         let software = |config: u32, period| (PERF_TYPE_SOFTWARE, config.into(), period);
         (attr.type_, attr.config, attr.__bindgen_anon_1.sample_period) = match trigger {
-            Trigger::Tracepoint(name, _) => {
-                (PERF_TYPE_TRACEPOINT, read_number(&format!("/sys/kernel/tracing/events/{name}/id"))?, 1)
-            }
+            Trigger::Tracepoint(name, _) => (
+                PERF_TYPE_TRACEPOINT,
+                read_number(&format!("/sys/kernel/tracing/events/{name}/id"))?,
+                1,
+            ),
             Trigger::Uprobe(path, offset, on_return) => {
                 attr.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
                 attr.__bindgen_anon_4.probe_offset = offset;
-                (read_number("/sys/bus/event_source/devices/uprobe/type")? as u32, on_return.into(), 1)
+                (
+                    read_number("/sys/bus/event_source/devices/uprobe/type")? as u32,
+                    on_return.into(),
+                    1,
+                )
             }
             Trigger::ContextSwitch => software(PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
             Trigger::Timer(period) => software(PERF_COUNT_SW_CPU_CLOCK, period),
-            Trigger::Cycles(period) => (PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES.into(), period),
+            Trigger::Cycles(period) => {
+                (PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES.into(), period)
+            }
         };
         attr.__bindgen_anon_2.wakeup_events = 1;
         attr.set_exclude_callchain_kernel((mode != Mode::WithKernel).into());
@@ -111,21 +135,50 @@ impl Event {
             }
         };
 
-        // SAFETY: The attribute is valid, and so is the path in it. The descriptor is new, and the
-        // kernel picks the place for the mapping.
-        let event = unsafe {
-            let fd = perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into());
-            ensure!(fd >= 0, "perf_event_open: {}", io::Error::last_os_error());
-            let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, OwnedFd::from_raw_fd(fd));
-            let ring = libc::mmap(std::ptr::null_mut(), PAGE + RING, access, libc::MAP_SHARED, fd.as_raw_fd(), 0);
-            ensure!(ring != libc::MAP_FAILED, "mmap: {}", io::Error::last_os_error());
-            Self { fd, ring: ring.cast(), pending: Vec::new(), lost: 0 }
+        let fd = open(attr, pid, cpu)?;
+        // Where all of a thread's events are inherited, the scheduler may swap them with a child's,
+        // and they end with that child. One that is not inherited prevents it.
+        let dummy = perf_event_attr {
+            type_: PERF_TYPE_SOFTWARE,
+            config: PERF_COUNT_SW_DUMMY.into(),
+            ..Default::default()
+        };
+        let _anchor = (attr.inherit() != 0)
+            .then(|| open(dummy, pid, cpu))
+            .transpose()?;
+
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: The kernel picks the place.
+        let ring = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                PAGE + RING,
+                access,
+                libc::MAP_SHARED,
+                fd.as_raw_fd(),
+                0,
+            )
+        };
+        ensure!(
+            ring != libc::MAP_FAILED,
+            "mmap: {}",
+            io::Error::last_os_error()
+        );
+        let mut event = Self {
+            fd,
+            ring: ring.cast(),
+            pending: Vec::new(),
+            lost: 0,
+            _anchor,
         };
         if let Trigger::Tracepoint(_, Some(filter)) = trigger {
             let filter = CString::new(filter)?;
             // SAFETY: The filter is a terminated string.
-            let result = unsafe { ioctls::SET_FILTER(event.fd.as_raw_fd(), filter.as_ptr().cast_mut()) };
+            let result =
+                unsafe { ioctls::SET_FILTER(event.fd.as_raw_fd(), filter.as_ptr().cast_mut()) };
             ensure!(result == 0, "filter: {}", io::Error::last_os_error());
+// These came before the filter.
+event.take();
         }
         Ok(event)
     }
@@ -138,9 +191,21 @@ impl Event {
         Ok(())
     }
 
+    /// Has samples taken and thrown away.
+    pub fn pause_output(&mut self) -> Result<()> {
+        // SAFETY: It takes no pointers.
+        let result = unsafe { ioctls::PAUSE_OUTPUT(self.fd.as_raw_fd(), 1) };
+        ensure!(result == 0, "PAUSE_OUTPUT: {}", io::Error::last_os_error());
+        Ok(())
+    }
+
     /// Waits up to `milliseconds` for a sample.
     pub fn wait(&self, milliseconds: i32) {
-        let mut request = libc::pollfd { fd: self.fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut request = libc::pollfd {
+            fd: self.fd.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
         // SAFETY: There is one request.
         unsafe { libc::poll(&mut request, 1, milliseconds) };
     }
@@ -153,8 +218,16 @@ impl Event {
         let words: Vec<u64> = unsafe {
             let head = AtomicU64::from_ptr(&raw mut (*page).data_head).load(Ordering::Acquire);
             let tail = AtomicU64::from_ptr(&raw mut (*page).data_tail);
-            let word = |at: u64| self.ring.add(PAGE + at as usize % RING).cast::<u64>().read();
-            let words = (tail.load(Ordering::Relaxed)..head).step_by(8).map(word).collect();
+            let word = |at: u64| {
+                self.ring
+                    .add(PAGE + at as usize % RING)
+                    .cast::<u64>()
+                    .read()
+            };
+            let words = (tail.load(Ordering::Relaxed)..head)
+                .step_by(8)
+                .map(word)
+                .collect();
             tail.store(head, Ordering::Release);
             words
         };
@@ -169,7 +242,10 @@ impl Event {
                 }
                 (RECORD_CALLCHAIN_DEFERRED, [_, cookie, _count, user @ ..]) => {
                     let mine = self.pending.iter().filter(|(waiting, _)| waiting == cookie);
-                    samples.extend(mine.map(|(_, sample)| Sample { user: user.to_vec(), ..sample.clone() }));
+                    samples.extend(mine.map(|(_, sample)| Sample {
+                        user: user.to_vec(),
+                        ..sample.clone()
+                    }));
                     self.pending.retain(|(waiting, _)| waiting != cookie);
                 }
                 (PERF_RECORD_LOST, [_, _, count]) => self.lost += count,
@@ -180,9 +256,15 @@ impl Event {
     }
 
     fn sample(&mut self, pid: u32, chain: &[u64]) -> Option<Sample> {
-        let marker = chain.iter().position(|&entry| matches!(entry, PERF_CONTEXT_USER | CONTEXT_USER_DEFERRED));
+        let marker = chain
+            .iter()
+            .position(|&entry| matches!(entry, PERF_CONTEXT_USER | CONTEXT_USER_DEFERRED));
         let (kernel, user) = chain.split_at(marker.unwrap_or(chain.len()));
-        let mut sample = Sample { pid, kernel: kernel.get(1..).unwrap_or_default().to_vec(), user: Vec::new() };
+        let mut sample = Sample {
+            pid,
+            kernel: kernel.get(1..).unwrap_or_default().to_vec(),
+            user: Vec::new(),
+        };
         match user {
             [CONTEXT_USER_DEFERRED, cookie] => {
                 self.pending.push((*cookie, sample));

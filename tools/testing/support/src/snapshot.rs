@@ -30,7 +30,10 @@ pub struct Bytes {
 impl Bytes {
     #[inline]
     fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
-        self.bytes.get(address.since(self.start) as usize..)?.first_chunk().copied()
+        self.bytes
+            .get(address.since(self.start) as usize..)?
+            .first_chunk()
+            .copied()
     }
 }
 
@@ -66,7 +69,12 @@ pub struct Snapshot<'a, M> {
 
 impl<M: Memory> Snapshot<'_, M> {
     /// Stores the return addresses in `entries`.
-    pub fn walk(&self, cache: Option<&mut Cache>, entries: &mut [u64], observer: &mut impl Observer) -> (usize, End) {
+    pub fn walk(
+        &self,
+        cache: Option<&mut Cache>,
+        entries: &mut [u64],
+        observer: &mut impl Observer,
+    ) -> (usize, End) {
         use framewalk_unwind::walk;
         match self.registers.machine {
             Machine::X86_64 => walk::<X86_64, _>(self, Fallbacks::ALL, cache, entries, observer),
@@ -104,9 +112,18 @@ impl<M: Memory> Task for Snapshot<'_, M> {
 
     #[inline]
     fn mapping(&self, address: Address) -> Option<Mapping<'_, Hosted>> {
-        let region = self.regions.get(self.regions.partition_point(|region| region.code.end <= address))?;
-        let placed = region.table.map(|table| Placed { table, origin: region.origin });
-        (region.code.start <= address).then(|| Mapping { code: region.code.clone(), tables: [placed, None] })
+        let region = self.regions.get(
+            self.regions
+                .partition_point(|region| region.code.end <= address),
+        )?;
+        let placed = region.table.map(|table| Placed {
+            table,
+            origin: region.origin,
+        });
+        (region.code.start <= address).then(|| Mapping {
+            code: region.code.clone(),
+            tables: [placed, None],
+        })
     }
 
     fn initial_sp(&self) -> Option<Address> {
@@ -118,6 +135,12 @@ impl crate::code::Codes {
     /// The mappings with their tables, which are built if need be.
     pub fn regions(&self) -> Vec<Region<'_>> {
         let codes = self.0.iter();
-        codes.map(|code| Region { code: code.mapping.addresses.clone(), origin: code.mapping.origin(), table: code.table() }).collect()
+        codes
+            .map(|code| Region {
+                code: code.mapping.addresses.clone(),
+                origin: code.mapping.origin(),
+                table: code.table(),
+            })
+            .collect()
     }
 }

@@ -44,11 +44,21 @@ impl Tracee {
             Ok(())
         };
         // SAFETY: The closure makes one system call.
-        let pid = unsafe { command.pre_exec(trace_me) }.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?.id();
-        ensure!(wait(pid)? == Some(libc::SIGTRAP), "{command:?} did not stop");
+        let pid = unsafe { command.pre_exec(trace_me) }
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()?
+            .id();
+        ensure!(
+            wait(pid)? == Some(libc::SIGTRAP),
+            "{command:?} did not stop"
+        );
         Ok(Self {
             process: Process::open(pid)?,
-            memory: OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
+            memory: OpenOptions::new()
+                .read(true)
+                .write(true)
+                .open(format!("/proc/{pid}/mem"))?,
         })
     }
 
@@ -77,7 +87,10 @@ impl Tracee {
             }
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
-        ensure!(wait(self.process.pid())? == Some(libc::SIGSTOP), "it did not stop");
+        ensure!(
+            wait(self.process.pid())? == Some(libc::SIGSTOP),
+            "it did not stop"
+        );
         Ok(())
     }
 
@@ -93,8 +106,15 @@ impl Tracee {
     }
 
     fn register_set(&self, request: libc::c_uint, set: &mut RegisterSet) -> Result<usize> {
-        let mut vector = libc::iovec { iov_base: set.as_mut_ptr().cast(), iov_len: size_of_val(set) };
-        self.ptrace(request, libc::NT_PRSTATUS as usize, &raw mut vector as usize)?;
+        let mut vector = libc::iovec {
+            iov_base: set.as_mut_ptr().cast(),
+            iov_len: size_of_val(set),
+        };
+        self.ptrace(
+            request,
+            libc::NT_PRSTATUS as usize,
+            &raw mut vector as usize,
+        )?;
         Ok(vector.iov_len)
     }
 
@@ -103,7 +123,10 @@ impl Tracee {
         let size = self.register_set(libc::PTRACE_GETREGSET, &mut set)?;
         // For each DWARF number and then the pc, its place in the set.
         let (machine, places): (_, Vec<usize>) = match size {
-            216 => (Machine::X86_64, vec![10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]),
+            216 => (
+                Machine::X86_64,
+                vec![10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16],
+            ),
             68 => (Machine::X86, vec![6, 1, 2, 0, 15, 5, 3, 4, 12]),
             72 => (Machine::Arm, (0..16).collect()),
             _ => (Machine::Arm64, (0..33).collect()),
@@ -115,7 +138,13 @@ impl Tracee {
         let count = places.len() - 1;
         Ok(Registers {
             machine,
-            general: std::array::from_fn(|number| if number < count { word(places[number]) } else { 0 }),
+            general: std::array::from_fn(|number| {
+                if number < count {
+                    word(places[number])
+                } else {
+                    0
+                }
+            }),
             pc: Address(word(places[count])),
             thumb: machine == Machine::Arm && word(16) & 0x20 != 0,
         })
@@ -126,12 +155,16 @@ impl Tracee {
         let mut set = [0; 34];
         self.register_set(libc::PTRACE_GETREGSET, &mut set)?;
         (set[cleared], set[32]) = (0, set[32] + 4);
-        self.register_set(libc::PTRACE_SETREGSET, &mut set).map(drop)
+        self.register_set(libc::PTRACE_SETREGSET, &mut set)
+            .map(drop)
     }
 
     pub fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
         let mut bytes = [0; N];
-        self.memory.read_exact_at(&mut bytes, address.0).ok().map(|()| bytes)
+        self.memory
+            .read_exact_at(&mut bytes, address.0)
+            .ok()
+            .map(|()| bytes)
     }
 
     pub fn write(&self, address: Address, bytes: &[u8]) -> Result<()> {
@@ -142,7 +175,10 @@ impl Tracee {
 fn wait(pid: u32) -> Result<Option<i32>> {
     let mut status = 0;
     // SAFETY: The pointer comes from a reference.
-    ensure!(unsafe { libc::waitpid(pid as i32, &mut status, 0) } > 0, "waitpid");
+    ensure!(
+        unsafe { libc::waitpid(pid as i32, &mut status, 0) } > 0,
+        "waitpid"
+    );
     Ok(libc::WIFSTOPPED(status).then(|| libc::WSTOPSIG(status)))
 }
 

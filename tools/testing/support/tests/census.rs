@@ -16,9 +16,18 @@ fn census(path: &str) -> Result<Census> {
     };
     DebugFiles::default().supply(&mut binary, None, false)?;
     let sections = binary.sections()?;
-    for (format, kind) in [(Format::EhFrame, SectionKind::EhFrame), (Format::DebugFrame, SectionKind::DebugFrame)] {
+    for (format, kind) in [
+        (Format::EhFrame, SectionKind::EhFrame),
+        (Format::DebugFrame, SectionKind::DebugFrame),
+    ] {
         if !sections.get(kind).bytes.is_empty() {
-            census += compare(binary.machine(), binary.code(), &sections.borrowed(), format).with_context(|| path.to_owned())?;
+            census += compare(
+                binary.machine(),
+                binary.code(),
+                &sections.borrowed(),
+                format,
+            )
+            .with_context(|| path.to_owned())?;
         }
     }
     Ok(census)
@@ -26,7 +35,9 @@ fn census(path: &str) -> Result<Census> {
 
 /// Compares one in `step` of the files under `roots`.
 fn census_of(roots: &str, step: usize) -> Result<()> {
-    let files = shell(&format!(r"find {roots} -type f \( -perm -100 -o -name '*.so*' \) | sort"))?;
+    let files = shell(&format!(
+        r"find {roots} -type f \( -perm -100 -o -name '*.so*' \) | sort"
+    ))?;
     let (mut all, mut count) = (Census::default(), 0);
     for path in files.lines().step_by(step) {
         let one = census(path)?;
@@ -53,7 +64,10 @@ fn libc_ld_and_python() -> Result<()> {
         ("/usr/aarch64-linux-gnu/lib/libc.so.6", 20_000),
     ] {
         let found = census(path)?;
-        assert!(found.rows > rows && found.unsupported + found.lost_registers == 0, "{path}: {found:?}");
+        assert!(
+            found.rows > rows && found.unsupported + found.lost_registers == 0,
+            "{path}: {found:?}"
+        );
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use framewalk_unwind::{
     limits,
     rule::{Expr, Restore, Rule},
     table::Found,
-    Address, Error, FileOffset, Format, Limit, Machine, Options, Reg, Section, SectionKind, Segment, Table,
+    Address, Error, FileOffset, Format, Limit, Machine, Options, Reg, Section, SectionKind,
+    Segment, Table,
 };
 
 const X86_64: Machine = Machine::X86_64;
@@ -38,55 +39,87 @@ fn offsets<const N: usize>(section: &EhFrame, addresses: [u64; N]) -> [i32; N] {
 #[test]
 fn every_opcode_agrees_with_gimli() {
     let rows: [&[u8]; 22] = [
-        b"\x83\x02",                              // offset
-        b"\x05\x0c\x03",                          // offset_extended
-        b"\x11\x0d\x7e",                          // offset_extended_sf
-        b"\x14\x0e\x04",                          // val_offset
-        b"\x15\x0f\x7c",                          // val_offset_sf
-        b"\x09\x06\x03",                          // register
-        b"\x0a\x0c\x06\x10",                      // remember_state, def_cfa
-        b"\x0d\x03",                              // def_cfa_register
-        b"\x0e\x80\x80\x80\x01",                  // def_cfa_offset
-        b"\x13\x7c",                              // def_cfa_offset_sf
-        b"\x12\x0a\x7a",                          // def_cfa_sf
-        b"\xc3\x06\x0c",                          // restore, restore_extended
-        b"\x08\x0d\x2e\x20\x00",                  // same_value, GNU_args_size, nop
-        b"\x0b",                                  // restore_state
-        b"\x10\x03\x02\x76\x78",                  // expression
-        b"\x16\x07\x04\x76\x08\x06\x06",          // val_expression
-        b"\x0f\x06\x77\x28\x06\x23\x88\x01",      // def_cfa_expression
+        b"\x83\x02",                                                 // offset
+        b"\x05\x0c\x03",                                             // offset_extended
+        b"\x11\x0d\x7e",                                             // offset_extended_sf
+        b"\x14\x0e\x04",                                             // val_offset
+        b"\x15\x0f\x7c",                                             // val_offset_sf
+        b"\x09\x06\x03",                                             // register
+        b"\x0a\x0c\x06\x10",                                         // remember_state, def_cfa
+        b"\x0d\x03",                                                 // def_cfa_register
+        b"\x0e\x80\x80\x80\x01",                                     // def_cfa_offset
+        b"\x13\x7c",                                                 // def_cfa_offset_sf
+        b"\x12\x0a\x7a",                                             // def_cfa_sf
+        b"\xc3\x06\x0c",                                             // restore, restore_extended
+        b"\x08\x0d\x2e\x20\x00",             // same_value, GNU_args_size, nop
+        b"\x0b",                             // restore_state
+        b"\x10\x03\x02\x76\x78",             // expression
+        b"\x16\x07\x04\x76\x08\x06\x06",     // val_expression
+        b"\x0f\x06\x77\x28\x06\x23\x88\x01", // def_cfa_expression
         b"\x0f\x0b\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22", // that of a PLT
         b"\x0f\x0c\x38\x79\x00\x1e\x77\x00\x16\x22\x12\x13\x96\x06", // dup, drop, swap
-        b"\x02\xf0\x0c\x07\x18",                  // advance_loc1
+        b"\x02\xf0\x0c\x07\x18",             // advance_loc1
         b"\x03\x00\x10\x0e\x20\x04\x00\x00\x01\x00\x0e\x28", // advance_loc2 and 4
         b"\x01\x00\x00\x02\x00\x00\x00\x00\x00\x09\x10\x05", // set_loc
     ];
     let section = function(&rows.join(&0x5du8));
     let census = compare(X86_64, &[ALL_CODE], &section.sections(), Format::EhFrame).unwrap();
-    assert_eq!((census.rows, census.unsupported, census.lost_registers, census.refused), (26, 0, 0, 0));
+    assert_eq!(
+        (
+            census.rows,
+            census.unsupported,
+            census.lost_registers,
+            census.refused
+        ),
+        (26, 0, 0, 0)
+    );
 }
 
 #[test]
 fn opcodes_that_gimli_lacks() {
-    let table = function(b"\x2f\x03\x02\x07\x0c\x41\x07\x10").table(X86_64).unwrap();
+    let table = function(b"\x2f\x03\x02\x07\x0c\x41\x07\x10")
+        .table(X86_64)
+        .unwrap();
     let (_, rule) = find(&table, 0x1000);
-    assert_eq!((rule.get(Reg(3)), rule.get(Reg(12))), (Restore::By(Expr::saved_at(16)), Restore::Lost));
+    assert_eq!(
+        (rule.get(Reg(3)), rule.get(Reg(12))),
+        (Restore::By(Expr::saved_at(16)), Restore::Lost)
+    );
     assert_eq!(find(&table, 0x1001).0, Found::Outermost(Format::EhFrame));
 
     // negate_ra_state with and without the pc; no rule for x30 means that it is still there.
-    let table = EhFrame::new(Machine::Arm64).fde(0x1000, 16, b"\x2d\x44\x2c").table(Machine::Arm64).unwrap();
+    let table = EhFrame::new(Machine::Arm64)
+        .fde(0x1000, 16, b"\x2d\x44\x2c")
+        .table(Machine::Arm64)
+        .unwrap();
     assert_eq!(find(&table, 0x1008).1.ra, Expr::reg(Reg(30), 0));
 
     // Hand-written CFI goes from an expression back to its old offset.
-    assert_eq!(offsets(&function(b"\x0e\x18\x0f\x03\x77\x00\x06\x41\x0d\x07"), [0x1001]), [24]);
+    assert_eq!(
+        offsets(
+            &function(b"\x0e\x18\x0f\x03\x77\x00\x06\x41\x0d\x07"),
+            [0x1001]
+        ),
+        [24]
+    );
 }
 
 #[test]
 fn what_does_not_reduce_is_counted() {
     let nested = [b"\x0a".repeat(limits::NESTING), b"\x41\x0a".to_vec()].concat();
-    for instructions in [&b"\x41\x0f\x04\x77\x00\x31\x1b"[..], b"\x41\x3f", b"\x41\x0b", b"\x41\x0e", b"\x41\x0c\x21\x08", &nested] {
+    for instructions in [
+        &b"\x41\x0f\x04\x77\x00\x31\x1b"[..],
+        b"\x41\x3f",
+        b"\x41\x0b",
+        b"\x41\x0e",
+        b"\x41\x0c\x21\x08",
+        &nested,
+    ] {
         let table = function(instructions).table(X86_64).unwrap();
-        assert_eq!([0x1000, 0x1001].map(|at| find(&table, at).0), [Found::Rule(Format::EhFrame), Found::Unsupported]);
+        assert_eq!(
+            [0x1000, 0x1001].map(|at| find(&table, at).0),
+            [Found::Rule(Format::EhFrame), Found::Unsupported]
+        );
         assert_eq!(table.summary().unsupported, 1);
     }
 }
@@ -99,45 +132,108 @@ fn unsorted_empty_overlapping_and_discarded_functions() {
         .fde(0x1000, 0x10, b"\x0e\x10")
         .fde(0, 0x4000, b"\x0e\x50")
         .fde(0x1008, 0x10, b"\x0e\x20");
-    assert_eq!(offsets(&section, [0xfff, 0x1000, 0x100f, 0x1010, 0x1018, 0x3000, 0x3010]), [0, 16, 16, 32, 0, 48, 0]);
+    assert_eq!(
+        offsets(
+            &section,
+            [0xfff, 0x1000, 0x100f, 0x1010, 0x1018, 0x3000, 0x3010]
+        ),
+        [0, 16, 16, 32, 0, 48, 0]
+    );
 }
 
 #[test]
 fn the_search_table_bounds_a_section_without_an_end() {
     let section = function(b"\x0e\x10");
-    let (fde, bytes) = (EhFrame::new(X86_64).bytes.len() as u32, [&section.bytes[..], &[0xee; 32]].concat());
-    let header = [&b"\x01\x03\x03\x03"[..], &[0, 1, 0x1000, fde].map(u32::to_le_bytes).concat()].concat();
+    let (fde, bytes) = (
+        EhFrame::new(X86_64).bytes.len() as u32,
+        [&section.bytes[..], &[0xee; 32]].concat(),
+    );
+    let header = [
+        &b"\x01\x03\x03\x03"[..],
+        &[0, 1, 0x1000, fde].map(u32::to_le_bytes).concat(),
+    ]
+    .concat();
     let mut sections = framewalk_testing::cfi::only(SectionKind::EhFrame, &bytes);
-    let build = |sections: &_, strict| compile::<Hosted>(X86_64, &[ALL_CODE], sections, Options { strict, ..Default::default() });
-    assert_eq!(build(&sections, true).err(), Some(Error::Malformed(Format::EhFrame)));
-    assert_eq!(find(&build(&sections, false).unwrap(), 0x1000).1.cfa.offset, 16);
-    *sections.get_mut(SectionKind::EhFrameHdr) = Section { address: Address(0), bytes: &header };
-    assert_eq!(find(&build(&sections, true).unwrap(), 0x1000).1.cfa.offset, 16);
+    let build = |sections: &_, strict| {
+        compile::<Hosted>(
+            X86_64,
+            &[ALL_CODE],
+            sections,
+            Options {
+                strict,
+                ..Default::default()
+            },
+        )
+    };
+    assert_eq!(
+        build(&sections, true).err(),
+        Some(Error::Malformed(Format::EhFrame))
+    );
+    assert_eq!(
+        find(&build(&sections, false).unwrap(), 0x1000).1.cfa.offset,
+        16
+    );
+    *sections.get_mut(SectionKind::EhFrameHdr) = Section {
+        address: Address(0),
+        bytes: &header,
+    };
+    assert_eq!(
+        find(&build(&sections, true).unwrap(), 0x1000).1.cfa.offset,
+        16
+    );
 }
 
 #[test]
 fn formats_merge_per_address() {
     let eh_frame = EhFrame::new(X86_64).fde(0x1010, 0x20, b"\x0e\x10\x50\x3f");
     let cie = b"\x0e\0\0\0\xff\xff\xff\xff\x01\0\x01\x78\x10\x0c\x07\x20\x90\x01";
-    let debug_frame = [&cie[..], b"\x14\0\0\0\0\0\0\0", &0x1000u64.to_le_bytes(), &0x40u64.to_le_bytes()].concat();
+    let debug_frame = [
+        &cie[..],
+        b"\x14\0\0\0\0\0\0\0",
+        &0x1000u64.to_le_bytes(),
+        &0x40u64.to_le_bytes(),
+    ]
+    .concat();
     let mut sections = eh_frame.sections();
     sections.get_mut(SectionKind::DebugFrame).bytes = &debug_frame;
     let formats = |formats: &[Format]| {
-        let table = compile::<Hosted>(X86_64, &[ALL_CODE], &sections, Options { formats, strict: true }).unwrap();
+        let table = compile::<Hosted>(
+            X86_64,
+            &[ALL_CODE],
+            &sections,
+            Options {
+                formats,
+                strict: true,
+            },
+        )
+        .unwrap();
         [0x1000, 0x1010, 0x1020, 0x1030].map(|at| find(&table, at).0)
     };
-    let (eh, debug) = (Found::Rule(Format::EhFrame), Found::Rule(Format::DebugFrame));
+    let (eh, debug) = (
+        Found::Rule(Format::EhFrame),
+        Found::Rule(Format::DebugFrame),
+    );
     assert_eq!(formats(&Format::ALL), [debug, eh, debug, debug]);
     assert_eq!(formats(&[Format::DebugFrame, Format::EhFrame]), [debug; 4]);
 }
 
 #[test]
 fn rows_are_keyed_by_file_offset() {
-    let segment = |address, offset| Segment { address: Address(address), offset: FileOffset(offset), size: 0x100 };
-    let section = EhFrame::new(X86_64).fde(0x40_0080, 0x100, b"\x0e\x10").fde(0x80_0000, 8, b"\x0e\x20");
+    let segment = |address, offset| Segment {
+        address: Address(address),
+        offset: FileOffset(offset),
+        size: 0x100,
+    };
+    let section =
+        EhFrame::new(X86_64)
+            .fde(0x40_0080, 0x100, b"\x0e\x10")
+            .fde(0x80_0000, 8, b"\x0e\x20");
     let code = [segment(0x40_0000, 0x1000), segment(0x80_0000, 0x2000)];
     let table = compile::<Hosted>(X86_64, &code, &section.sections(), Options::default()).unwrap();
-    assert_eq!(table.row_starts().map(|start| start.0).collect::<Vec<_>>(), [0x1080, 0x1100, 0x2000, 0x2008]);
+    assert_eq!(
+        table.row_starts().map(|start| start.0).collect::<Vec<_>>(),
+        [0x1080, 0x1100, 0x2000, 0x2008]
+    );
 }
 
 /// Dense and sparse rows, with more rules than a byte can number.
@@ -148,21 +244,45 @@ fn random_rows_come_back() {
         let (mut section, mut at) = (EhFrame::new(X86_64), 1);
         for _ in 0..random.usize(1..300) {
             at += random.choice([0, 0, 3, 255, 256, 70_000]).unwrap();
-            let rows = (0..random.usize(1..400)).map(|_| [vec![0x0e], uleb(8 * random.u64(1..1 << (1 + seed % 12))), vec![0x40 + random.u8(1..3)]]);
+            let rows = (0..random.usize(1..400)).map(|_| {
+                [
+                    vec![0x0e],
+                    uleb(8 * random.u64(1..1 << (1 + seed % 12))),
+                    vec![0x40 + random.u8(1..3)],
+                ]
+            });
             let instructions = rows.flatten().flatten().collect::<Vec<_>>();
             let size = random.u64(1..700);
             section = section.fde(at, size, &instructions);
             at += size;
         }
-        assert_eq!(compare(X86_64, &[ALL_CODE], &section.sections(), Format::EhFrame).unwrap().unsupported, 0);
+        assert_eq!(
+            compare(X86_64, &[ALL_CODE], &section.sections(), Format::EhFrame)
+                .unwrap()
+                .unsupported,
+            0
+        );
     }
 }
 
 #[test]
 fn limits_are_refused_by_name() {
-    let distinct: Vec<u8> = (0..70_000).flat_map(|i| [vec![0x41, 0x0e], uleb(8 * i)].concat()).collect();
-    assert_eq!(function(&distinct).table(X86_64).err(), Some(Error::TooBig(Limit::Rules)));
-    let huge = Segment { size: 3 << 30, ..ALL_CODE };
-    let refused = compile::<Hosted>(X86_64, &[huge], &function(b"").sections(), Options::default());
+    let distinct: Vec<u8> = (0..70_000)
+        .flat_map(|i| [vec![0x41, 0x0e], uleb(8 * i)].concat())
+        .collect();
+    assert_eq!(
+        function(&distinct).table(X86_64).err(),
+        Some(Error::TooBig(Limit::Rules))
+    );
+    let huge = Segment {
+        size: 3 << 30,
+        ..ALL_CODE
+    };
+    let refused = compile::<Hosted>(
+        X86_64,
+        &[huge],
+        &function(b"").sections(),
+        Options::default(),
+    );
     assert_eq!(refused.err(), Some(Error::TooBig(Limit::CodeSpan)));
 }

@@ -6,7 +6,10 @@ use framewalk::{Address, Binary};
 use framewalk_testing::{oracle::World, shell};
 use framewalk_unwind::{rule::Rule, table::Found, Format, Machine, Reg};
 
-const WORLD: World = World { machine: Machine::Arm, pc: 0 };
+const WORLD: World = World {
+    machine: Machine::Arm,
+    pc: 0,
+};
 
 /// Does what readelf says that an entry's opcodes do. `None` if it cannot be unwound.
 fn simulate(entry: &str) -> Option<[u64; 16]> {
@@ -15,9 +18,20 @@ fn simulate(entry: &str) -> Option<[u64; 16]> {
     if entry.contains("[cantunwind]") || entry.contains("Refuse to unwind") {
         return None;
     }
-    for line in entry.lines().skip(1).filter(|line| line.starts_with("  0x")) {
-        let words: Vec<_> = line.split([' ', ',', '{', '}']).filter(|word| !word.is_empty() && !word.starts_with("0x")).collect();
-        let number = |word: &str| word.trim_start_matches(char::is_alphabetic).parse::<u64>().unwrap();
+    for line in entry
+        .lines()
+        .skip(1)
+        .filter(|line| line.starts_with("  0x"))
+    {
+        let words: Vec<_> = line
+            .split([' ', ',', '{', '}'])
+            .filter(|word| !word.is_empty() && !word.starts_with("0x"))
+            .collect();
+        let number = |word: &str| {
+            word.trim_start_matches(char::is_alphabetic)
+                .parse::<u64>()
+                .unwrap()
+        };
         match words[..] {
             ["vsp", "=", "vsp", "+", n] => regs[13] += number(n),
             ["vsp", "=", "vsp", "-", n] => regs[13] -= number(n),
@@ -34,7 +48,9 @@ fn simulate(entry: &str) -> Option<[u64; 16]> {
                 }
                 regs[13] = new_sp.unwrap_or(vsp);
             }
-            ["pop", ref popped @ ..] if popped[0].starts_with("wCGR") => regs[13] += 4 * popped.len() as u64,
+            ["pop", ref popped @ ..] if popped[0].starts_with("wCGR") => {
+                regs[13] += 4 * popped.len() as u64
+            }
             ["pop", range] => {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 // The registers that FSTMFDX saves have one more word after them.
@@ -55,9 +71,17 @@ fn compare(path: &str) -> usize {
     assert_eq!(table.summary().unsupported, 0);
     let listing = shell(&format!("arm-linux-gnueabihf-readelf -u {path}")).unwrap();
     let mut compared = 0;
-    for entry in listing.split("\n\n").map(str::trim).filter(|entry| entry.starts_with("0x")) {
-        let start = Address(u64::from_str_radix(entry[2..].split([' ', ':']).next().unwrap(), 16).unwrap() & !1);
-        let found = binary.offset_of(start).map_or(Found::Nothing, |offset| table.find(offset, &mut rule));
+    for entry in listing
+        .split("\n\n")
+        .map(str::trim)
+        .filter(|entry| entry.starts_with("0x"))
+    {
+        let start = Address(
+            u64::from_str_radix(entry[2..].split([' ', ':']).next().unwrap(), 16).unwrap() & !1,
+        );
+        let found = binary
+            .offset_of(start)
+            .map_or(Found::Nothing, |offset| table.find(offset, &mut rule));
         let Some(expected) = simulate(entry) else {
             assert_eq!(found, Found::Nothing, "{entry}");
             continue;
@@ -66,7 +90,10 @@ fn compare(path: &str) -> usize {
         // readelf shows the opcodes of a personality routine only if it knows that by name.
         if entry.contains("\n  0x") {
             assert_eq!(WORLD.frame(&rule), (expected[13], expected[15]), "{entry}");
-            assert!((0..13).all(|n| WORLD.restored(&rule, Reg(n)) == Some(expected[usize::from(n)])), "{entry}");
+            assert!(
+                (0..13).all(|n| WORLD.restored(&rule, Reg(n)) == Some(expected[usize::from(n)])),
+                "{entry}"
+            );
             compared += 1;
         }
     }
@@ -85,8 +112,14 @@ fn debians_libraries() {
 fn the_generic_personality() {
     let directory = tempfile::tempdir().unwrap();
     let program = directory.path().join("throw").display().to_string();
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../selftests/framewalk/subjects/throw.cc");
-    shell(&format!("arm-linux-gnueabihf-g++ -marm -static -o {program} {source}")).unwrap();
+    let source = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../selftests/framewalk/subjects/throw.cc"
+    );
+    shell(&format!(
+        "arm-linux-gnueabihf-g++ -marm -static -o {program} {source}"
+    ))
+    .unwrap();
     let listing = shell(&format!("arm-linux-gnueabihf-readelf -u {program}")).unwrap();
     assert!(listing.contains("<__gxx_personality_v0>\n  0x"));
     assert!(compare(&program) > 100);
@@ -95,21 +128,51 @@ fn the_generic_personality() {
 #[test]
 fn every_opcode_in_every_compact_model() {
     let opcodes = [
-        "0x00", "0x3f", "0x40", "0x7f", "0x80,0x00", "0x84,0xff", "0x8f,0xff", "0x82,0x01,0x01", "0x97,0x84,0x08", "0x80,0x08,0x97", "0xa0", "0xa7",
-        "0xa8", "0xaf", "0xb0,0x3f", "0xb1,0x05", "0xb2,0x7f", "0xb3,0x12", "0xb8", "0xbf", "0xc0", "0xc5", "0xc6,0x23", "0xc7,0x0b", "0xc8,0x14",
-        "0xc9,0x87", "0xd0", "0xd7",
+        "0x00",
+        "0x3f",
+        "0x40",
+        "0x7f",
+        "0x80,0x00",
+        "0x84,0xff",
+        "0x8f,0xff",
+        "0x82,0x01,0x01",
+        "0x97,0x84,0x08",
+        "0x80,0x08,0x97",
+        "0xa0",
+        "0xa7",
+        "0xa8",
+        "0xaf",
+        "0xb0,0x3f",
+        "0xb1,0x05",
+        "0xb2,0x7f",
+        "0xb3,0x12",
+        "0xb8",
+        "0xbf",
+        "0xc0",
+        "0xc5",
+        "0xc6,0x23",
+        "0xc7,0x0b",
+        "0xc8,0x14",
+        "0xc9,0x87",
+        "0xd0",
+        "0xd7",
     ];
     let mut source = String::from(".syntax unified\n.text\n.globl __aeabi_unwind_cpp_pr0, __aeabi_unwind_cpp_pr1, __aeabi_unwind_cpp_pr2\n");
     for model in 0..3 {
         source += &format!("__aeabi_unwind_cpp_pr{model}:\n");
         let long = ["0xb2,0x81,0x03,0xa3,0xc9,0x87,0x3f,0x01,0x02,0xb1,0x0f,0x84,0x00"];
         for bytes in opcodes.iter().chain(&long[..model.min(1)]) {
-            source += &format!(".fnstart\n.personalityindex {model}\n.unwind_raw 0, {bytes}\nnop\n.fnend\n");
+            source += &format!(
+                ".fnstart\n.personalityindex {model}\n.unwind_raw 0, {bytes}\nnop\n.fnend\n"
+            );
         }
     }
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("all.s"), source).unwrap();
     let directory = directory.path().display();
     shell(&format!("cd {directory}; arm-linux-gnueabihf-gcc -shared -nostdlib -Wl,--no-merge-exidx-entries -o all.so all.s")).unwrap();
-    assert_eq!(compare(&format!("{directory}/all.so")), 3 * (opcodes.len() - 1) + 2);
+    assert_eq!(
+        compare(&format!("{directory}/all.so")),
+        3 * (opcodes.len() - 1) + 2
+    );
 }

@@ -9,12 +9,18 @@ use framewalk_testing::{
 
 fn judge(steps: u64) {
     let mut all = Verdict::default();
-    for name in ["ls", "gzip", "python3", "sqlite3", "c++", "rust", "rsa", "sha"] {
+    for name in [
+        "ls", "gzip", "python3", "sqlite3", "c++", "rust", "rsa", "sha",
+    ] {
         let verdict = both_windows(name, &subjects(), Unwinder::Hosted, steps).unwrap();
         println!("{name}: {verdict}");
         all.merge(verdict);
     }
-    assert!(all.overall.all() > 15 * steps && all.covered.percent() >= 99.99 && all.overall.percent() >= 99.98);
+    assert!(
+        all.overall.all() > 15 * steps
+            && all.covered.percent() >= 99.99
+            && all.overall.percent() >= 99.98
+    );
 }
 
 #[test]

@@ -5,31 +5,46 @@
 use framewalk::Binary;
 use framewalk_testing::{oracle::World, subjects};
 use framewalk_unwind::{
-    compile,
-    hosted::Hosted,
-    rule::Rule,
-    table::Found,
-    Format, Options, SectionKind, Table,
+    compile, hosted::Hosted, rule::Rule, table::Found, Format, Options, SectionKind, Table,
 };
 
 fn tables(name: &str, version: u8) -> (Binary, Table<Hosted>, Table<Hosted>) {
     let binary = Binary::open(&subjects().join(name)).unwrap();
-    assert_eq!(binary.sections().unwrap().get(SectionKind::SFrame).bytes[2], version);
-    let [sframe, eh_frame] = [Format::SFrame, Format::EhFrame].map(|format| binary.table(&[format]).unwrap());
+    assert_eq!(
+        binary.sections().unwrap().get(SectionKind::SFrame).bytes[2],
+        version
+    );
+    let [sframe, eh_frame] =
+        [Format::SFrame, Format::EhFrame].map(|format| binary.table(&[format]).unwrap());
     (binary, sframe, eh_frame)
 }
 
 #[test]
 fn each_version_agrees_with_eh_frame() {
-    for (version, subject) in (1..=3).flat_map(|version| [(version, "frames"), (version, "assembly")]) {
+    for (version, subject) in
+        (1..=3).flat_map(|version| [(version, "frames"), (version, "assembly")])
+    {
         let (binary, sframe, eh_frame) = tables(&format!("{subject}-sframe{version}"), version);
         let (machine, mut compared) = (binary.machine(), 0);
-        for offset in (sframe.range().start.0..sframe.range().end.0).map(framewalk_unwind::FileOffset) {
+        for offset in
+            (sframe.range().start.0..sframe.range().end.0).map(framewalk_unwind::FileOffset)
+        {
             let (mut ours, mut theirs) = (Rule::default(), Rule::default());
-            if let (Found::Rule(_), Found::Rule(_)) = (sframe.find(offset, &mut ours), eh_frame.find(offset, &mut theirs)) {
-                let world = World { machine, pc: binary.address_of(offset).unwrap().0 };
+            if let (Found::Rule(_), Found::Rule(_)) = (
+                sframe.find(offset, &mut ours),
+                eh_frame.find(offset, &mut theirs),
+            ) {
+                let world = World {
+                    machine,
+                    pc: binary.address_of(offset).unwrap().0,
+                };
                 let outcome = |rule: &Rule| (world.frame(rule), world.restored(rule, machine.fp()));
-                assert_eq!(outcome(&ours), outcome(&theirs), "{subject} {version} at {:#x}: {ours:?}", world.pc);
+                assert_eq!(
+                    outcome(&ours),
+                    outcome(&theirs),
+                    "{subject} {version} at {:#x}: {ours:?}",
+                    world.pc
+                );
                 compared += 1;
             }
         }
@@ -42,14 +57,27 @@ fn version_3_has_flexible_signal_and_outermost_entries() {
     let (binary, sframe, _) = tables("assembly-sframe3", 3);
     let rules = |function: &str| {
         let code = binary.symbols().named(function).unwrap();
-        let offsets = (code.start.0..code.end.0).map(|at| binary.offset_of(framewalk::Address(at)).unwrap());
+        let offsets =
+            (code.start.0..code.end.0).map(|at| binary.offset_of(framewalk::Address(at)).unwrap());
         let mut rule = Rule::default();
-        offsets.map(|offset| (sframe.find(offset, &mut rule), rule)).collect::<Vec<_>>()
+        offsets
+            .map(|offset| (sframe.find(offset, &mut rule), rule))
+            .collect::<Vec<_>>()
     };
-    assert!(rules("marked_signal").iter().all(|(found, rule)| *found == Found::Rule(Format::SFrame) && rule.signal));
-    assert!(rules("marked_outermost").iter().all(|(found, _)| *found == Found::Outermost(Format::SFrame)));
-    let bases: std::collections::HashSet<_> = rules("cfa_in_registers").iter().map(|(_, rule)| format!("{:?}", rule.cfa.base)).collect();
-    assert!(bases.len() >= 10 || binary.machine() == framewalk::Machine::Arm64, "{bases:?}");
+    assert!(rules("marked_signal")
+        .iter()
+        .all(|(found, rule)| *found == Found::Rule(Format::SFrame) && rule.signal));
+    assert!(rules("marked_outermost")
+        .iter()
+        .all(|(found, _)| *found == Found::Outermost(Format::SFrame)));
+    let bases: std::collections::HashSet<_> = rules("cfa_in_registers")
+        .iter()
+        .map(|(_, rule)| format!("{:?}", rule.cfa.base))
+        .collect();
+    assert!(
+        bases.len() >= 10 || binary.machine() == framewalk::Machine::Arm64,
+        "{bases:?}"
+    );
 }
 
 /// Only binutils 2.45 writes these, and no Debian has it.
@@ -64,7 +92,16 @@ fn version_2_with_starts_relative_to_their_field() {
         let start = word(bytes, at) - at as i32;
         bytes[at..at + 4].copy_from_slice(&start.to_le_bytes());
     }
-    let options = Options { formats: &[Format::SFrame], strict: true };
-    let table = compile::<Hosted>(binary.machine(), binary.code(), &sections.borrowed(), options).unwrap();
+    let options = Options {
+        formats: &[Format::SFrame],
+        strict: true,
+    };
+    let table = compile::<Hosted>(
+        binary.machine(),
+        binary.code(),
+        &sections.borrowed(),
+        options,
+    )
+    .unwrap();
     assert!(table.summary().rows > 50 && table.row_starts().eq(expected.row_starts()));
 }

@@ -22,7 +22,11 @@ pub fn command(words: &[OsString]) -> Command {
 
 /// Reports that `program` could not be started, and returns the status that a shell would.
 pub fn not_started(program: &OsStr, source: io::Error) -> Status {
-    let status = Status(if source.kind() == ErrorKind::NotFound { 127 } else { 126 });
+    let status = Status(if source.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    });
     let what = std::path::Path::new(program).into();
     Output::new(false).error(&Error::Io { what, source });
     status
@@ -30,7 +34,11 @@ pub fn not_started(program: &OsStr, source: io::Error) -> Status {
 
 /// The status that a shell would report.
 pub fn status(exit: ExitStatus) -> Status {
-    Status(exit.code().or(exit.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    Status(
+        exit.code()
+            .or(exit.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
 }
 
 /// Makes SIGINT and SIGTERM set a flag, so that there is time to report and to clean up.
@@ -43,7 +51,10 @@ pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
 }
 
 /// Runs `command` to its end, and calls `meanwhile` ten times a second. An interrupt is passed on.
-pub fn supervise(command: &mut Command, mut meanwhile: impl FnMut() -> Result) -> Result<std::result::Result<Status, Status>> {
+pub fn supervise(
+    command: &mut Command,
+    mut meanwhile: impl FnMut() -> Result,
+) -> Result<std::result::Result<Status, Status>> {
     let interrupted = catch_interrupts()?;
     let mut child = match command.spawn() {
         Ok(child) => child,
@@ -54,7 +65,10 @@ pub fn supervise(command: &mut Command, mut meanwhile: impl FnMut() -> Result) -
             return Ok(Ok(status(exit)));
         }
         if interrupted.swap(false, std::sync::atomic::Ordering::Relaxed) {
-            let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::INT);
+            let _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(&child),
+                rustix::process::Signal::INT,
+            );
         }
         meanwhile()?;
         std::thread::sleep(std::time::Duration::from_millis(100));

@@ -34,7 +34,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command with it and all its descendants covered
-    #[command(after_help = "Examples:\n  framewalk run -- perf record -g ./app\n  perf record -g -- framewalk run -- ./app")]
+    #[command(
+        after_help = "Examples:\n  framewalk run -- perf record -g ./app\n  perf record -g -- framewalk run -- ./app"
+    )]
     Run {
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
@@ -42,7 +44,9 @@ pub enum Command {
     },
 
     /// Cover running processes and their future descendants, or the whole machine
-    #[command(after_help = "Examples:\n  framewalk attach $(pidof nginx)\n  framewalk attach --all")]
+    #[command(
+        after_help = "Examples:\n  framewalk attach $(pidof nginx)\n  framewalk attach --all"
+    )]
     Attach {
         #[command(flatten)]
         targets: Targets,
@@ -64,7 +68,9 @@ pub enum Command {
     },
 
     /// Profile a command with perf record -g, and say how many stacks were whole
-    #[command(after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10")]
+    #[command(
+        after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10"
+    )]
     Record(Record),
 
     /// Show the module's state and its tables
@@ -75,9 +81,11 @@ pub enum Command {
     },
 
     /// Show how walks ended, and where stacks break
-    #[command(after_help = "Examples:\n  framewalk stats            Totals since the module was loaded\n  \
+    #[command(
+        after_help = "Examples:\n  framewalk stats            Totals since the module was loaded\n  \
         framewalk stats --watch    The walks of running profilers, as they go\n  \
-        framewalk stats -- ./app   Sample one command")]
+        framewalk stats -- ./app   Sample one command"
+    )]
     Stats(Stats),
 
     /// Report how much of a file's code can be unwound; needs no module and no root
@@ -147,7 +155,12 @@ pub struct Record {
     #[arg(long, value_name = "FILE")]
     pub flamegraph: Option<PathBuf>,
     /// Options for perf record, then -- and the command
-    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "PERF OPTIONS -- COMMAND")]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        allow_hyphen_values = true,
+        value_name = "PERF OPTIONS -- COMMAND"
+    )]
     pub arguments: Vec<OsString>,
 }
 
@@ -164,7 +177,9 @@ pub struct Stats {
 
 fn percent(text: &str) -> Result<f64, String> {
     let value = text.trim_end_matches('%').parse().ok();
-    value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a number from 0 to 100".into())
+    value
+        .filter(|value| (0.0..=100.0).contains(value))
+        .ok_or("give a number from 0 to 100".into())
 }
 
 fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {

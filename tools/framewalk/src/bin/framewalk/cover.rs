@@ -14,7 +14,10 @@ use std::{ffi::OsString, os::unix::process::CommandExt};
 /// Becomes the command, so that its status and its signals need no passing on.
 pub fn run(command: &[OsString]) -> Result<Status> {
     Device::open()?.attach(&Process::current())?;
-    Ok(child::not_started(&command[0], child::command(command).exec()))
+    Ok(child::not_started(
+        &command[0],
+        child::command(command).exec(),
+    ))
 }
 
 pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
@@ -31,9 +34,13 @@ pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result
         report_process(process, true, out)?;
         for done in framewalk::register(&device, process, debug, Supply::DebugFrames)? {
             match &done.outcome {
-                Ok(Some(registered)) if registered.debug_file.is_some() => drop(report(&done, &mut used, out)?),
+                Ok(Some(registered)) if registered.debug_file.is_some() => {
+                    report(&done, &mut used, out)?;
+                }
                 // The kernel has read the file itself, so all that is lost is a debug file.
-                Err(error @ (Error::BadDebugFile { .. } | Error::Limit(_) | Error::Refused { .. })) => {
+                Err(
+                    error @ (Error::BadDebugFile { .. } | Error::Limit(_) | Error::Refused { .. }),
+                ) => {
                     out.note("warning", &format!("{}: {error}", done.mapping.path));
                 }
                 _ => {}
@@ -63,14 +70,19 @@ pub fn register(pid: u32, debug: &DebugFiles, out: &mut Output) -> Result<Status
     out.working(format!("registering the files of process {pid}"));
     for done in framewalk::register(&device, &process, debug, Supply::Everything)? {
         // A reader that has gone must not stop the work.
-        status = status.max(report(&done, &mut used, out).unwrap_or_else(|error| out.error(&error)));
+        status =
+            status.max(report(&done, &mut used, out).unwrap_or_else(|error| out.error(&error)));
     }
     warn_of_unused(debug, &used, out);
     Ok(status)
 }
 
 /// One process that fails does not stop the others.
-fn for_each_process(targets: &Targets, out: &mut Output, mut f: impl FnMut(&Process, &mut Output) -> Result) -> Status {
+fn for_each_process(
+    targets: &Targets,
+    out: &mut Output,
+    mut f: impl FnMut(&Process, &mut Output) -> Result,
+) -> Status {
     let mut status = Status::OK;
     for &pid in &targets.pids {
         if let Err(error) = Process::open(pid).and_then(|process| f(&process, out)) {
@@ -90,7 +102,8 @@ fn verb(attached: bool) -> &'static str {
 
 fn report_all(attached: bool, out: &mut Output) -> Result<Status> {
     let value = json!({ "all": true, "attached": attached });
-    out.item(&value, || format!("{} the whole machine", verb(attached))).map(|()| Status::OK)
+    out.item(&value, || format!("{} the whole machine", verb(attached)))
+        .map(|()| Status::OK)
 }
 
 fn report_process(process: &Process, attached: bool, out: &mut Output) -> Result {
@@ -101,7 +114,10 @@ fn report_process(process: &Process, attached: bool, out: &mut Output) -> Result
 
 /// Prints what became of a mapping, and adds its debug file to `used`.
 fn report(done: &Registration, used: &mut Vec<Text>, out: &mut Output) -> Result<Status> {
-    let (mapping, registered) = (&done.mapping, done.outcome.as_ref().ok().and_then(Option::as_ref));
+    let (mapping, registered) = (
+        &done.mapping,
+        done.outcome.as_ref().ok().and_then(Option::as_ref),
+    );
     let path = registered.map_or(&mapping.path, |registered| &registered.file);
     let sections = registered.map_or(&[][..], |registered| &registered.sections);
     let debug_file = registered.and_then(|registered| registered.debug_file.as_ref());
@@ -121,7 +137,11 @@ fn report(done: &Registration, used: &mut Vec<Text>, out: &mut Output) -> Result
             (_, None) => format!("registered {}", sections.join(" ")),
             (_, Some(file)) => format!("registered {}, with {file}", sections.join(" ")),
         };
-        let path = if path.as_bytes().is_empty() { &"[anonymous]".into() } else { path };
+        let path = if path.as_bytes().is_empty() {
+            &"[anonymous]".into()
+        } else {
+            path
+        };
         format!("{start:x}-{end:x} {path}: {what}")
     })?;
     Ok(error.map_or(Status::OK, |error| out.error(error)))
@@ -130,7 +150,10 @@ fn report(done: &Registration, used: &mut Vec<Text>, out: &mut Output) -> Result
 pub fn warn_of_unused(debug: &DebugFiles, used: &[Text], out: &mut Output) {
     for path in debug.given().iter().map(|path| Text::from(path.as_path())) {
         if !used.contains(&path) {
-            out.note("warning", &format!("{path} was not used: it has no .debug_frame, or is another build's"));
+            out.note(
+                "warning",
+                &format!("{path} was not used: it has no .debug_frame, or is another build's"),
+            );
         }
     }
 }

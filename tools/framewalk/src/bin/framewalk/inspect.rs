@@ -17,48 +17,88 @@ fn open(path: &Path, debug: &DebugFiles, used: &mut Vec<Text>) -> Result<Binary>
     Ok(binary)
 }
 
-pub fn check(files: &[PathBuf], minimum: Option<f64>, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
+pub fn check(
+    files: &[PathBuf],
+    minimum: Option<f64>,
+    debug: &DebugFiles,
+    out: &mut Output,
+) -> Result<Status> {
     let (mut status, mut used) = (Status::OK, Vec::new());
     for path in files {
         let name = Text::from(path.as_path());
         out.working(format!("checking {name}"));
-        let (verdict, shown) = match open(path, debug, &mut used).and_then(|binary| binary.coverage()) {
-            Ok(coverage) => {
-                let shown = out.item(&coverage, || describe(&coverage));
-                let missed = minimum.filter(|&minimum| coverage.coverage < minimum);
-                missed.inspect(|minimum| out.note("error", &format!("{name}: less than {minimum}% of the code has rules")));
-                (missed.map_or(Status::OK, |_| Status::FAILED), shown)
-            }
-            Err(error) if out.json => {
-                let value = json!({ "path": name, "error": error.to_string() });
-                (out.error(&error), out.item(&value, String::new))
-            }
-            Err(error) => (out.error(&error), Ok(())),
-        };
+        let (verdict, shown) =
+            match open(path, debug, &mut used).and_then(|binary| binary.coverage()) {
+                Ok(coverage) => {
+                    let shown = out.item(&coverage, || describe(&coverage));
+                    let missed = minimum.filter(|&minimum| coverage.coverage < minimum);
+                    missed.inspect(|minimum| {
+                        out.note(
+                            "error",
+                            &format!("{name}: less than {minimum}% of the code has rules"),
+                        )
+                    });
+                    (missed.map_or(Status::OK, |_| Status::FAILED), shown)
+                }
+                Err(error) if out.json => {
+                    let value = json!({ "path": name, "error": error.to_string() });
+                    (out.error(&error), out.item(&value, String::new))
+                }
+                Err(error) => (out.error(&error), Ok(())),
+            };
         // A gate must hold even if nobody reads the report.
-        status = status.max(verdict).max(shown.map_or_else(|error| out.error(&error), |()| Status::OK));
+        status = status
+            .max(verdict)
+            .max(shown.map_or_else(|error| out.error(&error), |()| Status::OK));
     }
     warn_of_unused(debug, &used, out);
     Ok(status)
 }
 
 fn describe(coverage: &Coverage) -> String {
-    let Coverage { path, machine, rows, unsupported_rows, .. } = coverage;
-    let formats = if coverage.formats.is_empty() { "none".into() } else { coverage.formats.join(", ") };
+    let Coverage {
+        path,
+        machine,
+        rows,
+        unsupported_rows,
+        ..
+    } = coverage;
+    let formats = if coverage.formats.is_empty() {
+        "none".into()
+    } else {
+        coverage.formats.join(", ")
+    };
     let mut lines = vec![
         format!("{BOLD}{path}{BOLD:#} ({machine})"),
         format!("  formats   {formats}"),
-        format!("  coverage  {} of {} of code", share(coverage.covered_bytes, coverage.code_bytes), bytes(coverage.code_bytes)),
-        format!("  table     {}, {rows} rows, {unsupported_rows} unsupported", bytes(coverage.table_bytes as u64)),
+        format!(
+            "  coverage  {} of {} of code",
+            share(coverage.covered_bytes, coverage.code_bytes),
+            bytes(coverage.code_bytes)
+        ),
+        format!(
+            "  table     {}, {rows} rows, {unsupported_rows} unsupported",
+            bytes(coverage.table_bytes as u64)
+        ),
     ];
     for (i, gap) in coverage.gaps.iter().enumerate() {
         let label = if i == 0 { "gaps" } else { "" };
-        lines.push(format!("  {label:9} {:>10}  {} at {:#x}", bytes(gap.bytes), gap.symbol, gap.address));
+        lines.push(format!(
+            "  {label:9} {:>10}  {} at {:#x}",
+            bytes(gap.bytes),
+            gap.symbol,
+            gap.address
+        ));
     }
     lines.join("\n")
 }
 
-pub fn dump(path: &Path, address: Option<u64>, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
+pub fn dump(
+    path: &Path,
+    address: Option<u64>,
+    debug: &DebugFiles,
+    out: &mut Output,
+) -> Result<Status> {
     let mut used = Vec::new();
     let binary = open(path, debug, &mut used)?;
     warn_of_unused(debug, &used, out);
@@ -73,24 +113,46 @@ pub fn dump(path: &Path, address: Option<u64>, debug: &DebugFiles, out: &mut Out
         (false, address) => {
             let place = address.map_or("any of its code".into(), |address| format!("{address:#x}"));
             let source = std::io::Error::other(format!("no rule for {place}"));
-            Err(Error::Io { what: path.into(), source })
+            Err(Error::Io {
+                what: path.into(),
+                source,
+            })
         }
     }
 }
 
 fn tabulate(function: &Function, digits: usize) -> String {
     let (first, last) = (&function.rows[0], &function.rows[function.rows.len() - 1]);
-    let symbol = function.symbol.as_ref().map_or(String::new(), |symbol| format!(" <{symbol}>"));
-    let mut text = format!("{BOLD}pc={:0digits$x}..{:0digits$x}{symbol}{BOLD:#}\n", first.address, last.end);
+    let symbol = function
+        .symbol
+        .as_ref()
+        .map_or(String::new(), |symbol| format!(" <{symbol}>"));
+    let mut text = format!(
+        "{BOLD}pc={:0digits$x}..{:0digits$x}{symbol}{BOLD:#}\n",
+        first.address, last.end
+    );
 
-    let names: String = function.columns.iter().map(|name| format!("{name:5} ") ).collect::<Vec<_>>().concat();
-    text += &format!("{:digits$} {:8} {names}{:5} source\n", "   LOC", "CFA", "ra");
+    let names: String = function
+        .columns
+        .iter()
+        .map(|name| format!("{name:5} "))
+        .collect::<Vec<_>>()
+        .concat();
+    text += &format!(
+        "{:digits$} {:8} {names}{:5} source\n",
+        "   LOC", "CFA", "ra"
+    );
     for row in &function.rows {
         text += &format!("{:0digits$x} {:8} ", row.address, row.cfa);
         for name in &function.columns {
             text += &format!("{:5} ", row.registers.get(name).map_or("u", String::as_str));
         }
-        text += &format!("{:5} {}{}\n", row.ra, row.format, if row.signal { ", signal frame" } else { "" });
+        text += &format!(
+            "{:5} {}{}\n",
+            row.ra,
+            row.format,
+            if row.signal { ", signal frame" } else { "" }
+        );
     }
     text
 }

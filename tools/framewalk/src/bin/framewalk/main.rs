@@ -22,19 +22,31 @@ use std::process::ExitCode;
 fn run(command: Command, out: &mut Output) -> Result<Status> {
     match command {
         Command::Run { command } => cover::run(&command),
-        Command::Attach { targets, debug } => cover::attach(&targets, &DebugFiles::with(debug.files)?, out),
+        Command::Attach { targets, debug } => {
+            cover::attach(&targets, &DebugFiles::with(debug.files)?, out)
+        }
         Command::Detach(targets) => cover::detach(&targets, out),
-        Command::Register { pid, debug } => cover::register(pid, &DebugFiles::with(debug.files)?, out),
+        Command::Register { pid, debug } => {
+            cover::register(pid, &DebugFiles::with(debug.files)?, out)
+        }
         Command::Record(options) => record::record(options, out),
         Command::Status { pid } => status::status(pid, out),
         Command::Stats(options) => stats::stats(&options, out),
-        Command::Check { files, min_coverage, debug } => {
-            inspect::check(&files, min_coverage, &DebugFiles::with(debug.files)?, out)
-        }
-        Command::Dump { file, address, debug } => inspect::dump(&file, address, &DebugFiles::with(debug.files)?, out),
+        Command::Check {
+            files,
+            min_coverage,
+            debug,
+        } => inspect::check(&files, min_coverage, &DebugFiles::with(debug.files)?, out),
+        Command::Dump {
+            file,
+            address,
+            debug,
+        } => inspect::dump(&file, address, &DebugFiles::with(debug.files)?, out),
         Command::Prune => {
             let files = Device::open()?.drop_unused()?;
-            out.item(&serde_json::json!({ "files": files }), || format!("freed the tables of {files} files"))?;
+            out.item(&serde_json::json!({ "files": files }), || {
+                format!("freed the tables of {files} files")
+            })?;
             Ok(Status::OK)
         }
         Command::Completions { shell } => {
@@ -42,13 +54,17 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
             clap_complete::generate(shell, &mut Cli::command(), "framewalk", &mut script);
             out.raw(&script).map(|()| Status::OK)
         }
-        Command::Man { directory: Some(directory) } => {
+        Command::Man {
+            directory: Some(directory),
+        } => {
             clap_mangen::generate_to(Cli::command(), &directory).map_err(Error::on(&directory))?;
             Ok(Status::OK)
         }
         Command::Man { directory: None } => {
             let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(Error::on("the manual page"))?;
+            clap_mangen::Man::new(Cli::command())
+                .render(&mut page)
+                .map_err(Error::on("the manual page"))?;
             out.raw(&page).map(|()| Status::OK)
         }
     }

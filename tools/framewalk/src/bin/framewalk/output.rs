@@ -28,9 +28,16 @@ impl Status {
             Error::NotLoaded | Error::NotPatched | Error::NoDevice => 3,
             Error::Permission { .. } => 4,
             Error::NoSuchProcess(_) => 5,
-            Error::Limit(_) | Error::BadFile { error: framewalk_unwind::Error::TooBig(_), .. } => 7,
+            Error::Limit(_)
+            | Error::BadFile {
+                error: framewalk_unwind::Error::TooBig(_),
+                ..
+            } => 7,
             Error::BadFile { .. } | Error::BadDebugFile { .. } => 6,
-            Error::Refused { errno: libc::ENOEXEC | libc::EBADMSG | libc::EPROTONOSUPPORT, .. } => 6,
+            Error::Refused {
+                errno: libc::ENOEXEC | libc::EBADMSG | libc::EPROTONOSUPPORT,
+                ..
+            } => 6,
             _ => 1,
         })
     }
@@ -44,13 +51,18 @@ pub struct Output {
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json, progress: ProgressBar::hidden() }
+        Self {
+            json,
+            progress: ProgressBar::hidden(),
+        }
     }
 
     /// Prints `value` in JSON mode, and else the lines that `text` makes.
     pub fn item(&mut self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result {
         let mut line = match self.json {
-            true => serde_json::to_string(value).map_err(|error| Error::on("JSON")(error.into()))?,
+            true => {
+                serde_json::to_string(value).map_err(|error| Error::on("JSON")(error.into()))?
+            }
             false => text(),
         };
         line.push('\n');
@@ -67,7 +79,9 @@ impl Output {
 
     /// Tells the user something on standard error.
     pub fn note(&mut self, label: &str, message: &dyn std::fmt::Display) {
-        let _ = self.progress.suspend(|| writeln!(anstream::stderr(), "{BAD}{label}:{BAD:#} {message}"));
+        let _ = self
+            .progress
+            .suspend(|| writeln!(anstream::stderr(), "{BAD}{label}:{BAD:#} {message}"));
     }
 
     /// Reports `error`, and returns the status for it. A closed pipe is no error.
@@ -84,7 +98,8 @@ impl Output {
         if self.progress.is_hidden() {
             let style = ProgressStyle::with_template("{spinner} {wide_msg}");
             self.progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-            self.progress.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            self.progress
+                .set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
             if !self.progress.is_hidden() {
                 self.progress.enable_steady_tick(Duration::from_millis(200));
             }
@@ -100,6 +115,8 @@ pub fn bytes(count: u64) -> String {
 
 /// A share in per cent, rounded down so that only all is `100.0%`.
 pub fn share(part: u64, whole: u64) -> String {
-    let tenths = (u128::from(part) * 1000).checked_div(whole.into()).unwrap_or(0);
+    let tenths = (u128::from(part) * 1000)
+        .checked_div(whole.into())
+        .unwrap_or(0);
     format!("{}.{}%", tenths / 10, tenths % 10)
 }

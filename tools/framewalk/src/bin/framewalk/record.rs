@@ -41,7 +41,11 @@ impl Arguments {
                 return Some((i, 2, self.options.get(i + 1)?.clone()));
             }
             let joined = |prefix: &str| word.as_bytes().strip_prefix(prefix.as_bytes());
-            Some((i, 1, OsStr::from_bytes(joined(&format!("{long}=")).or(joined(short))?).into()))
+            Some((
+                i,
+                1,
+                OsStr::from_bytes(joined(&format!("{long}=")).or(joined(short))?).into(),
+            ))
         })
     }
 
@@ -57,14 +61,21 @@ impl Arguments {
     }
 
     fn is_system_wide(&self) -> bool {
-        let all = |word: &OsString| ["-a", "-ag", "-ga", "--all-cpus"].iter().any(|flag| word == flag);
+        let all = |word: &OsString| {
+            ["-a", "-ag", "-ga", "--all-cpus"]
+                .iter()
+                .any(|flag| word == flag)
+        };
         self.options.iter().any(all) || self.value("-C", "--cpu").is_some()
     }
 }
 
 pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     let mut arguments = Arguments::split(options.arguments);
-    let flamegraph = arguments.take("--flamegraph").map(PathBuf::from).or(options.flamegraph);
+    let flamegraph = arguments
+        .take("--flamegraph")
+        .map(PathBuf::from)
+        .or(options.flamegraph);
     if let Some(at) = arguments.options.iter().position(|word| word == "--json") {
         arguments.options.remove(at);
         out.json = true;
@@ -72,17 +83,29 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
 
     let device = Device::open()?;
     device.attach(&Process::current())?;
-    for pid in arguments.value("-p", "--pid").unwrap_or_default().to_string_lossy().split(',').flat_map(str::parse) {
+    for pid in arguments
+        .value("-p", "--pid")
+        .unwrap_or_default()
+        .to_string_lossy()
+        .split(',')
+        .flat_map(str::parse)
+    {
         device.attach(&Process::open(pid)?)?;
     }
     let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
     let attached = if for_now { device.attach_all() } else { Ok(()) };
 
     // Without a name, perf writes to its standard output if that is a pipe.
-    let data = arguments.value("-o", "--output").unwrap_or("perf.data".into());
+    let data = arguments
+        .value("-o", "--output")
+        .unwrap_or("perf.data".into());
     let before = device.stats()?;
     let mut perf = Command::new("perf");
-    perf.args(["record", "-g", "-o"]).arg(&data).args(&arguments.options).arg("--").args(&arguments.command);
+    perf.args(["record", "-g", "-o"])
+        .arg(&data)
+        .args(&arguments.options)
+        .arg("--")
+        .args(&arguments.command);
     let ran = attached.and_then(|()| child::supervise(&mut perf, || Ok(())));
     if for_now {
         device.detach_all()?;
@@ -96,9 +119,14 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     };
 
     let walks = device.stats()?.since(&before);
-    out.item(&WithShare::new(&walks, &walks.walks), || match walks.ended(End::Complete) * 100 < walks.all_walks() * 99 {
-        true => headline(&walks.walks) + "; `framewalk stats -- COMMAND` shows where the others broke",
-        false => headline(&walks.walks),
+    out.item(&WithShare::new(&walks, &walks.walks), || {
+        match walks.ended(End::Complete) * 100 < walks.all_walks() * 99 {
+            true => {
+                headline(&walks.walks)
+                    + "; `framewalk stats -- COMMAND` shows where the others broke"
+            }
+            false => headline(&walks.walks),
+        }
     })?;
     // If perf did not get as far as sampling, its file is an older one.
     if let Some(svg) = flamegraph.filter(|_| walks.all_walks() != 0 || status == Status::OK) {
@@ -112,7 +140,11 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
 
 /// The flame graph of a perf.data file.
 fn draw(data: &Path, title: &Text) -> io::Result<Vec<u8>> {
-    let mut script = Command::new("perf").args(["script", "--no-inline", "-i"]).arg(data).stdout(Stdio::piped()).spawn()?;
+    let mut script = Command::new("perf")
+        .args(["script", "--no-inline", "-i"])
+        .arg(data)
+        .stdout(Stdio::piped())
+        .spawn()?;
     let mut folded = Vec::new();
     if let Some(samples) = script.stdout.take() {
         Folder::default().collapse(BufReader::new(samples), &mut folded)?;
@@ -124,8 +156,16 @@ fn draw(data: &Path, title: &Text) -> io::Result<Vec<u8>> {
     let mut options = inferno::flamegraph::Options::default();
     options.title = title.to_string();
     options.deterministic = true;
-    let stacks: Vec<_> = folded.split(|&byte| byte == b'\n').map(|line| Text::from(line).to_string()).collect();
+    let stacks: Vec<_> = folded
+        .split(|&byte| byte == b'\n')
+        .map(|line| Text::from(line).to_string())
+        .collect();
     let mut picture = Vec::new();
-    inferno::flamegraph::from_lines(&mut options, stacks.iter().map(String::as_str), &mut picture).map_err(io::Error::other)?;
+    inferno::flamegraph::from_lines(
+        &mut options,
+        stacks.iter().map(String::as_str),
+        &mut picture,
+    )
+    .map_err(io::Error::other)?;
     Ok(picture)
 }

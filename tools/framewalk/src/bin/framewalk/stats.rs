@@ -63,32 +63,47 @@ pub struct WithShare<'a, T> {
 impl<'a, T> WithShare<'a, T> {
     pub fn new(report: &'a T, walks: &BTreeMap<&str, u64>) -> Self {
         let (whole, all) = whole_of(walks);
-        Self { whole: (all != 0).then(|| 100.0 * whole as f64 / all as f64), report }
+        Self {
+            whole: (all != 0).then(|| 100.0 * whole as f64 / all as f64),
+            report,
+        }
     }
 }
 
 fn whole_of(walks: &BTreeMap<&str, u64>) -> (u64, u64) {
-    (walks.get(End::Complete.name()).copied().unwrap_or(0), walks.values().sum())
+    (
+        walks.get(End::Complete.name()).copied().unwrap_or(0),
+        walks.values().sum(),
+    )
 }
 
 /// The line that says how many stacks were whole.
 pub fn headline(walks: &BTreeMap<&str, u64>) -> String {
     match whole_of(walks) {
         (_, 0) => "no stacks were walked".into(),
-        (whole, all) => format!("{BOLD}{} of stacks were whole{BOLD:#} ({whole} of {all})", share(whole, all)),
+        (whole, all) => format!(
+            "{BOLD}{} of stacks were whole{BOLD:#} ({whole} of {all})",
+            share(whole, all)
+        ),
     }
 }
 
 fn summary(walks: &BTreeMap<&str, u64>, frames: &BTreeMap<&str, u64>) -> String {
     let mut text = headline(walks);
-    for (title, counts) in [("walks by how they ended", walks), ("frames by method", frames)] {
+    for (title, counts) in [
+        ("walks by how they ended", walks),
+        ("frames by method", frames),
+    ] {
         let mut rows: Vec<_> = counts.iter().filter(|(_, &count)| count != 0).collect();
         rows.sort_by_key(|(_, &count)| Reverse(count));
         if !rows.is_empty() {
             text += &format!("\n\n{BOLD}{title}{BOLD:#}");
         }
         for (name, &count) in rows {
-            text += &format!("\n{count:>12} {:>7}  {name}", share(count, counts.values().sum()));
+            text += &format!(
+                "\n{count:>12} {:>7}  {name}",
+                share(count, counts.values().sum())
+            );
         }
     }
     text
@@ -101,10 +116,20 @@ fn show(walks: &Walks, out: &mut Output) -> Result {
             text += &format!("\n\n{BOLD}where stacks broke{BOLD:#}");
         }
         for place in walks.breaks.iter().take(BREAKS) {
-            let file = if place.path.as_bytes().is_empty() { &"[no known file]".into() } else { &place.path };
-            let function = place.function.as_ref().map_or(String::new(), |name| format!("{name} in "));
+            let file = if place.path.as_bytes().is_empty() {
+                &"[no known file]".into()
+            } else {
+                &place.path
+            };
+            let function = place
+                .function
+                .as_ref()
+                .map_or(String::new(), |name| format!("{name} in "));
             let of_all = share(place.walks, walks.walks.values().sum());
-            text += &format!("\n{:>12} {of_all:>7}  {function}{file}: {}\n{:22}{}", place.walks, place.reason, "", place.cure);
+            text += &format!(
+                "\n{:>12} {of_all:>7}  {function}{file}: {}\n{:22}{}",
+                place.walks, place.reason, "", place.cure
+            );
         }
         text + "\n"
     })

@@ -47,5 +47,9 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("hostile", hostile::TESTS),
         ("storm", storm::TESTS),
     ];
-    groups.into_iter().flat_map(|(group, tests)| tests.iter().map(move |&(name, test)| (format!("{group}.{name}"), test)))
+    groups.into_iter().flat_map(|(group, tests)| {
+        tests
+            .iter()
+            .map(move |&(name, test)| (format!("{group}.{name}"), test))
+    })
 }

@@ -17,8 +17,15 @@ fn word(codes: &Codes, address: Address, is_top: bool) -> String {
     };
     let file = code.file();
     // A return address can be past its function's end. A signal's is at the start of one.
-    let function = match (code.function(address.minus((!is_top).into())), code.function(address)) {
-        (before, Some(at)) if before.is_none() || at == "faults_at_once" || at.contains("restore") => Some(at),
+    let function = match (
+        code.function(address.minus((!is_top).into())),
+        code.function(address),
+    ) {
+        (before, Some(at))
+            if before.is_none() || at == "faults_at_once" || at.contains("restore") =>
+        {
+            Some(at)
+        }
         (before, _) => before,
     };
     let is_restorer = |name: &str| name.contains("restore") || name.contains("sigreturn");
@@ -34,7 +41,10 @@ fn word(codes: &Codes, address: Address, is_top: bool) -> String {
 
 /// The words of a callchain. A run of frames in one library is one word.
 pub fn words(codes: &Codes, chain: &[u64]) -> String {
-    let named = chain.iter().enumerate().map(|(i, &address)| word(codes, Address(address), i == 0));
+    let named = chain
+        .iter()
+        .enumerate()
+        .map(|(i, &address)| word(codes, Address(address), i == 0));
     let mut words: Vec<String> = named.collect();
     words.dedup_by(|a, b| a == b && (a == "libc" || a.contains(".so") || a.starts_with('[')));
     words.join(" ")
@@ -49,6 +59,9 @@ pub fn assert_chain(found: &str, expected: &str) -> Result<()> {
 
 /// Checks that a chain has not got as far as `main`.
 pub fn assert_broken(found: &str) -> Result<()> {
-    ensure!(!found.ends_with(START), "expected a broken stack, found: {found}");
+    ensure!(
+        !found.ends_with(START),
+        "expected a broken stack, found: {found}"
+    );
     Ok(())
 }

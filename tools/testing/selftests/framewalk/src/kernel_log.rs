@@ -9,13 +9,24 @@ use std::{
     os::unix::fs::OpenOptionsExt,
 };
 
-const FAULTS: [&str; 7] = ["WARNING:", "BUG:", "Oops", " stall", "blocked for more than", "kmemleak:", "Busy inodes"];
+const FAULTS: [&str; 7] = [
+    "WARNING:",
+    "BUG:",
+    "Oops",
+    " stall",
+    "blocked for more than",
+    "kmemleak:",
+    "Busy inodes",
+];
 
 pub struct KernelLog(File);
 
 impl KernelLog {
     pub fn open() -> Result<Self> {
-        let mut file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg")?;
+        let mut file = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/kmsg")?;
         file.seek(SeekFrom::End(0))?;
         Ok(Self(file))
     }

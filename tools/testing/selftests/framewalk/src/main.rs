@@ -47,28 +47,43 @@ impl std::error::Error for Skip {}
 
 /// Prints a KTAP diagnostic.
 pub fn note(text: impl fmt::Display) {
-    text.to_string().lines().for_each(|line| println!("# {line}"));
+    text.to_string()
+        .lines()
+        .for_each(|line| println!("# {line}"));
 }
 
 fn run(test: fn() -> Result<()>, log: &mut kernel_log::KernelLog) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    fs::set_permissions(&scratch, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    fs::set_permissions(
+        &scratch,
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )?;
     std::env::set_current_dir(&scratch)?;
     module::reload("")?;
     // A thread of its own ends with the test, and takes its affinity and its events along.
-    let result = std::thread::spawn(test).join().unwrap_or_else(|_| Err(anyhow::anyhow!("panicked")));
+    let result = std::thread::spawn(test)
+        .join()
+        .unwrap_or_else(|_| Err(anyhow::anyhow!("panicked")));
     std::env::set_current_dir("/")?;
     let faults = log.faults()?;
-    ensure!(faults.is_empty(), "the kernel logged:\n{}", faults.join("\n"));
+    ensure!(
+        faults.is_empty(),
+        "the kernel logged:\n{}",
+        faults.join("\n")
+    );
     result
 }
 
 fn main() -> Result<ExitCode> {
-    let wanted = |name: &str| OPTIONS.filters.is_empty() || OPTIONS.filters.iter().any(|filter| name.contains(filter));
+    let wanted = |name: &str| {
+        OPTIONS.filters.is_empty() || OPTIONS.filters.iter().any(|filter| name.contains(filter))
+    };
     let tests: Vec<_> = cases::all().filter(|(name, _)| wanted(name)).collect();
     println!("KTAP version 1");
     if !rustix::process::geteuid().is_root() || module::reload("").is_err() {
-        println!("1..0 # SKIP needs root, and a kernel on which framewalk can be loaded and unloaded");
+        println!(
+            "1..0 # SKIP needs root, and a kernel on which framewalk can be loaded and unloaded"
+        );
         return Ok(ExitCode::from(4));
     }
     println!("1..{}", tests.len());
@@ -81,7 +96,10 @@ fn main() -> Result<ExitCode> {
         match run(test, &mut log) {
             Ok(()) => {
                 passed += 1;
-                println!("ok {number} {name} # {:.1} s", start.elapsed().as_secs_f32());
+                println!(
+                    "ok {number} {name} # {:.1} s",
+                    start.elapsed().as_secs_f32()
+                );
             }
             Err(error) if error.is::<Skip>() => {
                 skipped += 1;

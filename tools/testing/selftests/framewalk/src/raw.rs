@@ -18,8 +18,19 @@ impl Raw {
     /// # Safety
     ///
     /// What the ioctl writes, through `address` or pointers there, is the caller's to overwrite.
-    pub unsafe fn call(&self, direction: Direction, number: u32, size: usize, address: usize) -> i32 {
-        let request = opcode::from_components(direction, abi::FRAMEWALK_IOCTL_TYPE as u8, number as u8, size);
+    pub unsafe fn call(
+        &self,
+        direction: Direction,
+        number: u32,
+        size: usize,
+        address: usize,
+    ) -> i32 {
+        let request = opcode::from_components(
+            direction,
+            abi::FRAMEWALK_IOCTL_TYPE as u8,
+            number as u8,
+            size,
+        );
         // SAFETY: By the safety requirements.
         match unsafe { libc::ioctl(self.0.as_raw_fd(), request as libc::Ioctl, address) } {
             0.. => 0,
@@ -30,7 +41,14 @@ impl Raw {
     /// Makes an ioctl that only reads its argument.
     pub fn send<T>(&self, number: u32, argument: &T) -> i32 {
         // SAFETY: With this direction, nothing is written.
-        unsafe { self.call(Direction::Write, number, size_of::<T>(), std::ptr::from_ref(argument) as usize) }
+        unsafe {
+            self.call(
+                Direction::Write,
+                number,
+                size_of::<T>(),
+                std::ptr::from_ref(argument) as usize,
+            )
+        }
     }
 
     pub fn set(&self, request: &framewalk_set_sections) -> i32 {
@@ -40,8 +58,17 @@ impl Raw {
 
 /// A request for the caller's own range, with one section.
 pub fn request(start: u64, size: u64, kind: u32, bytes: &[u8]) -> framewalk_set_sections {
-    let mut request = framewalk_set_sections { pidfd: abi::FRAMEWALK_SELF, start, end: start + size, ..Default::default() };
-    request.sections[kind as usize] = framewalk_section { address: 0, length: bytes.len() as u64, bytes: bytes.as_ptr() as u64 };
+    let mut request = framewalk_set_sections {
+        pidfd: abi::FRAMEWALK_SELF,
+        start,
+        end: start + size,
+        ..Default::default()
+    };
+    request.sections[kind as usize] = framewalk_section {
+        address: 0,
+        length: bytes.len() as u64,
+        bytes: bytes.as_ptr() as u64,
+    };
     request
 }
 
@@ -55,9 +82,21 @@ impl Arena {
     pub fn new(size: usize) -> Self {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: The kernel picks the place.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_EXEC, flags, -1, 0) };
+        let start = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                size,
+                libc::PROT_READ | libc::PROT_EXEC,
+                flags,
+                -1,
+                0,
+            )
+        };
         assert_ne!(start, libc::MAP_FAILED);
-        Self { start: start as u64, size }
+        Self {
+            start: start as u64,
+            size,
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 //! A FUSE file system with one file, whose reads stall until they are released.
 
 use anyhow::Result;
-use fuser::{BackgroundSession, FileAttr, FileType, Filesystem, ReplyAttr, ReplyData, ReplyEntry, Request};
+use fuser::{
+    BackgroundSession, FileAttr, FileType, Filesystem, ReplyAttr, ReplyData, ReplyEntry, Request,
+};
 use std::{
     ffi::OsStr,
     sync::{Arc, Condvar, Mutex},
@@ -22,10 +24,30 @@ struct Server(Vec<u8>, Shared);
 
 impl Server {
     fn attributes(&self, ino: u64) -> FileAttr {
-        let kind = if ino == fuser::FUSE_ROOT_ID { FileType::Directory } else { FileType::RegularFile };
+        let kind = if ino == fuser::FUSE_ROOT_ID {
+            FileType::Directory
+        } else {
+            FileType::RegularFile
+        };
         let (atime, mtime, ctime, crtime) = (UNIX_EPOCH, UNIX_EPOCH, UNIX_EPOCH, UNIX_EPOCH);
         let size = self.0.len() as u64;
-        FileAttr { ino, size, blocks: 0, atime, mtime, ctime, crtime, kind, perm: 0o755, nlink: 1, uid: 0, gid: 0, rdev: 0, blksize: 4096, flags: 0 }
+        FileAttr {
+            ino,
+            size,
+            blocks: 0,
+            atime,
+            mtime,
+            ctime,
+            crtime,
+            kind,
+            perm: 0o755,
+            nlink: 1,
+            uid: 0,
+            gid: 0,
+            rdev: 0,
+            blksize: 4096,
+            flags: 0,
+        }
     }
 }
 
@@ -38,8 +60,24 @@ impl Filesystem for Server {
         reply.attr(&Duration::from_secs(3600), &self.attributes(ino));
     }
 
-    fn read(&mut self, _: &Request<'_>, _: u64, _: u64, offset: i64, size: u32, _: i32, _: Option<u64>, reply: ReplyData) {
-        let bytes: Vec<u8> = self.0.iter().skip(offset as usize).take(size as usize).copied().collect();
+    fn read(
+        &mut self,
+        _: &Request<'_>,
+        _: u64,
+        _: u64,
+        offset: i64,
+        size: u32,
+        _: i32,
+        _: Option<u64>,
+        reply: ReplyData,
+    ) {
+        let bytes: Vec<u8> = self
+            .0
+            .iter()
+            .skip(offset as usize)
+            .take(size as usize)
+            .copied()
+            .collect();
         let shared = self.1.clone();
         std::thread::spawn(move || {
             let mut gate = shared.0.lock().unwrap();
@@ -60,12 +98,23 @@ impl Stalling {
     pub fn mount(directory: &str, contents: Vec<u8>) -> Result<Self> {
         std::fs::create_dir(directory)?;
         let shared = Shared::default();
-        let session = fuser::spawn_mount2(Server(contents, shared.clone()), directory, &[fuser::MountOption::Exec])?;
-        Ok(Self { shared, _session: session })
+        let session = fuser::spawn_mount2(
+            Server(contents, shared.clone()),
+            directory,
+            &[fuser::MountOption::Exec],
+        )?;
+        Ok(Self {
+            shared,
+            _session: session,
+        })
     }
 
     pub fn wait_for_read(&self) {
-        drop(self.shared.1.wait_while(self.shared.0.lock().unwrap(), |gate| !gate.reading));
+        drop(
+            self.shared
+                .1
+                .wait_while(self.shared.0.lock().unwrap(), |gate| !gate.reading),
+        );
     }
 
     pub fn release(&self) {

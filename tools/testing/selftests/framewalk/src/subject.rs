@@ -25,21 +25,31 @@ pub const NOBODY: u32 = 65534;
 
 /// A file in the directory of the subjects.
 pub fn path(name: &str) -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name("subjects").join(name)
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name("subjects")
+        .join(name)
 }
 
 /// A subject with its arguments, separated by spaces.
 pub fn command(line: &str) -> Command {
     let mut parts = line.split(' ');
     let mut command = Command::new(path(parts.next().unwrap()));
-    command.args(parts).env("FIRST", path("first.so")).env("SECOND", path("second.so"));
+    command
+        .args(parts)
+        .env("FIRST", path("first.so"))
+        .env("SECOND", path("second.so"));
     command
 }
 
 /// Makes `command` attach itself before it executes.
 pub fn attached(mut command: Command) -> Result<Command> {
     let device = Device::open()?;
-    let attach = move || device.attach(&Process::current()).map_err(|_| std::io::ErrorKind::Other.into());
+    let attach = move || {
+        device
+            .attach(&Process::current())
+            .map_err(|_| std::io::ErrorKind::Other.into())
+    };
     // SAFETY: Unless it fails, the closure only makes system calls.
     unsafe { command.pre_exec(attach) };
     Ok(command)
@@ -65,13 +75,30 @@ impl Subject {
         Self::sampled(command, PROBE, Mode::Immediate)
     }
 
-    pub fn sampled(mut command: Command, trigger: Trigger<'_>, mode: Mode) -> Result<Self> {
+    /// Starts a command whose events would end at exec, because it is not dumpable.
+    pub fn watched_by_cpu(command: Command) -> Result<Self> {
+        Self::new(command, PROBE, Scope::Cpu(0), Mode::Immediate)
+    }
+
+    pub fn sampled(command: Command, trigger: Trigger<'_>, mode: Mode) -> Result<Self> {
+        Self::new(command, trigger, Scope::Children { cpu: 0 }, mode)
+    }
+
+    fn new(mut command: Command, trigger: Trigger<'_>, scope: Scope, mode: Mode) -> Result<Self> {
         // An event is inherited from the thread that opens it, so each subject has its own.
         let start = || {
             pin(0)?;
-            let event = Event::open(trigger, Scope::Children { cpu: 0 }, mode)?;
-            let child = command.stdin(Stdio::piped()).spawn().with_context(|| format!("{command:?}"))?;
-            Ok(Self { child, event, samples: VecDeque::new(), waiting: false })
+            let event = Event::open(trigger, scope, mode)?;
+            let child = command
+                .stdin(Stdio::piped())
+                .spawn()
+                .with_context(|| format!("{command:?}"))?;
+            Ok(Self {
+                child,
+                event,
+                samples: VecDeque::new(),
+                waiting: false,
+            })
         };
         std::thread::scope(|scope| scope.spawn(start).join().unwrap())
     }
@@ -91,7 +118,7 @@ impl Subject {
     /// Runs it to its next sample.
     pub fn sample(&mut self) -> Result<Sample> {
         self.resume()?;
-        let deadline = Instant::now() + Duration::from_secs(120);
+        let deadline = Instant::now() + Duration::from_secs(90);
         loop {
             let ended = self.child.try_wait()?;
             self.samples.extend(self.event.take());
@@ -153,9 +180,13 @@ pub fn check(line: &str, expected: &[&str]) -> Result<()> {
 }
 
 pub fn check_with(command: impl Fn() -> Result<Command>, expected: &[&str]) -> Result<()> {
-    [Mode::Immediate, Mode::Deferred].into_iter().try_for_each(|mode| {
-        Subject::sampled(command()?, PROBE, mode)?.expect_all(expected).with_context(|| format!("{mode:?}"))
-    })
+    [Mode::Immediate, Mode::Deferred]
+        .into_iter()
+        .try_for_each(|mode| {
+            Subject::sampled(command()?, PROBE, mode)?
+                .expect_all(expected)
+                .with_context(|| format!("{mode:?}"))
+        })
 }
 
 /// The stack of each probe of the `chain` subjects.

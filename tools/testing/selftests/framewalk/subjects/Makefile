@@ -115,6 +115,9 @@ $(call subject,brief,brief.c $(S)/libconstructor.so,$(CC) $$(BESIDE))
 $(call subject,abi,abi.c,$(CC) -static)
 $(call subject,abi-32,abi.c,$(CC32) -static)
 $(call subject,jit,$(TOP)/samples/jit.c,$(CC))
+$(call subject,timed,timed.c,$(CC))
+$(call subject,timed-frame-pointers,timed.c,$(CC))
+FLAGS_timed-frame-pointers := -fno-omit-frame-pointer
 
 ifeq ($(ARCH),arm64)
 $(call subject,sve,sve.c,$(CC) -march=armv8.2-a+sve)

@@ -196,9 +196,13 @@ FRAME void faults_at_once(char *pointer, char value)
 
 FRAME void first_instruction(void)
 {
+	char *nowhere = NULL;
+	char value = 0;
+
+	asm volatile("" : "+r"(nowhere), "+r"(value));
 	handle(SIGSEGV, escaping_handler, SA_NODEFER);
 	if (!setjmp(escape))
-		faults_at_once(NULL, 0);
+		faults_at_once(nowhere, value);
 	KEEP();
 }
 

@@ -19,10 +19,14 @@ fn probes() {
 fn main() {
     probes();
     while std::env::args().len() > 1 {
-        let mut words: Vec<_> = (0..200u32).map(|i| format!("{:x}", i * 7919 % 101)).collect();
+        let mut words: Vec<_> = (0..200u32)
+            .map(|i| format!("{:x}", i * 7919 % 101))
+            .collect();
         words.sort();
         let mut counts = BTreeMap::new();
-        words.into_iter().for_each(|word| *counts.entry(word).or_insert(0) += 1);
+        words
+            .into_iter()
+            .for_each(|word| *counts.entry(word).or_insert(0) += 1);
         black_box(counts);
     }
 }

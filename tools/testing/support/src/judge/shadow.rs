@@ -29,17 +29,28 @@ fn entry_state(tracee: &Tracee, at: &Registers) -> Option<Entry> {
     let (pc, sp) = match (at.machine.link(), at.machine.word()) {
         (Some(link), _) => (at.general[usize::from(link.0)] & !1, at.sp()),
         (None, 8) => (u64::from_le_bytes(tracee.read(at.sp())?), at.sp().plus(8)),
-        (None, _) => (u32::from_le_bytes(tracee.read(at.sp())?).into(), at.sp().plus(4)),
+        (None, _) => (
+            u32::from_le_bytes(tracee.read(at.sp())?).into(),
+            at.sp().plus(4),
+        ),
     };
-    Some(Entry { pc: Address(pc), sp, interrupted: false })
+    Some(Entry {
+        pc: Address(pc),
+        sp,
+        interrupted: false,
+    })
 }
 
 /// Whether the instruction `code`, which has led from `before` to `after`, was a call.
 fn was_call(before: &Registers, after: &Registers, code: [u8; 8]) -> bool {
     let Some(link) = before.machine.link() else {
-        let is_prefix = |byte: u8| matches!(byte, 0x2e | 0x3e | 0x64..=0x67 | 0xf2) || (before.machine == Machine::X86_64 && byte >> 4 == 4);
+        let is_prefix = |byte: u8| {
+            matches!(byte, 0x2e | 0x3e | 0x64..=0x67 | 0xf2)
+                || (before.machine == Machine::X86_64 && byte >> 4 == 4)
+        };
         let opcode = &code[code.iter().take_while(|&&byte| is_prefix(byte)).count()..];
-        let calls = matches!(opcode, [0xe8, ..]) || matches!(opcode, [0xff, modrm, ..] if (modrm >> 3) & 7 == 2);
+        let calls = matches!(opcode, [0xe8, ..])
+            || matches!(opcode, [0xff, modrm, ..] if (modrm >> 3) & 7 == 2);
         return calls && after.sp() < before.sp();
     };
     let length = if before.thumb && code[1] < 0xe8 { 2 } else { 4 };
@@ -53,9 +64,20 @@ impl Shadow {
     }
 
     /// Takes account of one step, in which either `code` ran or a signal was `delivered`.
-    pub fn follow(&mut self, tracee: &Tracee, before: &Registers, after: &Registers, code: [u8; 8], delivered: bool) -> Transfer {
+    pub fn follow(
+        &mut self,
+        tracee: &Tracee,
+        before: &Registers,
+        after: &Registers,
+        code: [u8; 8],
+        delivered: bool,
+    ) -> Transfer {
         if delivered {
-            self.0.push(Entry { pc: before.pc, sp: before.sp(), interrupted: true });
+            self.0.push(Entry {
+                pc: before.pc,
+                sp: before.sp(),
+                interrupted: true,
+            });
         }
         if delivered || was_call(before, after, code) {
             // A call to the next instruction only reads the pc.
@@ -65,14 +87,22 @@ impl Shadow {
             }
         }
 
-        let is_back = |top: &Entry| top.pc == after.pc && (top.sp == after.sp() || (top.sp < after.sp() && !top.interrupted));
+        let is_back = |top: &Entry| {
+            top.pc == after.pc
+                && (top.sp == after.sp() || (top.sp < after.sp() && !top.interrupted))
+        };
         if self.0.last().is_some_and(is_back) {
             self.0.pop();
             return Transfer::CallOrReturn;
         }
         let jumped = after.pc.since(before.pc) > 15;
-        let is_left = |top: &Entry| !top.interrupted && top.sp <= after.sp();
-        if jumped && self.0.last().is_some_and(|top| is_left(top) && top.sp != after.sp()) {
+        let is_left = |top: &Entry| top.sp <= after.sp();
+        if jumped
+            && self
+                .0
+                .last()
+                .is_some_and(|top| !top.interrupted && top.sp < after.sp())
+        {
             while self.0.last().is_some_and(is_left) {
                 self.0.pop();
             }

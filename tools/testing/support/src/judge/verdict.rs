@@ -44,7 +44,14 @@ pub(super) struct Step {
 
 impl Step {
     /// `truth` is the whole stack if `whole`, and else its innermost frames.
-    pub(super) fn new(truth: &[u64], chain: &[u64], whole: bool, covered: bool, by_leaf: bool, codes: &Codes) -> Self {
+    pub(super) fn new(
+        truth: &[u64],
+        chain: &[u64],
+        whole: bool,
+        covered: bool,
+        by_leaf: bool,
+        codes: &Codes,
+    ) -> Self {
         let agreed = truth.iter().zip(chain).take_while(|(a, b)| a == b).count();
         let exact = agreed == truth.len() && (!whole || agreed == chain.len());
         let short = !exact && agreed == chain.len();
@@ -52,12 +59,28 @@ impl Step {
             let address = Address(truth[agreed.saturating_sub(1)]);
             codes.at(address).map_or(("?".into(), address.0), |code| {
                 let function = code.function(address).unwrap_or("?".into());
-                let rule = if code.has_rule(address.minus((agreed > 1).into())) { "" } else { ", which has no CFI" };
-                (format!("{function} in {}{rule}", code.file()), code.offset(address).0)
+                let rule = if code.has_rule(address.minus((agreed > 1).into())) {
+                    ""
+                } else {
+                    ", which has no CFI"
+                };
+                (
+                    format!("{function} in {}{rule}", code.file()),
+                    code.offset(address).0,
+                )
             })
         });
-        let counts = Counts { exact: exact.into(), short: short.into(), wrong: (!exact && !short).into() };
-        Self { counts, covered, by_leaf, culprit }
+        let counts = Counts {
+            exact: exact.into(),
+            short: short.into(),
+            wrong: (!exact && !short).into(),
+        };
+        Self {
+            counts,
+            covered,
+            by_leaf,
+            culprit,
+        }
     }
 }
 
@@ -84,7 +107,10 @@ impl Verdict {
             self.by_leaf += step.counts;
         }
         if let Some((function, offset)) = step.culprit {
-            self.misses.entry(function).or_insert((Counts::default(), offset)).0 += step.counts;
+            self.misses
+                .entry(function)
+                .or_insert((Counts::default(), offset))
+                .0 += step.counts;
         }
     }
 
@@ -94,19 +120,47 @@ impl Verdict {
         self.by_leaf += other.by_leaf;
         self.left_out += other.left_out;
         for (function, (counts, offset)) in other.misses {
-            self.misses.entry(function).or_insert((Counts::default(), offset)).0 += counts;
+            self.misses
+                .entry(function)
+                .or_insert((Counts::default(), offset))
+                .0 += counts;
         }
     }
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { overall, covered, by_leaf, left_out, misses } = self;
-        write!(f, "{} steps, {:.4}% exact ({:.4}% with CFI), ", overall.all(), overall.percent(), covered.percent())?;
-        write!(f, "{} cut short, {} wrong, {left_out} left out; ", overall.short, overall.wrong)?;
-        write!(f, "leaf method used {} times, {} wrong", by_leaf.all(), by_leaf.wrong)?;
+        let Self {
+            overall,
+            covered,
+            by_leaf,
+            left_out,
+            misses,
+        } = self;
+        write!(
+            f,
+            "{} steps, {:.4}% exact ({:.4}% with CFI), ",
+            overall.all(),
+            overall.percent(),
+            covered.percent()
+        )?;
+        write!(
+            f,
+            "{} cut short, {} wrong, {left_out} left out; ",
+            overall.short, overall.wrong
+        )?;
+        write!(
+            f,
+            "leaf method used {} times, {} wrong",
+            by_leaf.all(),
+            by_leaf.wrong
+        )?;
         misses.iter().try_for_each(|(function, (counts, offset))| {
-            write!(f, "\n  {} short, {} wrong: {function}, first at offset {offset:#x}", counts.short, counts.wrong)
+            write!(
+                f,
+                "\n  {} short, {} wrong: {function}, first at offset {offset:#x}",
+                counts.short, counts.wrong
+            )
         })
     }
 }

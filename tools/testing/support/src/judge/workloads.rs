@@ -22,8 +22,14 @@ pub fn command(name: &str, subjects: &Path) -> Command {
         "gzip" => ("gzip".as_ref(), &["-9rc", "/usr/lib"]),
         "python3" => ("python3".as_ref(), &["-S", "-c", PYTHON]),
         "sqlite3" => ("sqlite3".as_ref(), &[":memory:", SQL]),
-        "rsa" => ("openssl".as_ref(), &["speed", "-seconds", "9999", "rsa2048"]),
-        "sha" => ("openssl".as_ref(), &["speed", "-seconds", "9999", "-bytes", "1024", "sha512"]),
+        "rsa" => (
+            "openssl".as_ref(),
+            &["speed", "-seconds", "9999", "rsa2048"],
+        ),
+        "sha" => (
+            "openssl".as_ref(),
+            &["speed", "-seconds", "9999", "-bytes", "1024", "sha512"],
+        ),
         "c++" => (&subjects.join("throw"), &["for ever"]),
         _ => (&subjects.join("words"), &["for ever"]),
     };
@@ -33,9 +39,18 @@ pub fn command(name: &str, subjects: &Path) -> Command {
 }
 
 /// Judges a window of `steps` from exec, and one in mid-run.
-pub fn both_windows(name: &str, subjects: &Path, unwinder: Unwinder, steps: u64) -> Result<Verdict> {
+pub fn both_windows(
+    name: &str,
+    subjects: &Path,
+    unwinder: Unwinder,
+    steps: u64,
+) -> Result<Verdict> {
     // By then each is past its start-up, even in an emulated guest.
-    let ticks = if unwinder == Unwinder::Kernel && matches!(name, "python3" | "rsa" | "sha") { 300 } else { 30 };
+    let ticks = if unwinder == Unwinder::Kernel && matches!(name, "python3" | "rsa" | "sha") {
+        300
+    } else {
+        30
+    };
     let mut verdict = Verdict::default();
     for start in [Start::Exec, Start::MidRun(ticks)] {
         let window = judge(&mut command(name, subjects), unwinder, start, steps);

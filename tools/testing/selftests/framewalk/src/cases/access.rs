@@ -13,7 +13,13 @@ use framewalk_testing::{cfi::EhFrame, shell};
 use rustix::{process::Gid, process::Uid, thread};
 use std::{os::unix::process::CommandExt, process::Command};
 
-tests![the_node_is_roots, own_processes_only, the_whole_system_is_roots, execute_only_file, rules_stay_in_their_process];
+tests![
+    the_node_is_roots,
+    own_processes_only,
+    the_whole_system_is_roots,
+    execute_only_file,
+    rules_stay_in_their_process
+];
 
 /// Runs `f` in a thread that is the user `id`, with no capabilities.
 pub fn as_user<R: Send>(id: u32, f: impl FnOnce() -> R + Send) -> R {
@@ -29,7 +35,7 @@ pub fn as_user<R: Send>(id: u32, f: impl FnOnce() -> R + Send) -> R {
 /// A waiting subject of the user `id`, and an address in its code.
 fn of_user(mut command: Command, id: u32) -> Result<(Subject, Process, u64)> {
     command.uid(id).gid(id);
-    let mut subject = Subject::spawn(command)?;
+    let mut subject = Subject::watched_by_cpu(command)?;
     let pc = subject.sample()?.user[0];
     let process = subject.process()?;
     Ok((subject, process, pc))
@@ -39,7 +45,12 @@ fn of_user(mut command: Command, id: u32) -> Result<(Subject, Process, u64)> {
 fn set_outermost(device: &Device, process: &Process, pc: u64) -> framewalk::Result {
     let column = if crate::ARM64 { 30 } else { 16 };
     let section = EhFrame::native().fde(pc - 8, 16, &[0x07, column]);
-    device.set_sections(process, Address(pc - 8)..Address(pc + 8), None, &section.sections())
+    device.set_sections(
+        process,
+        Address(pc - 8)..Address(pc + 8),
+        None,
+        &section.sections(),
+    )
 }
 
 /// Whether nobody can attach, detach and list a process, and give it rules and clear them.
@@ -47,25 +58,41 @@ fn allowed(process: &Process, pc: u64) -> Result<bool> {
     let device = Device::open()?;
     let results = as_user(NOBODY, || {
         let all = Address(0)..Address(u64::MAX);
-        [device.attach(process), device.detach(process), device.tables(process).map(drop), set_outermost(&device, process, pc), device.clear_sections(process, all)]
+        [
+            device.attach(process),
+            device.detach(process),
+            device.tables(process).map(drop),
+            set_outermost(&device, process, pc),
+            device.clear_sections(process, all),
+        ]
     });
-    let refused = results.iter().all(|result| matches!(result, Err(Error::Permission { .. })));
+    let refused = results
+        .iter()
+        .all(|result| matches!(result, Err(Error::Permission { .. })));
     assert!(refused || results.iter().all(Result::is_ok), "{results:?}");
     Ok(!refused)
 }
 
 fn the_node_is_roots() -> Result<()> {
-    assert!(matches!(as_user(NOBODY, Device::open), Err(Error::Permission { .. })));
+    assert!(matches!(
+        as_user(NOBODY, Device::open),
+        Err(Error::Permission { .. })
+    ));
     Ok(())
 }
 
 fn own_processes_only() -> Result<()> {
-    let may = |command, id| of_user(command, id).and_then(|(_subject, process, pc)| allowed(&process, pc));
+    let may = |command, id| {
+        of_user(command, id).and_then(|(_subject, process, pc)| allowed(&process, pc))
+    };
     assert!(may(command("chain"), NOBODY)?);
     assert!(!may(command("chain"), 1000)?);
     assert!(!may(command("chain"), 0)?);
 
-    shell(&format!("install -m 4755 {} setuid", path("chain").display()))?;
+    shell(&format!(
+        "install -m 4755 {} setuid",
+        path("chain").display()
+    ))?;
     assert!(!may(Command::new("./setuid"), NOBODY)?);
     assert!(!may(command("loader not_dumpable leaf"), NOBODY)?);
     Ok(())
@@ -73,8 +100,17 @@ fn own_processes_only() -> Result<()> {
 
 fn the_whole_system_is_roots() -> Result<()> {
     let device = Device::open()?;
-    let tries = || [device.attach_all(), device.detach_all(), device.shared_tables().map(drop), device.drop_unused().map(drop)];
-    assert!(as_user(NOBODY, tries).iter().all(|result| matches!(result, Err(Error::Permission { .. }))));
+    let tries = || {
+        [
+            device.attach_all(),
+            device.detach_all(),
+            device.shared_tables().map(drop),
+            device.drop_unused().map(drop),
+        ]
+    };
+    assert!(as_user(NOBODY, tries)
+        .iter()
+        .all(|result| matches!(result, Err(Error::Permission { .. }))));
     assert!(!device.info()?.all_attached);
     Ok(())
 }
@@ -93,8 +129,9 @@ fn rules_stay_in_their_process() -> Result<()> {
     let device = Device::open()?;
     device.attach_all()?;
     let (mut theirs, process, pc) = of_user(command("chain-no-pie"), NOBODY)?;
-    let (ours, _, our_pc) = of_user(command("chain-no-pie"), 1000)?;
-    assert_eq!(pc, our_pc);
+    let mut ours = Subject::spawn(command("chain-no-pie"))?;
+    assert_eq!(pc, ours.sample()?.user[0]);
+    theirs.event.take();
     as_user(NOBODY, || set_outermost(&device, &process, pc))?;
     assert_broken(&theirs.next()?)?;
     ours.expect_all(&[CHAIN])

@@ -20,15 +20,28 @@ use framewalk_testing::{
     shell,
 };
 
-tests![pointer_authentication, sve_frames, every_instruction_of_32_bits, pmu_samples_in_nmi, perf_adds_a_leafs_caller];
+tests![
+    pointer_authentication,
+    sve_frames,
+    every_instruction_of_32_bits,
+    pmu_samples_in_nmi,
+    perf_adds_a_leafs_caller
+];
 
 fn pointer_authentication() -> Result<()> {
     if !std::fs::read_to_string("/proc/cpuinfo")?.contains(" paca") {
         return Err(Skip("the processor has no pointer authentication").into());
     }
     for variant in ["a", "b", "a-fp", "b-fp"] {
-        let expected = ["leaf with_alloca realigned …", "compare libc through_libc …", &nested(SIGNAL, SIGNAL)];
-        check(&format!("frames-key-{variant} realigned through_libc nested_signals"), &expected)?;
+        let expected = [
+            "leaf with_alloca realigned …",
+            "compare libc through_libc …",
+            &nested(SIGNAL, SIGNAL),
+        ];
+        check(
+            &format!("frames-key-{variant} realigned through_libc nested_signals"),
+            &expected,
+        )?;
     }
     let chain = "last key_b_debug_frame key_b_frame_pointer unsigned_link key_a_sframe …";
     uses(Method::FramePointer, 2, || check("mixed-keys", &[chain]))?;
@@ -36,7 +49,10 @@ fn pointer_authentication() -> Result<()> {
     // With frame pointers alone, the kernel's record leads through a signal.
     module::reload("unwinder=frame_pointer")?;
     let chain = Subject::start("frames-key-b-fp stack_below")?.next()?;
-    assert!(chain.contains("[vdso] interrupted") && chain.ends_with("stack_below main libc _start"), "{chain}");
+    assert!(
+        chain.contains("[vdso] interrupted") && chain.ends_with("stack_below main libc _start"),
+        "{chain}"
+    );
     Ok(())
 }
 
@@ -44,12 +60,19 @@ fn sve_frames() -> Result<()> {
     if !std::fs::read_to_string("/proc/cpuinfo")?.contains(" sve") {
         return Err(Skip("the processor has no SVE").into());
     }
-    ["sve 16", "sve 64", "sve-clang 16", "sve-clang 64"].into_iter().try_for_each(|line| check(line, &["leaf scalable …"]))
+    ["sve 16", "sve 64", "sve-clang 16", "sve-clang 64"]
+        .into_iter()
+        .try_for_each(|line| check(line, &["leaf scalable …"]))
 }
 
 /// EHABI and frame pointers say nothing of prologues and epilogues, so this is not 100%.
 fn every_instruction_of_32_bits() -> Result<()> {
-    let verdict = judge(&mut command("mixed-32 loop"), Unwinder::Kernel, Start::MidRun(1000), 3000)?;
+    let verdict = judge(
+        &mut command("mixed-32 loop"),
+        Unwinder::Kernel,
+        Start::MidRun(1000),
+        3000,
+    )?;
     note(&verdict);
     assert!(verdict.overall.percent() >= 70.0);
     Ok(())
@@ -59,13 +82,20 @@ fn pmu_samples_in_nmi() -> Result<()> {
     if !shell("dmesg")?.contains("counters available, using NMIs") {
         return Err(Skip("the PMU's interrupt is not an NMI").into());
     }
-    let mut subject = Subject::sampled(attached(command("chain 100000"))?, Trigger::Cycles(5_000_000), Mode::Immediate)?;
+    let mut subject = Subject::sampled(
+        attached(command("chain 100000"))?,
+        Trigger::Cycles(5_000_000),
+        Mode::Immediate,
+    )?;
     drop(subject.child.stdin.take());
     while !subject.next()?.starts_with("inner") {}
     let before = Device::open()?.stats()?;
     for _ in 0..50 {
         let chain = subject.next()?;
-        assert!("inner middle outer main libc _start".ends_with(&chain), "{chain}");
+        assert!(
+            "inner middle outer main libc _start".ends_with(&chain),
+            "{chain}"
+        );
     }
     let walked = Device::open()?.stats()?.since(&before);
     assert_eq!(walked.ended(End::Complete), walked.all_walks());
@@ -82,7 +112,10 @@ fn perf_adds_a_leafs_caller() -> Result<()> {
             path("chain").display()
         ))
     };
-    assert_eq!(script("--call-graph fp,defer")?, "inner middle outer main\n");
+    assert_eq!(
+        script("--call-graph fp,defer")?,
+        "inner middle outer main\n"
+    );
     let immediate = script("-g")?;
     note(format!("perf record -g: {immediate}"));
     assert!(["inner middle middle outer\n", "inner middle outer main\n"].contains(&&*immediate));

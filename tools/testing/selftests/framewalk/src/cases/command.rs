@@ -9,16 +9,31 @@ use framewalk_testing::{module, shell};
 use serde_json::Value;
 use std::{fs, process::Command};
 
-tests![run_passes_on_status_and_signals, status, stats, stats_watch, record, errors, odd_names];
+tests![
+    run_passes_on_status_and_signals,
+    status,
+    stats,
+    stats_watch,
+    record,
+    errors,
+    odd_names
+];
 
 /// The status and all the output of a script.
 fn outcome(script: &str) -> Result<(i32, String)> {
-    let output = Command::new("bash").args(["-c", &format!("exec 2>&1 </dev/null; {script}")]).output()?;
-    Ok((output.status.code().unwrap_or(-1), String::from_utf8(output.stdout)?))
+    let output = Command::new("bash")
+        .args(["-c", &format!("exec 2>&1 </dev/null; {script}")])
+        .output()?;
+    Ok((
+        output.status.code().unwrap_or(-1),
+        String::from_utf8(output.stdout)?,
+    ))
 }
 
 fn json(script: &str) -> Result<Value> {
-    Ok(serde_json::from_str(shell(script)?.lines().last().unwrap_or_default())?)
+    Ok(serde_json::from_str(
+        shell(script)?.lines().last().unwrap_or_default(),
+    )?)
 }
 
 fn subject(line: &str) -> String {
@@ -26,9 +41,18 @@ fn subject(line: &str) -> String {
 }
 
 fn run_passes_on_status_and_signals() -> Result<()> {
-    assert_eq!(outcome("framewalk run -- sh -c 'echo $0; exit 42' --json")?, (42, "--json\n".into()));
-    assert_eq!(outcome("framewalk run -- sleep 100 & sleep 1; kill -TERM $!; wait $!")?.0, 143);
-    assert_eq!(outcome("framewalk run -- yes | head -n 1; echo ${PIPESTATUS[0]}")?.1, "y\n141\n");
+    assert_eq!(
+        outcome("framewalk run -- sh -c 'echo $0; exit 42' --json")?,
+        (42, "--json\n".into())
+    );
+    assert_eq!(
+        outcome("framewalk run -- sleep 100 & sleep 1; kill -TERM $!; wait $!")?.0,
+        143
+    );
+    assert_eq!(
+        outcome("framewalk run -- yes | head -n 1; echo ${PIPESTATUS[0]}")?.1,
+        "y\n141\n"
+    );
     assert_eq!(outcome("framewalk run -- /no/such/program")?.0, 127);
     assert_eq!(outcome("framewalk run -- /etc")?.0, 126);
     Ok(())
@@ -38,32 +62,71 @@ fn status() -> Result<()> {
     let mut subject = Subject::start("chain-both")?;
     subject.sample()?;
     let text = shell("framewalk status")?;
-    assert!(text.starts_with("kernel    patched\nmodule    loaded\n") && text.contains("(chain-both)") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.starts_with("kernel    patched\nmodule    loaded\n")
+            && text.contains("(chain-both)")
+            && !text.contains('\x1b'),
+        "{text}"
+    );
 
     let all = json("framewalk status --json")?;
     assert_eq!(all["attached"][0]["pid"], subject.child.id());
     let is_libc = |table: &&Value| table["path"].as_str().unwrap().ends_with("/libc.so.6");
-    let libc = all["tables"].as_array().unwrap().iter().find(is_libc).unwrap();
+    let libc = all["tables"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(is_libc)
+        .unwrap();
     let checked = json(&format!("framewalk check --json {}", libc["path"]))?;
-    assert_eq!((&libc["rows"], &libc["formats"]), (&checked["rows"], &checked["formats"]));
+    assert_eq!(
+        (&libc["rows"], &libc["formats"]),
+        (&checked["rows"], &checked["formats"])
+    );
 
     let one: Value = serde_json::from_str(&framewalk("status --json", &subject)?)?;
-    assert_eq!((&one["attached"], one["tables"].as_array().unwrap().len()), (&true.into(), 4));
+    assert_eq!(
+        (&one["attached"], one["tables"].as_array().unwrap().len()),
+        (&true.into(), 4)
+    );
     assert!(shell("framewalk status $$")?.contains("is not attached"));
     Ok(())
 }
 
 fn stats() -> Result<()> {
     assert!(shell("framewalk stats")?.starts_with("no stacks were walked"));
-    let good = json(&format!("framewalk stats --json -- {}", subject("chain 100")))?;
-    assert!(good["whole"].as_f64().unwrap() > 80.0 && good["frames"]["eh_frame"].as_u64().unwrap() > 100, "{good}");
-    assert!(json("framewalk stats --json")?["walks"]["complete"].as_u64() >= good["walks"]["complete"].as_u64());
+    let good = json(&format!(
+        "framewalk stats --json -- {}",
+        subject("chain 100")
+    ))?;
+    assert!(
+        good["whole"].as_f64().unwrap() > 80.0
+            && good["frames"]["eh_frame"].as_u64().unwrap() > 100,
+        "{good}"
+    );
+    assert!(
+        json("framewalk stats --json")?["walks"]["complete"].as_u64()
+            >= good["walks"]["complete"].as_u64()
+    );
 
-    for (program, cure) in [("chain-zlib", "`framewalk attach PID`"), ("chain-build-id", "debug package")] {
-        let bad = json(&format!("framewalk stats --json -- {}", subject(&format!("{program} 100"))))?;
+    for (program, cure) in [
+        ("chain-zlib", "`framewalk attach PID`"),
+        ("chain-build-id", "debug package"),
+    ] {
+        let bad = json(&format!(
+            "framewalk stats --json -- {}",
+            subject(&format!("{program} 100"))
+        ))?;
         let worst = &bad["breaks"][0];
-        assert!(worst["path"].as_str().unwrap().ends_with(program) && worst["cure"].as_str().unwrap().contains(cure), "{bad}");
-        assert_eq!((&worst["function"], &worst["reason"]), (&"inner".into(), &"no_rule".into()));
+        assert!(
+            worst["path"].as_str().unwrap().ends_with(program)
+                && worst["cure"].as_str().unwrap().contains(cure),
+            "{bad}"
+        );
+        assert_eq!(
+            (&worst["function"], &worst["reason"]),
+            (&"inner".into(), &"no_rule".into())
+        );
     }
     assert_eq!(fs::read_dir("/sys/kernel/tracing/instances")?.count(), 0);
     Ok(())
@@ -76,20 +139,39 @@ fn stats_watch() -> Result<()> {
         kill $!; wait $!; cat watched",
         subject("assembly unsupported")
     ))?;
-    assert!(text.contains("irreducible in /usr/local/selftests/subjects/assembly: unsupported_rule"), "{text}");
+    assert!(
+        text.contains("irreducible in /usr/local/selftests/subjects/assembly: unsupported_rule"),
+        "{text}"
+    );
     assert_eq!(fs::read_dir("/sys/kernel/tracing/instances")?.count(), 0);
     Ok(())
 }
 
 fn record() -> Result<()> {
-    let text = shell(&format!("framewalk record -N -F 299 --flamegraph out.svg -o 'my data' -- {}", subject("chain 100")))?;
+    let text = shell(&format!(
+        "framewalk record -N -F 299 --flamegraph out.svg -o 'my data' -- {}",
+        subject("chain 100")
+    ))?;
     assert!(text.contains("% of stacks were whole"), "{text}");
     let picture = fs::read_to_string("out.svg")?;
-    assert!(["<svg", "<title>inner (", "<title>outer (", "<title>_start ("].iter().all(|part| picture.contains(part)));
+    assert!([
+        "<svg",
+        "<title>inner (",
+        "<title>outer (",
+        "<title>_start ("
+    ]
+    .iter()
+    .all(|part| picture.contains(part)));
 
     let report = json("framewalk record --json -q -N -a -- sh -c 'exit 0'")?;
-    assert!(report["walks"]["complete"].as_u64().unwrap() > 0, "{report}");
-    assert_eq!(json("framewalk status --json")?["module"]["all_attached"], false);
+    assert!(
+        report["walks"]["complete"].as_u64().unwrap() > 0,
+        "{report}"
+    );
+    assert_eq!(
+        json("framewalk status --json")?["module"]["all_attached"],
+        false
+    );
     assert_eq!(outcome("framewalk record -q -N -- sh -c 'exit 9'")?.0, 9);
     Ok(())
 }
@@ -97,24 +179,55 @@ fn record() -> Result<()> {
 fn errors() -> Result<()> {
     let fails = |script: &str, status: i32, words: &[&str]| {
         let found = outcome(script).unwrap();
-        assert!(found.0 == status && words.iter().all(|word| found.1.contains(word)), "{script}: {found:?}");
+        assert!(
+            found.0 == status && words.iter().all(|word| found.1.contains(word)),
+            "{script}: {found:?}"
+        );
     };
     let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     fails("framewalk attach 999999", 5, &["no such process: 999999"]);
     fails("framewalk register 0", 5, &["no such process"]);
-    fails(&format!("{nobody} framewalk status"), 4, &["no permission", "udev rule"]);
+    fails(
+        &format!("{nobody} framewalk status"),
+        4,
+        &["no permission", "udev rule"],
+    );
     shell("chmod 666 /dev/framewalk")?;
-    fails(&format!("{nobody} framewalk attach 1"), 4, &["no permission", "ptrace"]);
-    fails(&format!("{nobody} framewalk attach --all"), 4, &["CAP_SYS_ADMIN"]);
-    fails(&format!("{nobody} bash -c 'framewalk register $$ && framewalk status $$ && true'"), 0, &["libc.so.6 (private"]);
+    fails(
+        &format!("{nobody} framewalk attach 1"),
+        4,
+        &["no permission", "ptrace"],
+    );
+    fails(
+        &format!("{nobody} framewalk attach --all"),
+        4,
+        &["CAP_SYS_ADMIN"],
+    );
+    fails(
+        &format!("{nobody} bash -c 'framewalk register $$ && framewalk status $$ && true'"),
+        0,
+        &["libc.so.6 (private"],
+    );
 
     module::reload("max_user_kb=16")?;
     fails("framewalk attach $$", 7, &["limit reached", "max_user_kb"]);
     fails("framewalk register $$", 7, &["limit reached"]);
     module::unload()?;
-    fails("framewalk run -- true", 3, &["not loaded", "modprobe framewalk"]);
-    fails("framewalk status", 3, &["kernel    patched\nmodule    not loaded"]);
-    fails("unshare -m sh -c 'mount --bind /dev/null /proc/kallsyms; framewalk status'", 3, &["not patched", "patches/"]);
+    fails(
+        "framewalk run -- true",
+        3,
+        &["not loaded", "modprobe framewalk"],
+    );
+    fails(
+        "framewalk status",
+        3,
+        &["kernel    patched\nmodule    not loaded"],
+    );
+    fails(
+        "unshare -m sh -c 'mount --bind /dev/null /proc/kallsyms; framewalk status'",
+        3,
+        &["not patched", "patches/"],
+    );
     Ok(())
 }
 
@@ -128,7 +241,12 @@ fn odd_names() -> Result<()> {
         let text = framewalk(verb, &subject)?;
         assert!(text.contains(r#"a b\u{1b}[1m\xff"$(x)"#), "{text}");
         let values = framewalk(&format!("{verb} --json"), &subject)?;
-        assert!(values.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()) && values.contains("a b\\u001b[1m\u{fffd}"));
+        assert!(
+            values
+                .lines()
+                .all(|line| serde_json::from_str::<Value>(line).is_ok())
+                && values.contains("a b\\u001b[1m\u{fffd}")
+        );
     }
     Ok(())
 }

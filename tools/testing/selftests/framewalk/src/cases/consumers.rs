@@ -15,6 +15,7 @@ use framewalk_testing::{
     code::Codes,
     judge::workloads::PYTHON,
     perf::{Event, Mode, Scope, Trigger},
+    profile::Profile,
     shell,
 };
 use std::{ffi::CString, fs, os::unix::ffi::OsStrExt, process::Command};
@@ -35,25 +36,26 @@ tests![
 
 const MODES: [&str; 2] = ["-g", "--call-graph fp,defer"];
 
-/// The functions of each sample in perf.data.
-fn perf_script() -> Result<Vec<String>> {
-    let script = shell("perf script --no-inline -F ip,sym")?;
-    let names = |sample: &str| sample.lines().filter_map(|line| line.split_whitespace().nth(1)).collect::<Vec<_>>().join(" ");
-    Ok(script.split("\n\n").map(names).filter(|names| !names.is_empty()).collect())
-}
-
 /// Registers a running program, and profiles it in both modes.
 fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.sample()?;
     framewalk("register", &subject)?;
     subject.resume()?;
     for mode in MODES {
-        shell(&format!("perf record -q -N -o perf.data -e cpu-clock -F 499 {mode} -p {} -- sleep 3", subject.child.id()))?;
-        let samples = perf_script()?;
-        let whole = samples.iter().filter(|names| names.contains("__libc_start_main")).count();
-        let bytes = fs::metadata("perf.data")?.len() / samples.len() as u64;
-        note(format!("{mode}: {whole} of {} samples whole, {bytes} bytes each", samples.len()));
-        assert!(samples.len() >= 200 && whole * 1000 >= samples.len() * 995 && bytes < 400);
+        shell(&format!(
+            "perf record -q -N -o perf.data -e cpu-clock -F 499 {mode} -p {} -- sleep 3",
+            subject.child.id()
+        ))?;
+        let profile = Profile::read("perf.data")?;
+        let (samples, whole, bytes) = (
+            profile.stacks.len(),
+            profile.reach_main(),
+            profile.bytes_per_sample(),
+        );
+        note(format!(
+            "{mode}: {whole} of {samples} samples whole, {bytes} bytes each"
+        ));
+        assert!(samples >= 200 && whole * 1000 >= samples * 995 && bytes < 400);
     }
     Ok(())
 }
@@ -61,10 +63,17 @@ fn profile_registered(mut subject: Subject) -> Result<()> {
 fn perf_on_python() -> Result<()> {
     let mut python = Command::new("python3");
     // It stops once all its libraries are loaded.
-    let script = PYTHON.replace("while True", "import os; os.getpriority(0, 0); input()\nwhile True");
+    let script = PYTHON.replace(
+        "while True",
+        "import os; os.getpriority(0, 0); input()\nwhile True",
+    );
     python.args(["-S", "-c", &script]);
     let filter = format!("id == {}", libc::SYS_getpriority);
-    profile_registered(Subject::sampled(python, Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter)), Mode::Without)?)
+    profile_registered(Subject::sampled(
+        python,
+        Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter)),
+        Mode::Without,
+    )?)
 }
 
 fn perf_on_sframe_alone() -> Result<()> {
@@ -72,28 +81,44 @@ fn perf_on_sframe_alone() -> Result<()> {
 }
 
 fn assert_probes_of_chain() -> Result<()> {
-    let samples = perf_script()?;
+    let samples = Profile::read("perf.data")?.stacks;
     assert_eq!(samples.len(), 2);
-    for names in samples {
+    for names in samples.iter().map(|stack| stack.join(" ")) {
         // On arm64, stock perf adds the caller of a leaf once more.
-        let names = if ARM64 { names.replace("middle middle", "middle") } else { names };
-        assert!(names.contains("inner middle outer main __libc_start_call_main __libc_start_main") && names.ends_with(" _start"), "{names}");
+        let names = if ARM64 {
+            names.replace("middle middle", "middle")
+        } else {
+            names
+        };
+        assert!(
+            names.contains("inner middle outer main __libc_start_call_main __libc_start_main")
+                && names.ends_with(" _start"),
+            "{names}"
+        );
     }
     Ok(())
 }
 
-const RECORD_PROBES: &str = "perf record -q -N -o perf.data -g -e raw_syscalls:sys_enter --filter 'id == 4000'";
+const RECORD_PROBES: &str =
+    "perf record -q -N -o perf.data -g -e raw_syscalls:sys_enter --filter 'id == 4000'";
 
 fn perf_inside_and_outside_run() -> Result<()> {
     let chain = path("chain").display().to_string();
-    shell(&format!("cp {chain} one; framewalk run -- {RECORD_PROBES} ./one </dev/null"))?;
+    shell(&format!(
+        "cp {chain} one; framewalk run -- {RECORD_PROBES} ./one </dev/null"
+    ))?;
     assert_probes_of_chain()?;
-    shell(&format!("cp {chain} two; {RECORD_PROBES} -- framewalk run -- ./two </dev/null"))?;
+    shell(&format!(
+        "cp {chain} two; {RECORD_PROBES} -- framewalk run -- ./two </dev/null"
+    ))?;
     assert_probes_of_chain()
 }
 
 fn perf_system_wide() -> Result<()> {
-    shell(&format!("framewalk attach --all; {RECORD_PROBES} -a -- {} </dev/null", path("chain").display()))?;
+    shell(&format!(
+        "framewalk attach --all; {RECORD_PROBES} -a -- {} </dev/null",
+        path("chain").display()
+    ))?;
     assert_probes_of_chain()
 }
 
@@ -110,13 +135,21 @@ fn off_cpu() -> Result<()> {
 fn exit_and_exec() -> Result<()> {
     for mode in [Mode::Immediate, Mode::Deferred] {
         let mut command = command("loader leaf executes");
-        command.env("PROGRAM", path("loader")).env("ARGUMENT", "exits");
+        command
+            .env("PROGRAM", path("loader"))
+            .env("ARGUMENT", "exits");
         let mut subject = Subject::spawn(attached(command)?)?;
         subject.sample()?;
         let mut codes = Codes::default();
         codes.refresh(&subject.process()?)?;
 
-        let open = |name, mode| Event::open(Trigger::Tracepoint(name, None), Scope::Thread(subject.child.id()), mode);
+        let open = |name, mode| {
+            Event::open(
+                Trigger::Tracepoint(name, None),
+                Scope::Thread(subject.child.id()),
+                mode,
+            )
+        };
         // The first has the old address space, the second the new one and the old registers.
         let mut before = open("sched/sched_prepare_exec", Mode::Immediate)?;
         let mut within = open("task/task_rename", Mode::Immediate)?;
@@ -127,7 +160,12 @@ fn exit_and_exec() -> Result<()> {
 
         let at_exit = exit.take().pop().context("no sample at exit")?.user;
         let named = Subject::start("loader leaf")?.sample()?.user;
-        let shape = |chain: &[u64]| chain.iter().map(|address| address % 4096).collect::<Vec<_>>();
+        let shape = |chain: &[u64]| {
+            chain
+                .iter()
+                .map(|address| address % 4096)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(shape(&at_exit[2..]), shape(&named[1..]), "{mode:?}");
     }
     Ok(())
@@ -135,20 +173,34 @@ fn exit_and_exec() -> Result<()> {
 
 fn paged_out_stack() -> Result<()> {
     shell("mkswap /dev/vda; swapon /dev/vda")?;
-    let chain = |mode| Subject::sampled(attached(command("loader paged_out"))?, PROBE, mode)?.next();
+    let chain =
+        |mode| Subject::sampled(attached(command("loader paged_out"))?, PROBE, mode)?.next();
     let chains = (chain(Mode::Immediate), chain(Mode::Deferred));
     shell("swapoff /dev/vda")?;
     assert_chain(&chains.0?, "page_out big_frame")?;
-    assert_chain(&chains.1?, "page_out big_frame big_frame big_frame big_frame paged_out …")?;
+    assert_chain(
+        &chains.1?,
+        "page_out big_frame big_frame big_frame big_frame paged_out …",
+    )?;
     let stats = Device::open()?.stats()?;
-    assert_eq!((stats.ended(End::UnreadableStack), stats.ended(End::Complete)), (1, 1));
+    assert_eq!(
+        (
+            stats.ended(End::UnreadableStack),
+            stats.ended(End::Complete)
+        ),
+        (1, 1)
+    );
     Ok(())
 }
 
 /// Names the hexadecimal addresses in `text`, which are from a waiting subject.
 fn name_addresses(subject: &Subject, text: &str) -> Result<String> {
-    let hexadecimal = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| word.len() >= 8);
-    let chain: Vec<_> = hexadecimal.filter_map(|word| u64::from_str_radix(word, 16).ok()).collect();
+    let hexadecimal = text
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| word.len() >= 8);
+    let chain: Vec<_> = hexadecimal
+        .filter_map(|word| u64::from_str_radix(word, 16).ok())
+        .collect();
     let mut codes = Codes::default();
     codes.refresh(&subject.process()?)?;
     Ok(words(&codes, &chain))
@@ -163,7 +215,10 @@ fn bpftrace_ustack() -> Result<()> {
         "BEGIN {{ print(\"ready\"); }} tracepoint:raw_syscalls:sys_enter /pid == {} && args.id == 4000/ {{ print(ustack(raw)); exit(); }}",
         subject.child.id()
     );
-    let mut tracer = Command::new("bpftrace").args(["-q", "-B", "line", "-e", &program]).stdout(std::process::Stdio::piped()).spawn()?;
+    let mut tracer = Command::new("bpftrace")
+        .args(["-q", "-B", "line", "-e", &program])
+        .stdout(std::process::Stdio::piped())
+        .spawn()?;
     let (mut output, mut text) = (BufReader::new(tracer.stdout.take().unwrap()), String::new());
     output.read_line(&mut text)?;
     subject.sample()?;
@@ -178,7 +233,14 @@ fn bpf_get_stackid() -> Result<()> {
     let stacks = crate::bpf::StackMap::attach(&subject.event)?;
     let pid = subject.child.id();
     subject.sample()?;
-    assert_chain(&name(&framewalk_testing::perf::Sample { pid, user: stacks.only_stack()?, ..Default::default() })?, CHAIN)
+    assert_chain(
+        &name(&framewalk_testing::perf::Sample {
+            pid,
+            user: stacks.only_stack()?,
+            ..Default::default()
+        })?,
+        CHAIN,
+    )
 }
 
 fn ftrace() -> Result<()> {
@@ -189,30 +251,57 @@ fn ftrace() -> Result<()> {
     ))?;
     let mut subject = Subject::start("mixed")?;
     subject.sample()?;
-    let trace = shell(&format!("{instance}; grep '=>' user/trace; rmdir user"))?;
+    let trace = shell(&format!("{instance}; grep '^ *=>' user/trace; rmdir user"))?;
     assert_eq!(trace.lines().count(), 8);
-    assert_chain(&name_addresses(&subject, &trace)?, "last sframe_inner frame_pointer_link eh_frame_link sframe_outer main libc")
+    assert_chain(
+        &name_addresses(&subject, &trace)?,
+        "last sframe_inner frame_pointer_link eh_frame_link sframe_outer main libc",
+    )
 }
 
-fn uprobe(subject: &Subject, program: &str, function: &str, on_return: bool, mode: Mode) -> Result<Event> {
+fn uprobe(
+    subject: &Subject,
+    program: &str,
+    function: &str,
+    on_return: bool,
+    mode: Mode,
+) -> Result<Event> {
     let binary = Binary::open(program.as_ref())?;
-    let offset = binary.offset_of(binary.symbols().named(function).context("no such function")?.start).unwrap();
+    let offset = binary
+        .offset_of(
+            binary
+                .symbols()
+                .named(function)
+                .context("no such function")?
+                .start,
+        )
+        .unwrap();
     let path = CString::new(fs::canonicalize(program)?.as_os_str().as_bytes())?;
-    Event::open(Trigger::Uprobe(&path, offset.0, on_return), Scope::Thread(subject.child.id()), mode)
+    Event::open(
+        Trigger::Uprobe(&path, offset.0, on_return),
+        Scope::Thread(subject.child.id()),
+        mode,
+    )
 }
 
 fn uprobes() -> Result<()> {
-    for (program, mode) in ["chain", "chain-frame-pointers"].into_iter().flat_map(|p| [(p, Mode::Immediate), (p, Mode::Deferred)]) {
+    for (program, mode) in ["chain", "chain-frame-pointers"]
+        .into_iter()
+        .flat_map(|p| [(p, Mode::Immediate), (p, Mode::Deferred)])
+    {
         fs::copy(path(program), program)?;
-        let mut subject = Subject::sampled(attached(Command::new(format!("./{program}")))?, PROBE, mode)?;
+        let mut subject =
+            Subject::sampled(attached(Command::new(format!("./{program}")))?, PROBE, mode)?;
         let plain = subject.next()?;
         let mut entry = uprobe(&subject, program, "middle", false, mode)?;
-        let _returns = ["inner", "middle", "outer"].map(|function| uprobe(&subject, program, function, true, Mode::Without).unwrap());
+        let _returns = ["inner", "middle", "outer"]
+            .map(|function| uprobe(&subject, program, function, true, Mode::Without).unwrap());
 
         assert_eq!(subject.next()?, plain, "{program}, {mode:?}");
         assert!(plain.ends_with(&format!("outer {START}")), "{plain}");
         let at_entry = name(&entry.take()[0])?;
-        assert_chain(&at_entry, "middle outer …").with_context(|| format!("{program}, {mode:?}"))?;
+        assert_chain(&at_entry, "middle outer …")
+            .with_context(|| format!("{program}, {mode:?}"))?;
         subject.finish()?;
     }
     Ok(())

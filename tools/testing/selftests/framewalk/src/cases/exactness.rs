@@ -13,7 +13,12 @@ use framewalk_testing::{
     module, pin,
 };
 
-tests![real_programs, openssl, hard_cases, the_judge_sees_bad_stacks];
+tests![
+    real_programs,
+    openssl,
+    hard_cases,
+    the_judge_sees_bad_stacks
+];
 
 const FRAMES: &str = "realigned megabytes jumps through_libc lazy_binding nested_signals stack_above stack_below first_instruction in_vdso libc_syscall";
 
@@ -28,7 +33,9 @@ fn window() -> u64 {
 /// Judges workloads. Short windows are too coarse for the limits one by one, so they count as one.
 fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
     pin(0)?;
-    let meets = |verdict: &Verdict| verdict.covered.percent() >= with_cfi && verdict.overall.percent() >= overall;
+    let meets = |verdict: &Verdict| {
+        verdict.covered.percent() >= with_cfi && verdict.overall.percent() >= overall
+    };
     let (mut all, mut each_meets) = (Verdict::default(), true);
     for name in names {
         let verdict = both_windows(name, &path(""), Unwinder::Kernel, window())?;
@@ -42,7 +49,11 @@ fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
 }
 
 fn real_programs() -> Result<()> {
-    workloads(&["ls", "gzip", "python3", "sqlite3", "c++", "rust"], 99.99, 99.98)
+    workloads(
+        &["ls", "gzip", "python3", "sqlite3", "c++", "rust"],
+        99.99,
+        99.98,
+    )
 }
 
 fn openssl() -> Result<()> {
@@ -52,11 +63,27 @@ fn openssl() -> Result<()> {
 /// From `main` on, which each subject reaches after a first case that stops it.
 fn hard_cases() -> Result<()> {
     pin(0)?;
-    let mut lines = vec![format!("frames stop {FRAMES}"), "assembly stop registers return_address indexed masked bare".into()];
-    let variants: &[&str] = if ARM64 { &["key-a", "key-b", "key-a-fp", "key-b-fp"] } else { &["clang", "32"] };
-    lines.extend(variants.iter().map(|variant| format!("frames-{variant} stop {FRAMES}")));
+    let mut lines = vec![
+        format!("frames stop {FRAMES}"),
+        "assembly stop registers return_address indexed masked bare".into(),
+    ];
+    let variants: &[&str] = if ARM64 {
+        &["key-a", "key-b", "key-a-fp", "key-b-fp"]
+    } else {
+        &["clang", "32"]
+    };
+    lines.extend(
+        variants
+            .iter()
+            .map(|variant| format!("frames-{variant} stop {FRAMES}")),
+    );
     for line in lines {
-        let verdict = judge(&mut command(&line), Unwinder::Kernel, Start::MidRun(1000), 100_000)?;
+        let verdict = judge(
+            &mut command(&line),
+            Unwinder::Kernel,
+            Start::MidRun(1000),
+            100_000,
+        )?;
         note(format!("{}: {verdict}", line.split(' ').next().unwrap()));
         assert!(verdict.overall.all() > 500 && verdict.overall.percent() >= 99.9);
     }

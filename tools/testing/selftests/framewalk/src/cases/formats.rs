@@ -30,7 +30,11 @@ tests![
 ];
 
 fn chains(variants: &str) -> Result<()> {
-    variants.split(' ').try_for_each(|variant| Subject::start(variant)?.expect(CHAIN).with_context(|| variant.to_owned()))
+    variants.split(' ').try_for_each(|variant| {
+        Subject::start(variant)?
+            .expect(CHAIN)
+            .with_context(|| variant.to_owned())
+    })
 }
 
 /// Checks that `f` has had at least `count` frames unwound by `method`.
@@ -48,7 +52,16 @@ fn compilers_and_linkers() -> Result<()> {
 
 /// It has no symbols either, so its stack is held against that of the same code with them.
 fn no_section_headers() -> Result<()> {
-    let shape = |name| Ok::<_, anyhow::Error>(Subject::start(name)?.sample()?.user.iter().map(|at| at % 4096).collect::<Vec<_>>());
+    let shape = |name| {
+        Ok::<_, anyhow::Error>(
+            Subject::start(name)?
+                .sample()?
+                .user
+                .iter()
+                .map(|at| at % 4096)
+                .collect::<Vec<_>>(),
+        )
+    };
     assert_eq!(shape("chain-no-sections")?, shape("chain")?);
     chains("chain")
 }
@@ -57,12 +70,19 @@ fn no_section_headers() -> Result<()> {
 #[cfg(target_arch = "x86_64")]
 fn musl() -> Result<()> {
     check("chain-musl", &["inner middle outer main libc"; 2])?;
-    let nested = "leaf handler libc interrupted first_handler libc interrupted nested_signals main libc";
-    uses(Method::Signal, 2, || check("frames-musl nested_signals", &[nested]))
+    let nested =
+        "leaf handler libc interrupted first_handler libc interrupted nested_signals main libc";
+    uses(Method::Signal, 2, || {
+        check("frames-musl nested_signals", &[nested])
+    })
 }
 
 fn sframe_alone() -> Result<()> {
-    assert!(Binary::open(&path("chain-sframe"))?.sections()?.get(SectionKind::EhFrame).bytes.is_empty());
+    assert!(Binary::open(&path("chain-sframe"))?
+        .sections()?
+        .get(SectionKind::EhFrame)
+        .bytes
+        .is_empty());
     uses(Method::SFrame, 8, || check("chain-sframe", &[CHAIN; 2]))
 }
 
@@ -73,27 +93,53 @@ fn sframe_versions() -> Result<()> {
     module::reload("unwinder=sframe")?;
     for version in 1..=3 {
         let name = format!("frames-sframe{version}");
-        assert_eq!(Binary::open(&path(&name))?.sections()?.get(SectionKind::SFrame).bytes[2], version);
-        let expected = ["leaf megabytes …", "never_returns ends_in_call jumps …", "leaf jumps …"];
-        uses(Method::SFrame, 16, || check(&format!("{name} megabytes jumps"), &expected))?;
+        assert_eq!(
+            Binary::open(&path(&name))?
+                .sections()?
+                .get(SectionKind::SFrame)
+                .bytes[2],
+            version
+        );
+        let expected = [
+            "leaf megabytes …",
+            "never_returns ends_in_call jumps …",
+            "leaf jumps …",
+        ];
+        uses(Method::SFrame, 16, || {
+            check(&format!("{name} megabytes jumps"), &expected)
+        })?;
     }
 
     // Only version 3 can describe a frame that is realigned at run time.
     module::reload("eh_frame=0")?;
     let chain = Subject::start("frames-sframe3 realigned")?.next()?;
-    assert!(chain.starts_with("leaf with_alloca realigned main libc"), "{chain}");
+    assert!(
+        chain.starts_with("leaf with_alloca realigned main libc"),
+        "{chain}"
+    );
     assert_eq!(Device::open()?.stats()?.unwound(Method::SFrame), 4);
     Ok(())
 }
 
 fn debug_frame() -> Result<()> {
-    uses(Method::DebugFrame, 28, || chains("chain-debug chain-dwarf2 chain-dwarf3 chain-dwarf4 chain-dwarf5 chain-dwarf64 chain-dwarf-32"))
+    uses(Method::DebugFrame, 28, || {
+        chains("chain-debug chain-dwarf2 chain-dwarf3 chain-dwarf4 chain-dwarf5 chain-dwarf64 chain-dwarf-32")
+    })
 }
 
 fn method_changes_at_every_frame() -> Result<()> {
-    check("mixed", &["last sframe_inner frame_pointer_link eh_frame_link sframe_outer …"])?;
+    check(
+        "mixed",
+        &["last sframe_inner frame_pointer_link eh_frame_link sframe_outer …"],
+    )?;
     let stats = Device::open()?.stats()?;
-    assert_eq!((stats.unwound(Method::SFrame), stats.unwound(Method::FramePointer)), (4, 2));
+    assert_eq!(
+        (
+            stats.unwound(Method::SFrame),
+            stats.unwound(Method::FramePointer)
+        ),
+        (4, 2)
+    );
     Ok(())
 }
 
@@ -108,7 +154,11 @@ fn tasks_of_32_bits() -> Result<()> {
 
 fn rust() -> Result<()> {
     let chain = Subject::start("words")?.next()?;
-    assert!(chain.starts_with("libc probes words::main ") && chain.ends_with(" std::rt::lang_start_internal main libc _start"), "{chain}");
+    assert!(
+        chain.starts_with("libc probes words::main ")
+            && chain.ends_with(" std::rt::lang_start_internal main libc _start"),
+        "{chain}"
+    );
     Ok(())
 }
 
@@ -120,15 +170,25 @@ fn never_worse(command: impl Fn() -> Command, trigger: Trigger<'_>) -> Result<St
     let stock = Subject::sampled(command(), trigger, Mode::Immediate)?.next()?;
     let mut rest = ours.split(' ');
     let mut found = stock.split(' ').filter(|word| !word.starts_with("0x"));
-    assert!(found.all(|word| rest.any(|ours| ours == word)), "ours: {ours}\nstock: {stock}");
+    assert!(
+        found.all(|word| rest.any(|ours| ours == word)),
+        "ours: {ours}\nstock: {stock}"
+    );
     Ok(ours)
 }
 
 fn go_is_never_worse() -> Result<()> {
     let pure = never_worse(|| command("pure-go"), crate::subject::PROBE)?;
-    assert!(pure.ends_with("main.inner main.outer main.main runtime.main runtime.goexit.abi0"), "{pure}");
+    assert!(
+        pure.ends_with("main.inner main.outer main.main runtime.main runtime.goexit.abi0"),
+        "{pure}"
+    );
     let cgo = never_worse(|| command("cgo-go"), crate::subject::PROBE)?;
-    assert!(cgo.starts_with("c_inner c_outer") && cgo.ends_with("main.outer main.main runtime.main runtime.goexit.abi0"), "{cgo}");
+    assert!(
+        cgo.starts_with("c_inner c_outer")
+            && cgo.ends_with("main.outer main.main runtime.main runtime.goexit.abi0"),
+        "{cgo}"
+    );
     Ok(())
 }
 
@@ -139,7 +199,15 @@ fn node_is_never_worse() -> Result<()> {
         command
     };
     let filter = format!("id == {}", libc::SYS_getpriority);
-    let chain = never_worse(node, Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter)))?;
-    assert!(chain.contains("uv_os_getpriority") && chain.contains("node::Start") && chain.ends_with("libc _start"), "{chain}");
+    let chain = never_worse(
+        node,
+        Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter)),
+    )?;
+    assert!(
+        chain.contains("uv_os_getpriority")
+            && chain.contains("node::Start")
+            && chain.ends_with("libc _start"),
+        "{chain}"
+    );
     Ok(())
 }

@@ -54,11 +54,17 @@ fn megabytes() -> Result<()> {
 }
 
 fn longjmp_and_last_call() -> Result<()> {
-    by_both_compilers("jumps", &["never_returns ends_in_call jumps …", "leaf jumps …"])
+    by_both_compilers(
+        "jumps",
+        &["never_returns ends_in_call jumps …", "leaf jumps …"],
+    )
 }
 
 fn through_libc() -> Result<()> {
-    check("frames through_libc libc_syscall", &["compare libc through_libc …", "libc libc_syscall …"])
+    check(
+        "frames through_libc libc_syscall",
+        &["compare libc through_libc …", "libc libc_syscall …"],
+    )
 }
 
 fn lazy_binding() -> Result<()> {
@@ -75,19 +81,34 @@ fn exception_in_flight() -> Result<()> {
 }
 
 fn cfa_in_any_register() -> Result<()> {
-    check("assembly registers", &["leaf clobbers cfa_in_registers registers …"; 6])
+    check(
+        "assembly registers",
+        &["leaf clobbers cfa_in_registers registers …"; 6],
+    )
 }
 
 fn return_address_in_a_register() -> Result<()> {
-    check("assembly return_address", &["leaf clobbers ra_in_register return_address …"])
+    check(
+        "assembly return_address",
+        &["leaf clobbers ra_in_register return_address …"],
+    )
 }
 
 fn expressions() -> Result<()> {
-    check("assembly indexed masked", &["leaf clobbers indexed_cfa indexed …", "leaf masked_save over_masked_save masked …"])
+    check(
+        "assembly indexed masked",
+        &[
+            "leaf clobbers indexed_cfa indexed …",
+            "leaf masked_save over_masked_save masked …",
+        ],
+    )
 }
 
 fn linked_stacks() -> Result<()> {
-    check("assembly other_stacks", &["leaf on_other_stack other_stacks …"; 2])
+    check(
+        "assembly other_stacks",
+        &["leaf on_other_stack other_stacks …"; 2],
+    )
 }
 
 pub fn nested(first: &str, second: &str) -> String {
@@ -100,16 +121,29 @@ fn nested_signals() -> Result<()> {
 
 fn alternate_signal_stacks() -> Result<()> {
     let chain = |case: &str| format!("leaf handler {SIGNAL} interrupted on_stack {case} …");
-    check("frames stack_above stack_below", &[&chain("stack_above"), &chain("stack_below")])
+    check(
+        "frames stack_above stack_below",
+        &[&chain("stack_above"), &chain("stack_below")],
+    )
 }
 
 fn signal_at_first_instruction() -> Result<()> {
-    by_both_compilers("first_instruction", &[&format!("never_returns escaping_handler {SIGNAL} faults_at_once first_instruction …")])
+    by_both_compilers(
+        "first_instruction",
+        &[&format!(
+            "never_returns escaping_handler {SIGNAL} faults_at_once first_instruction …"
+        )],
+    )
 }
 
 fn vdso() -> Result<()> {
     let trampoline = if ARM64 { "" } else { "libc " };
-    check("frames in_vdso", &[&format!("never_returns escaping_handler {trampoline}[vdso] libc in_vdso …")])?;
+    check(
+        "frames in_vdso",
+        &[&format!(
+            "never_returns escaping_handler {trampoline}[vdso] libc in_vdso …"
+        )],
+    )?;
     match ARM64 {
         true => Ok(()),
         false => check("frames-32 libc_syscall", &["[vdso] libc libc_syscall …"]),
@@ -119,8 +153,14 @@ fn vdso() -> Result<()> {
 /// The first signal has the old layout, and the second that with `siginfo`.
 fn signals_of_32_bits() -> Result<()> {
     let trampoline = if ARM64 { "libc" } else { "[vdso]" };
-    check("frames-32 nested_signals", &[&nested(trampoline, trampoline)])?;
-    check("frames-32-static nested_signals", &[&nested(trampoline, trampoline)])
+    check(
+        "frames-32 nested_signals",
+        &[&nested(trampoline, trampoline)],
+    )?;
+    check(
+        "frames-32-static nested_signals",
+        &[&nested(trampoline, trampoline)],
+    )
 }
 
 fn fiber() -> Result<()> {
@@ -131,12 +171,16 @@ fn fiber() -> Result<()> {
 
 fn jit_stub() -> Result<()> {
     let expected = ["leaf [anonymous] jit_stub …"];
-    uses(Method::FramePointer, 4, || by_both_compilers("jit_stub", &expected))?;
+    uses(Method::FramePointer, 4, || {
+        by_both_compilers("jit_stub", &expected)
+    })?;
     check("frames-32 jit_stub", &expected)
 }
 
 fn bare_leaf() -> Result<()> {
-    uses(Method::Leaf, 2, || check("assembly bare", &["bare_leaf bare …"]))
+    uses(Method::Leaf, 2, || {
+        check("assembly bare", &["bare_leaf bare …"])
+    })
 }
 
 /// Checks the stacks of a case that must stop, and why they do.
@@ -144,7 +188,11 @@ fn stops(case: &str, expected: &[&str], end: End) -> Result<()> {
     let before = Device::open()?.stats()?;
     check(&format!("assembly {case}"), expected)?;
     let walked = Device::open()?.stats()?.since(&before);
-    assert_eq!((walked.ended(end), walked.all_walks()), (2 * expected.len() as u64, walked.ended(end)), "{walked:?}");
+    assert_eq!(
+        (walked.ended(end), walked.all_walks()),
+        (2 * expected.len() as u64, walked.ended(end)),
+        "{walked:?}"
+    );
     Ok(())
 }
 
@@ -164,7 +212,10 @@ fn depth() -> Result<()> {
         Ok::<_, anyhow::Error>((sample.user.len(), crate::subject::name(&sample)?))
     };
     // Below the recursion are `deep`, `main`, two frames of libc and `_start`.
-    assert_eq!(sample(1018, Mode::Immediate)?, (1024, format!("{}deep {START}", "recurse ".repeat(1019))));
+    assert_eq!(
+        sample(1018, Mode::Immediate)?,
+        (1024, format!("{}deep {START}", "recurse ".repeat(1019)))
+    );
     assert_eq!(Device::open()?.stats()?.ended(End::Complete), 1);
     assert_eq!(sample(1019, Mode::Immediate)?.0, 1024);
     // The deferred mode has one page for its entries.
@@ -176,8 +227,14 @@ fn depth() -> Result<()> {
 fn tracepoint() -> Result<()> {
     shell("cd /sys/kernel/tracing; : > trace; echo 1 > events/framewalk/framewalk_walk/enable")?;
     let last = *Subject::start("mixed")?.sample()?.user.last().unwrap();
-    let trace = shell("cd /sys/kernel/tracing; echo 0 > events/framewalk/framewalk_walk/enable; cat trace")?;
-    let expected = format!("framewalk_walk: end=complete frames=8 methods=esfeseee ip={last:#x} offset=0x");
-    assert!(trace.contains(&expected) && trace.ends_with("/subjects/mixed\n"), "{trace}");
+    let trace = shell(
+        "cd /sys/kernel/tracing; echo 0 > events/framewalk/framewalk_walk/enable; cat trace",
+    )?;
+    let expected =
+        format!("framewalk_walk: end=complete frames=8 methods=esfeseee ip={last:#x} offset=0x");
+    assert!(
+        trace.contains(&expected) && trace.ends_with("/subjects/mixed\n"),
+        "{trace}"
+    );
     Ok(())
 }

@@ -30,19 +30,40 @@ tests![random_ioctls, damaged_files];
 fn damage(bytes: &mut [u8], random: &mut Rng) {
     for _ in 0..random.usize(1..6) {
         let (at, any) = (random.usize(..bytes.len()), random.u8(..));
-        let value = random.choice([0, 0xff, 0x7f, 0x80, any, any, any, bytes[at] ^ (1 << (any % 8))]).unwrap();
-        bytes[at..].iter_mut().take(random.choice([1, 1, 1, 2, 4, 8]).unwrap()).for_each(|byte| *byte = value);
+        let value = random
+            .choice([
+                0,
+                0xff,
+                0x7f,
+                0x80,
+                any,
+                any,
+                any,
+                bytes[at] ^ (1 << (any % 8)),
+            ])
+            .unwrap();
+        bytes[at..]
+            .iter_mut()
+            .take(random.choice([1, 1, 1, 2, 4, 8]).unwrap())
+            .for_each(|byte| *byte = value);
     }
 }
 
 /// One damaged request, and its errno.
 pub fn random_ioctl(raw: &Raw, arena: &Arena, random: &mut Rng) -> i32 {
     let start = arena.start + random.u64(..4000);
-    let mut section = EhFrame::native().fde(start, 64, b"\x41\x0e\x10\x86\x02\x0a\x43\x0d\x06\x48\x0b").bytes;
+    let mut section = EhFrame::native()
+        .fde(start, 64, b"\x41\x0e\x10\x86\x02\x0a\x43\x0d\x06\x48\x0b")
+        .bytes;
     if random.bool() {
         damage(&mut section, random);
     }
-    let good = request(start, random.u64(1..200), random.choice([1, 1, 1, 0, 3, 4]).unwrap(), &section);
+    let good = request(
+        start,
+        random.u64(1..200),
+        random.choice([1, 1, 1, 0, 3, 4]).unwrap(),
+        &section,
+    );
     // SAFETY: The request is integers without padding.
     let mut bytes: [u8; size_of::<framewalk_set_sections>()] = unsafe { std::mem::transmute(good) };
     if random.u8(..3) == 0 {
@@ -50,14 +71,36 @@ pub fn random_ioctl(raw: &Raw, arena: &Arena, random: &mut Rng) -> i32 {
     }
 
     let (number, direction, size) = random
-        .choice([(1, Direction::Write, 224), (1, Direction::Write, 224), (2, Direction::Write, 24), (3, Direction::Write, 8), (4, Direction::Write, 8)])
+        .choice([
+            (1, Direction::Write, 224),
+            (1, Direction::Write, 224),
+            (2, Direction::Write, 24),
+            (3, Direction::Write, 8),
+            (4, Direction::Write, 8),
+        ])
         .unwrap();
     let (number, direction, size) = match random.u8(..8) {
-        0 => (random.u32(..9), random.choice([Direction::None, Direction::Read, Direction::Write]).unwrap(), random.usize(..=224)),
+        0 => (
+            random.u32(..9),
+            random
+                .choice([Direction::None, Direction::Read, Direction::Write])
+                .unwrap(),
+            random.usize(..=224),
+        ),
         1 => {
             // A listing into buffers that cannot be written.
-            bytes[8..24].copy_from_slice(&[arena.start.to_le_bytes(), random.u64(1 << 63..).to_le_bytes()].concat());
-            bytes[24..36].copy_from_slice(&[random.u32(60..90), random.u32(..3), random.u32(..)].map(u32::to_le_bytes).concat());
+            bytes[8..24].copy_from_slice(
+                &[
+                    arena.start.to_le_bytes(),
+                    random.u64(1 << 63..).to_le_bytes(),
+                ]
+                .concat(),
+            );
+            bytes[24..36].copy_from_slice(
+                &[random.u32(60..90), random.u32(..3), random.u32(..)]
+                    .map(u32::to_le_bytes)
+                    .concat(),
+            );
             (FRAMEWALK_NR_LIST_TABLES, Direction::ReadWrite, 40)
         }
         _ => (number, direction, size),
@@ -70,7 +113,9 @@ fn random_ioctls() -> Result<()> {
     let (raw, arena, mut random) = (Raw::open()?, Arena::new(8192), Rng::with_seed(7));
     let mut errnos = BTreeMap::<_, u32>::new();
     for _ in 0..20_000 {
-        *errnos.entry(random_ioctl(&raw, &arena, &mut random)).or_default() += 1;
+        *errnos
+            .entry(random_ioctl(&raw, &arena, &mut random))
+            .or_default() += 1;
     }
     note(format!("by errno: {errnos:?}"));
     assert!(errnos.len() >= 10 && errnos[&0] > 1000);
@@ -82,26 +127,56 @@ fn damaged_files() -> Result<()> {
     pin(0)?;
     let device = Device::open()?;
     device.attach(&Process::current())?;
-    let names = ["first.so", "chain-both", "chain-debug", "chain-no-sections", "chain-32", "assembly", "assembly-sframe2", "mixed-32"];
-    let originals = names.map(|name| (Binary::open(&path(name)).unwrap(), fs::read(path(name)).unwrap()));
+    let names = [
+        "first.so",
+        "chain-both",
+        "chain-debug",
+        "chain-no-sections",
+        "chain-32",
+        "assembly",
+        "assembly-sframe2",
+        "mixed-32",
+    ];
+    let originals = names.map(|name| {
+        (
+            Binary::open(&path(name)).unwrap(),
+            fs::read(path(name)).unwrap(),
+        )
+    });
 
     let mut event = Event::open(PROBE, Scope::Children { cpu: 0 }, Mode::Immediate)?;
-    let mut child = crate::subject::command("assembly inside_files").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
-    let (mut random, count, before) = (Rng::with_seed(11), if OPTIONS.long { 10_000 } else { 300 }, device.stats()?);
+    let mut child = crate::subject::command("assembly inside_files")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let (mut input, mut output) = (
+        child.stdin.take().unwrap(),
+        BufReader::new(child.stdout.take().unwrap()),
+    );
+    let (mut random, count, before) = (
+        Rng::with_seed(11),
+        if OPTIONS.long { 10_000 } else { 300 },
+        device.stats()?,
+    );
     for _ in 0..count {
         let (binary, original) = &originals[random.usize(..originals.len())];
         let mut bytes = original.clone();
         let sections = binary.sections()?;
         let section = &sections.get(random.choice(SectionKind::ALL).unwrap()).bytes;
-        let section_at = original.windows(section.len().max(1)).position(|window| window == section);
+        let section_at = original
+            .windows(section.len().max(1))
+            .position(|window| window == section);
         let part = match (random.u8(..4), section_at) {
             (1.., Some(at)) => at..at + section.len(),
             (0, _) => bytes.len() - 1000..bytes.len(),
             _ => 0..700,
         };
         damage(&mut bytes[part], &mut random);
-        bytes.truncate(if random.u8(..20) == 0 { random.usize(1..bytes.len()) } else { bytes.len() });
+        bytes.truncate(if random.u8(..20) == 0 {
+            random.usize(1..bytes.len())
+        } else {
+            bytes.len()
+        });
         let _ = fs::remove_file("damaged");
         fs::write("damaged", bytes)?;
 
@@ -110,13 +185,20 @@ fn damaged_files() -> Result<()> {
         output.read_line(&mut String::new())?;
         let chain = event.take().pop().unwrap().user;
         let mappings = Process::open(child.id())?.mappings()?;
-        let is_code = |&at: &u64| mappings.iter().any(|mapping| mapping.executable && mapping.addresses.contains(&Address(at)));
+        let is_code = |&at: &u64| {
+            mappings
+                .iter()
+                .any(|mapping| mapping.executable && mapping.addresses.contains(&Address(at)))
+        };
         assert!(chain.len() >= 3 && chain.iter().all(is_code), "{chain:x?}");
     }
     drop(input);
     assert!(child.wait()?.success());
     let done = device.stats()?.since(&before);
-    note(format!("{count} files: {} tables built, {} refused; walks {:?}", done.builds, done.failed_builds, done.walks));
+    note(format!(
+        "{count} files: {} tables built, {} refused; walks {:?}",
+        done.builds, done.failed_builds, done.walks
+    ));
     assert!(done.builds > count / 2 && done.failed_builds > 0 && done.all_walks() == count);
     Ok(())
 }

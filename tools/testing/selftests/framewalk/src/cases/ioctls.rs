@@ -13,15 +13,42 @@ use framewalk_testing::{cfi::EhFrame, output};
 use libc::*;
 use rustix::ioctl::Direction;
 
-tests![info, layout_for_64_and_32_bits, bad_arguments, bad_sections_keep_the_old_table, structs_grow, many_ranges];
+tests![
+    info,
+    layout_for_64_and_32_bits,
+    bad_arguments,
+    bad_sections_keep_the_old_table,
+    structs_grow,
+    many_ranges
+];
 
 fn info() -> Result<()> {
     let info = Device::open()?.info()?;
     let ehabi = ARM64.then_some("ehabi");
-    let methods: Vec<_> = ["eh_frame", "sframe", "debug_frame"].into_iter().chain(ehabi).chain(["signal", "leaf", "frame_pointer"]).collect();
-    assert_eq!((info.abi_version, info.all_attached, info.methods), (1, false, methods));
-    assert_eq!(info.machines, if ARM64 { ["arm64", "arm"] } else { ["x86-64", "i386"] });
-    assert_eq!((info.limits["max_section_bytes"], info.limits["max_user_bytes"]), (256 << 20, 512 << 20));
+    let methods: Vec<_> = ["eh_frame", "sframe", "debug_frame"]
+        .into_iter()
+        .chain(ehabi)
+        .chain(["signal", "leaf", "frame_pointer"])
+        .collect();
+    assert_eq!(
+        (info.abi_version, info.all_attached, info.methods),
+        (1, false, methods)
+    );
+    assert_eq!(
+        info.machines,
+        if ARM64 {
+            ["arm64", "arm"]
+        } else {
+            ["x86-64", "i386"]
+        }
+    );
+    assert_eq!(
+        (
+            info.limits["max_section_bytes"],
+            info.limits["max_user_bytes"]
+        ),
+        (256 << 20, 512 << 20)
+    );
     Ok(())
 }
 
@@ -34,8 +61,13 @@ fn bad_arguments() -> Result<()> {
     let (raw, arena) = (Raw::open()?, Arena::new(4096));
     let section = EhFrame::native().fde(arena.start, 16, b"");
     let good = request(arena.start, 64, FRAMEWALK_SECTION_EH_FRAME, &section.bytes);
-    let mut gone = command("chain").stdin(std::process::Stdio::null()).spawn()?;
-    let pidfd = rustix::process::pidfd_open(rustix::process::Pid::from_child(&gone), rustix::process::PidfdFlags::empty())?;
+    let mut gone = command("chain")
+        .stdin(std::process::Stdio::null())
+        .spawn()?;
+    let pidfd = rustix::process::pidfd_open(
+        rustix::process::Pid::from_child(&gone),
+        rustix::process::PidfdFlags::empty(),
+    )?;
     gone.wait()?;
 
     let changed = |change: &dyn Fn(&mut framewalk_set_sections)| {
@@ -57,17 +89,49 @@ fn bad_arguments() -> Result<()> {
     assert_eq!(changed(&|r| (r.start, r.end) = (4096, 8192)), ENXIO);
     assert_eq!(changed(&|r| r.start += 32), ENODATA);
     assert_eq!(changed(&|r| r.pidfd = 1), EBADF);
-    assert_eq!(changed(&|r| r.pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd)), ESRCH);
+    assert_eq!(
+        changed(&|r| r.pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd)),
+        ESRCH
+    );
     assert_eq!(raw.set(&good), 0);
 
-    let clear = framewalk_clear_sections { pidfd: FRAMEWALK_SELF, flags: 0, start: good.start, end: good.end };
-    assert_eq!(raw.send(FRAMEWALK_NR_CLEAR_SECTIONS, &framewalk_clear_sections { flags: 1, ..clear }), EINVAL);
+    let clear = framewalk_clear_sections {
+        pidfd: FRAMEWALK_SELF,
+        flags: 0,
+        start: good.start,
+        end: good.end,
+    };
+    assert_eq!(
+        raw.send(
+            FRAMEWALK_NR_CLEAR_SECTIONS,
+            &framewalk_clear_sections { flags: 1, ..clear }
+        ),
+        EINVAL
+    );
     assert_eq!(raw.send(FRAMEWALK_NR_CLEAR_SECTIONS, &clear), 0);
     assert_eq!(raw.send(FRAMEWALK_NR_CLEAR_SECTIONS, &clear), ENOENT);
-    assert_eq!(raw.send(FRAMEWALK_NR_ATTACH, &framewalk_target { pidfd: 0, flags: 2 }), EINVAL);
-    assert_eq!(raw.send(FRAMEWALK_NR_ATTACH, &framewalk_target { pidfd: 3, flags: FRAMEWALK_ALL }), EINVAL);
+    assert_eq!(
+        raw.send(
+            FRAMEWALK_NR_ATTACH,
+            &framewalk_target { pidfd: 0, flags: 2 }
+        ),
+        EINVAL
+    );
+    assert_eq!(
+        raw.send(
+            FRAMEWALK_NR_ATTACH,
+            &framewalk_target {
+                pidfd: 3,
+                flags: FRAMEWALK_ALL
+            }
+        ),
+        EINVAL
+    );
     assert_eq!(raw.send(0x7f, &clear), ENOTTY);
-    assert_eq!(raw.send(FRAMEWALK_NR_GET_INFO, &framewalk_info::default()), ENOTTY);
+    assert_eq!(
+        raw.send(FRAMEWALK_NR_GET_INFO, &framewalk_info::default()),
+        ENOTTY
+    );
     Ok(())
 }
 
@@ -76,11 +140,26 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
     let mut subject = Subject::spawn(command("chain"))?;
     let pc = subject.sample()?.user[0];
     let process = subject.process()?;
-    framewalk::register(&device, &process, &DebugFiles::default(), Supply::Everything)?.for_each(drop);
-    let pidfd = rustix::process::pidfd_open(rustix::process::Pid::from_child(&subject.child), rustix::process::PidfdFlags::empty())?;
+    framewalk::register(
+        &device,
+        &process,
+        &DebugFiles::default(),
+        Supply::Everything,
+    )?
+    .for_each(drop);
+    let pidfd = rustix::process::pidfd_open(
+        rustix::process::Pid::from_child(&subject.child),
+        rustix::process::PidfdFlags::empty(),
+    )?;
 
     let good = EhFrame::native().fde(pc, 16, b"").bytes;
-    let sframe = |version: u8, abi: u8, functions: u8| [&[0xe2, 0xde, version, 0, abi, 0, 0, 0, functions][..], &[0; 19]].concat();
+    let sframe = |version: u8, abi: u8, functions: u8| {
+        [
+            &[0xe2, 0xde, version, 0, abi, 0, 0, 0, functions][..],
+            &[0; 19],
+        ]
+        .concat()
+    };
     let abi = if ARM64 { 2 } else { 3 };
     let bad_cie_pointer = EhFrame::native().fde_of(2, pc, 16, b"").bytes;
     for (kind, bytes, errno) in [
@@ -89,12 +168,27 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
         (FRAMEWALK_SECTION_DEBUG_FRAME, &good, EBADMSG),
         (FRAMEWALK_SECTION_SFRAME, &good, EBADMSG),
         (FRAMEWALK_SECTION_SFRAME, &sframe(2, abi, 1), EBADMSG),
-        (FRAMEWALK_SECTION_SFRAME, &sframe(9, abi, 0), EPROTONOSUPPORT),
+        (
+            FRAMEWALK_SECTION_SFRAME,
+            &sframe(9, abi, 0),
+            EPROTONOSUPPORT,
+        ),
         (FRAMEWALK_SECTION_SFRAME, &sframe(2, 4, 0), ENOEXEC),
-        (FRAMEWALK_SECTION_EXIDX, &good, if ARM64 { ENOEXEC } else { EOPNOTSUPP }),
+        (
+            FRAMEWALK_SECTION_EXIDX,
+            &good,
+            if ARM64 { ENOEXEC } else { EOPNOTSUPP },
+        ),
     ] {
         let pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd);
-        assert_eq!(raw.set(&framewalk_set_sections { pidfd, ..request(pc, 16, kind, bytes) }), errno, "{bytes:x?}");
+        assert_eq!(
+            raw.set(&framewalk_set_sections {
+                pidfd,
+                ..request(pc, 16, kind, bytes)
+            }),
+            errno,
+            "{bytes:x?}"
+        );
     }
     subject.expect_all(&[CHAIN])
 }
@@ -102,12 +196,25 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
 fn structs_grow() -> Result<()> {
     let raw = Raw::open()?;
     assert_eq!(raw.send(FRAMEWALK_NR_DETACH, &[FRAMEWALK_SELF, 0, 0, 0]), 0);
-    assert_eq!(raw.send(FRAMEWALK_NR_DETACH, &[FRAMEWALK_SELF, 0, 0, 1]), E2BIG);
+    assert_eq!(
+        raw.send(FRAMEWALK_NR_DETACH, &[FRAMEWALK_SELF, 0, 0, 1]),
+        E2BIG
+    );
     assert_eq!(raw.send(FRAMEWALK_NR_DETACH, &FRAMEWALK_SELF), EINVAL);
 
     let mut info = [0xffu8; 128];
     // SAFETY: The buffer has that size.
-    assert_eq!(unsafe { raw.call(Direction::Read, FRAMEWALK_NR_GET_INFO, 128, info.as_mut_ptr() as usize) }, 0);
+    assert_eq!(
+        unsafe {
+            raw.call(
+                Direction::Read,
+                FRAMEWALK_NR_GET_INFO,
+                128,
+                info.as_mut_ptr() as usize,
+            )
+        },
+        0
+    );
     assert_eq!((&info[..4], &info[88..]), (&[1, 0, 0, 0][..], &[0; 40][..]));
     Ok(())
 }
@@ -122,14 +229,33 @@ fn many_ranges() -> Result<()> {
         let before = model.len();
         model.retain(|&(a, b)| b <= start || end <= a);
         if random.u8(..4) == 0 {
-            assert_eq!(device.clear_sections(&me, Address(start)..Address(end)).is_ok(), model.len() < before);
+            assert_eq!(
+                device
+                    .clear_sections(&me, Address(start)..Address(end))
+                    .is_ok(),
+                model.len() < before
+            );
         } else {
-            device.set_sections(&me, Address(start)..Address(end), None, &EhFrame::native().fde(start, 1, b"").sections())?;
+            device.set_sections(
+                &me,
+                Address(start)..Address(end),
+                None,
+                &EhFrame::native().fde(start, 1, b"").sections(),
+            )?;
             model.push((start, end));
         }
     }
     model.sort();
-    let listed = device.tables(&me)?.tables.into_iter().filter(|table| table.private);
-    assert_eq!(listed.map(|table| (table.start, table.end)).collect::<Vec<_>>(), model);
+    let listed = device
+        .tables(&me)?
+        .tables
+        .into_iter()
+        .filter(|table| table.private);
+    assert_eq!(
+        listed
+            .map(|table| (table.start, table.end))
+            .collect::<Vec<_>>(),
+        model
+    );
     Ok(())
 }

@@ -35,19 +35,44 @@ tests![
 /// A section of `functions` functions, each of 16 bytes and 8 rows.
 fn section(start: u64, functions: u64) -> EhFrame {
     let rows = b"\x42\x0e\x10\x42\x0e\x20".repeat(4);
-    (0..functions).fold(EhFrame::native(), |section, i| section.fde(start + 16 * i, 16, &rows))
+    (0..functions).fold(EhFrame::native(), |section, i| {
+        section.fde(start + 16 * i, 16, &rows)
+    })
 }
 
 /// Registers tables of about 17 KiB until that fails. Returns how many fitted, and the errno.
 fn fill(raw: &Raw, start: u64) -> (u64, i32) {
-    let set = |at: u64| raw.set(&request(at, 16 << 10, FRAMEWALK_SECTION_EH_FRAME, &section(at, 1024).bytes));
-    (0..16).map(|i| (i, set(start + (i << 14)))).find(|&(_, errno)| errno != 0).unwrap()
+    let set = |at: u64| {
+        raw.set(&request(
+            at,
+            16 << 10,
+            FRAMEWALK_SECTION_EH_FRAME,
+            &section(at, 1024).bytes,
+        ))
+    };
+    (0..16)
+        .map(|i| (i, set(start + (i << 14))))
+        .find(|&(_, errno)| errno != 0)
+        .unwrap()
 }
 
 fn quotas() -> Result<()> {
     let arena = Arena::new(1 << 20);
-    let private = || Ok::<_, anyhow::Error>(Device::open()?.tables(&Process::current())?.tables.iter().filter(|table| table.private).count());
-    for (parameter, errno) in [("max_process_kb", EDQUOT), ("max_user_kb", EDQUOT), ("max_total_kb", ENOSPC)] {
+    let private = || {
+        Ok::<_, anyhow::Error>(
+            Device::open()?
+                .tables(&Process::current())?
+                .tables
+                .iter()
+                .filter(|table| table.private)
+                .count(),
+        )
+    };
+    for (parameter, errno) in [
+        ("max_process_kb", EDQUOT),
+        ("max_user_kb", EDQUOT),
+        ("max_total_kb", ENOSPC),
+    ] {
         module::reload(&format!("{parameter}=64"))?;
         assert_eq!(fill(&Raw::open()?, arena.start), (3, errno), "{parameter}");
         assert_eq!(private()?, 3);
@@ -57,24 +82,45 @@ fn quotas() -> Result<()> {
     module::reload("max_user_kb=64")?;
     let raw = Raw::open()?;
     assert_eq!(as_user(NOBODY, || fill(&raw, arena.start)), (3, EDQUOT));
-    assert_eq!(as_user(1000, || fill(&raw, arena.start + (1 << 19))), (3, EDQUOT));
+    assert_eq!(
+        as_user(1000, || fill(&raw, arena.start + (1 << 19))),
+        (3, EDQUOT)
+    );
     assert_eq!(private()?, 6);
     Ok(())
 }
 
 fn a_full_quota_is_not_remembered() -> Result<()> {
     module::reload("max_user_kb=1024")?;
-    let (device, raw, me, arena) = (Device::open()?, Raw::open()?, Process::current(), Arena::new(4 << 20));
+    let (device, raw, me, arena) = (
+        Device::open()?,
+        Raw::open()?,
+        Process::current(),
+        Arena::new(4 << 20),
+    );
     device.attach(&me)?;
     let mut at = arena.start;
     for functions in [1024, 1] {
-        while raw.set(&request(at, 16 * functions, FRAMEWALK_SECTION_EH_FRAME, &section(at, functions).bytes)) == 0 {
+        while raw.set(&request(
+            at,
+            16 * functions,
+            FRAMEWALK_SECTION_EH_FRAME,
+            &section(at, functions).bytes,
+        )) == 0
+        {
             at += 16 * functions;
         }
     }
-    assert!(!Subject::spawn(fresh_chain("chain")?)?.next()?.contains("middle outer"));
+    assert!(!Subject::spawn(fresh_chain("chain")?)?
+        .next()?
+        .contains("middle outer"));
 
-    let tables = device.tables(&me)?.tables.iter().filter(|table| table.private).count() as u64;
+    let tables = device
+        .tables(&me)?
+        .tables
+        .iter()
+        .filter(|table| table.private)
+        .count() as u64;
     let all = device.stats()?.tables;
     device.clear_sections(&me, framewalk::Address(arena.start)..framewalk::Address(at))?;
     assert_tables(all - tables)?;
@@ -83,40 +129,81 @@ fn a_full_quota_is_not_remembered() -> Result<()> {
 
 fn work_and_rules() -> Result<()> {
     let (raw, arena) = (Raw::open()?, Arena::new(4 << 20));
-    let set = |section: &EhFrame| raw.set(&request(arena.start, 4 << 20, FRAMEWALK_SECTION_EH_FRAME, &section.bytes));
-    let (ra, long) = (if crate::ARM64 { 30 } else { 16 }, [&b"\x0c\x07\x08\x90\x01"[..], &[0; 100_000]].concat());
+    let set = |section: &EhFrame| {
+        raw.set(&request(
+            arena.start,
+            4 << 20,
+            FRAMEWALK_SECTION_EH_FRAME,
+            &section.bytes,
+        ))
+    };
+    let (ra, long) = (
+        if crate::ARM64 { 30 } else { 16 },
+        [&b"\x0c\x07\x08\x90\x01"[..], &[0; 100_000]].concat(),
+    );
 
     // Many FDEs over one long CIE take linear time. Over more CIEs than are remembered, they are refused.
     for (count, errno) in [(1, 0), (20, EFBIG)] {
         let cies = (0..count).fold(EhFrame::default(), |section, _| section.cie(ra, &long));
         let size = cies.bytes.len() / count;
-        let section = (0..20_000).fold(cies, |section, i| section.fde_of(i % count * size, arena.start + 16 * i as u64, 16, b""));
+        let section = (0..20_000).fold(cies, |section, i| {
+            section.fde_of(i % count * size, arena.start + 16 * i as u64, 16, b"")
+        });
         assert_eq!(set(&section), errno);
     }
 
-    let distinct: Vec<u8> = (0..70_000).flat_map(|i| [vec![0x41, 0x0e], uleb(16 * i)].concat()).collect();
-    assert_eq!(set(&EhFrame::native().fde(arena.start, 80_000, &distinct)), EFBIG);
-    assert_eq!(Device::open()?.tables(&Process::current())?.tables.iter().filter(|table| table.private).count(), 1);
+    let distinct: Vec<u8> = (0..70_000)
+        .flat_map(|i| [vec![0x41, 0x0e], uleb(16 * i)].concat())
+        .collect();
+    assert_eq!(
+        set(&EhFrame::native().fde(arena.start, 80_000, &distinct)),
+        EFBIG
+    );
+    assert_eq!(
+        Device::open()?
+            .tables(&Process::current())?
+            .tables
+            .iter()
+            .filter(|table| table.private)
+            .count(),
+        1
+    );
     Ok(())
 }
 
 fn charged_to_the_cgroup() -> Result<()> {
-    let library = if crate::ARM64 { "/usr/lib/aarch64-linux-gnu" } else { "/usr/lib/x86_64-linux-gnu" }.to_owned() + "/libLLVM.so.19.1";
+    let library = if crate::ARM64 {
+        "/usr/lib/aarch64-linux-gnu"
+    } else {
+        "/usr/lib/x86_64-linux-gnu"
+    }
+    .to_owned()
+        + "/libLLVM.so.19.1";
     let charged = shell(&format!(
         "cd /sys/fs/cgroup; echo +memory > cgroup.subtree_control; mkdir -p payer
         (echo $BASHPID > payer/cgroup.procs; FIRST={library} exec framewalk run -- {} first)
         awk '$1 == \"kernel\" {{ print $2 }}' payer/memory.stat; rmdir payer",
         path("loader").display()
     ))?;
-    let table = Device::open()?.shared_tables()?.into_iter().find(|table| table.path.to_string() == library).unwrap();
-    assert!(table.bytes > 1 << 20 && charged.trim().parse::<u64>()? >= table.bytes, "{charged} against {table:?}");
+    let table = Device::open()?
+        .shared_tables()?
+        .into_iter()
+        .find(|table| table.path.to_string() == library)
+        .unwrap();
+    assert!(
+        table.bytes > 1 << 20 && charged.trim().parse::<u64>()? >= table.bytes,
+        "{charged} against {table:?}"
+    );
     Ok(())
 }
 
 /// Calls `f` with its first allocation failing, then its second, and so on until none is left.
 fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> Result<u32> {
     use std::os::unix::fs::FileExt;
-    let control = fs::OpenOptions::new().read(true).write(true).open("/proc/thread-self/fail-nth")?;
+    let control = fs::OpenOptions::new()
+        .read(true)
+        .write(true)
+        .open("/proc/thread-self/fail-nth")?;
     for nth in 1u32.. {
         let (arm, left) = (nth.to_string(), std::cell::Cell::new(None));
         // The first call arms it, and the second disarms it.
@@ -124,7 +211,10 @@ fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> R
             None => drop(control.write_at(arm.as_bytes(), 0)),
             Some(_) => {
                 let mut count = [0];
-                control.read_at(&mut count, 0).and(control.write_at(b"0", 0)).unwrap();
+                control
+                    .read_at(&mut count, 0)
+                    .and(control.write_at(b"0", 0))
+                    .unwrap();
                 left.set(Some(count != *b"0"));
             }
         })?;
@@ -139,18 +229,45 @@ fn every_allocation_can_fail() -> Result<()> {
     if shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose").is_err() {
         return Err(Skip("the kernel has no FAILSLAB").into());
     }
-    let (device, raw, me, arena) = (Device::open()?, Raw::open()?, Process::current(), Arena::new(1 << 20));
-    let ranges = || Ok::<_, anyhow::Error>(device.tables(&me)?.tables.iter().filter(|t| t.private).map(|t| (t.start, t.end)).collect::<Vec<_>>());
-    let set = |at: u64, bytes: &[u8], size| raw.set(&request(at, size, FRAMEWALK_SECTION_EH_FRAME, bytes));
-    let restore = || (0..8).map(|i| arena.start + 4096 * i).for_each(|at| assert_eq!(set(at, &section(at, 4).bytes, 4096), 0));
+    let (device, raw, me, arena) = (
+        Device::open()?,
+        Raw::open()?,
+        Process::current(),
+        Arena::new(1 << 20),
+    );
+    let ranges = || {
+        Ok::<_, anyhow::Error>(
+            device
+                .tables(&me)?
+                .tables
+                .iter()
+                .filter(|t| t.private)
+                .map(|t| (t.start, t.end))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let set = |at: u64, bytes: &[u8], size| {
+        raw.set(&request(at, size, FRAMEWALK_SECTION_EH_FRAME, bytes))
+    };
+    let restore = || {
+        (0..8)
+            .map(|i| arena.start + 4096 * i)
+            .for_each(|at| assert_eq!(set(at, &section(at, 4).bytes, 4096), 0))
+    };
     restore();
-    let (before, replacement) = (ranges()?, section(arena.start, 500).fde(arena.start - 1, 2, b""));
+    let (before, replacement) = (
+        ranges()?,
+        section(arena.start, 500).fde(arena.start - 1, 2, b""),
+    );
     let count = with_each_allocation_failing(|toggle| {
         toggle();
         let errno = set(arena.start, &replacement.bytes, 3 * 4096);
         toggle();
         // vmalloc can stand in for a failed kmalloc.
-        assert!(errno == 0 || (errno == ENOMEM && ranges()? == before), "{errno}");
+        assert!(
+            errno == 0 || (errno == ENOMEM && ranges()? == before),
+            "{errno}"
+        );
         restore();
         Ok(())
     })?;
@@ -190,7 +307,10 @@ fn a_stalled_read_blocks_only_its_task() -> Result<()> {
 
     Subject::spawn(attached(fresh_chain("chain")?)?)?.expect_all(&[CHAIN; 2])?;
     Device::open()?.drop_unused()?;
-    assert_eq!(module::unload().unwrap_err().raw_os_error(), Some(EWOULDBLOCK));
+    assert_eq!(
+        module::unload().unwrap_err().raw_os_error(),
+        Some(EWOULDBLOCK)
+    );
     stuck.child.kill()?;
     assert_eq!(stuck.child.wait()?.signal(), Some(SIGKILL));
 

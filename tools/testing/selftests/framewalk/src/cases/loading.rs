@@ -23,7 +23,13 @@ tests![
 ];
 
 fn fork_and_thread() -> Result<()> {
-    check("loader first forked threaded", &["leaf plugin call forked …", "leaf plugin call thread_entry libc"])
+    check(
+        "loader first forked threaded",
+        &[
+            "leaf plugin call forked …",
+            "leaf plugin call thread_entry libc",
+        ],
+    )
 }
 
 fn vfork() -> Result<()> {
@@ -52,12 +58,21 @@ fn mprotect() -> Result<()> {
 }
 
 fn rewritten_and_replaced() -> Result<()> {
-    check_with(|| attached(loader_with_copy("first call rewritten call")?), &[PLUGIN; 2])?;
-    check_with(|| attached(loader_with_copy("first call replaced call")?), &[PLUGIN; 2])
+    check_with(
+        || attached(loader_with_copy("first call rewritten call")?),
+        &[PLUGIN; 2],
+    )?;
+    check_with(
+        || attached(loader_with_copy("first call replaced call")?),
+        &[PLUGIN; 2],
+    )
 }
 
 fn deleted_and_memfd() -> Result<()> {
-    check_with(|| attached(loader_with_copy("in_memfd call deleted call")?), &[PLUGIN; 2])
+    check_with(
+        || attached(loader_with_copy("in_memfd call deleted call")?),
+        &[PLUGIN; 2],
+    )
 }
 
 fn inside_an_archive() -> Result<()> {
@@ -66,7 +81,10 @@ fn inside_an_archive() -> Result<()> {
 
 /// Two containers with one image share its tables.
 fn overlayfs() -> Result<()> {
-    shell(&format!("mkdir image; cp {} image/contained", path("chain").display()))?;
+    shell(&format!(
+        "mkdir image; cp {} image/contained",
+        path("chain").display()
+    ))?;
     let script = "mkdir -p $0/upper $0/work $0/root
         mount -t overlay -o lowerdir=image,upperdir=$0/upper,workdir=$0/work none $0/root
         exec $0/root/contained";
@@ -85,7 +103,18 @@ fn overlayfs() -> Result<()> {
 fn other_namespaces() -> Result<()> {
     let mut command = Command::new("unshare");
     let script = "mount -t tmpfs none /run; cp $0 /run/hidden; exec /run/hidden";
-    command.args(["--mount", "--pid", "--user", "--map-root-user", "--kill-child", "sh", "-ec", script]).arg(path("chain"));
+    command
+        .args([
+            "--mount",
+            "--pid",
+            "--user",
+            "--map-root-user",
+            "--kill-child",
+            "sh",
+            "-ec",
+            script,
+        ])
+        .arg(path("chain"));
     let mut subject = Subject::spawn(command)?;
     let pid = subject.sample()?.pid;
     shell(&format!("framewalk attach {pid}"))?;

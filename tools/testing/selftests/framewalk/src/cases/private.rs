@@ -56,7 +56,11 @@ pub fn assert_tables(count: u64) -> Result<()> {
         }
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
-    anyhow::bail!("{} tables, not {count}: {:?}", device.stats()?.tables, device.shared_tables()?)
+    anyhow::bail!(
+        "{} tables, not {count}: {:?}",
+        device.stats()?.tables,
+        device.shared_tables()?
+    )
 }
 
 fn register_and_clear() -> Result<()> {
@@ -64,7 +68,10 @@ fn register_and_clear() -> Result<()> {
     assert_broken(&subject.next()?)?;
     let report = framewalk("register", &subject)?;
     for file in ["/loader", "/first.so", "/libc.so.6", "[vdso]"] {
-        assert!(report.contains(&format!("{file}: registered .eh_frame")), "{report}");
+        assert!(
+            report.contains(&format!("{file}: registered .eh_frame")),
+            "{report}"
+        );
     }
     // Another process with the same files has gained nothing.
     assert_broken(&Subject::spawn(command("loader first call"))?.next()?)?;
@@ -74,8 +81,10 @@ fn register_and_clear() -> Result<()> {
 }
 
 fn threads_and_children_have_it() -> Result<()> {
-    registered(command("loader first call threaded forked"))?
-        .expect_all(&["leaf plugin call thread_entry libc", "leaf plugin call forked …"])
+    registered(command("loader first call threaded forked"))?.expect_all(&[
+        "leaf plugin call thread_entry libc",
+        "leaf plugin call forked …",
+    ])
 }
 
 fn exec_and_exit_drop_it() -> Result<()> {
@@ -101,9 +110,17 @@ fn never_for_another_file() -> Result<()> {
         assert!(subject.next()?.starts_with("leaf plugin"));
         // The old rule would have led to a bad pc.
         let walks = log.take()?.walks;
-        assert!(!walks.contains_key("bad_pc") && walks.len() == 1, "{way}: {walks:?}");
+        assert!(
+            !walks.contains_key("bad_pc") && walks.len() == 1,
+            "{way}: {walks:?}"
+        );
         let tables = Device::open()?.tables(&subject.process()?)?.tables;
-        assert!(!tables.iter().any(|table| table.path.to_string().contains("first.so")), "{way}");
+        assert!(
+            !tables
+                .iter()
+                .any(|table| table.path.to_string().contains("first.so")),
+            "{way}"
+        );
     }
     Ok(())
 }
@@ -148,25 +165,40 @@ fn compressed_debug_frame() -> Result<()> {
 fn separate_debug_files() -> Result<()> {
     cured_by("", &path("chain-debuglink"))?;
     let debug_file = path("chain-build-id.debug").display().to_string();
-    cured_by(&format!("--debug-file {debug_file}"), &path("chain-build-id"))?;
+    cured_by(
+        &format!("--debug-file {debug_file}"),
+        &path("chain-build-id"),
+    )?;
 
     // By its build id, in a mount namespace that only the process has.
     let mut command = Command::new("unshare");
     let script = "mount -t tmpfs none /usr/lib/debug; install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
-    command.args(["-m", "sh", "-ec", script]).arg(path("chain-build-id"));
+    command
+        .args(["-m", "sh", "-ec", script])
+        .arg(path("chain-build-id"));
     registered(command)?.expect_all(&[CHAIN])?;
 
     // Another build's is not used.
     let mut subject = Subject::spawn(Command::new(path("chain-zlib")))?;
     subject.sample()?;
-    let report = framewalk(&format!("register 2>&1 --debug-file {debug_file}"), &subject)?;
-    assert!(report.contains("chain-build-id.debug was not used"), "{report}");
+    let report = framewalk(
+        &format!("register 2>&1 --debug-file {debug_file}"),
+        &subject,
+    )?;
+    assert!(
+        report.contains("chain-build-id.debug was not used"),
+        "{report}"
+    );
     Ok(())
 }
 
 fn jit_samples() -> Result<()> {
     for program in [path("jit"), path("../jit")] {
-        let mut subject = Subject::sampled(attached(Command::new(&program))?, Trigger::Timer(20_000_000), Mode::Immediate)?;
+        let mut subject = Subject::sampled(
+            attached(Command::new(&program))?,
+            Trigger::Timer(20_000_000),
+            Mode::Immediate,
+        )?;
         let chain = loop {
             let chain = subject.next()?;
             if chain.starts_with("work") {
@@ -174,7 +206,10 @@ fn jit_samples() -> Result<()> {
             }
         };
         let callers = chain.strip_prefix("work [anonymous] ").unwrap_or_default();
-        assert!(callers.starts_with("main") || callers.starts_with("jit::main"), "{chain}");
+        assert!(
+            callers.starts_with("main") || callers.starts_with("jit::main"),
+            "{chain}"
+        );
         assert!(callers.ends_with(crate::chain::START), "{chain}");
         subject.finish()?;
     }

@@ -34,7 +34,10 @@ tests![
 /// The tables of the file whose path ends in `name`.
 pub fn tables_of(name: &str) -> Result<usize> {
     let tables = Device::open()?.shared_tables()?;
-    Ok(tables.iter().filter(|table| table.error.is_none() && table.path.to_string().ends_with(name)).count())
+    Ok(tables
+        .iter()
+        .filter(|table| table.error.is_none() && table.path.to_string().ends_with(name))
+        .count())
 }
 
 /// Copies `brief` and its library to new files.
@@ -50,7 +53,13 @@ fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
 fn first_sample_of_1000_brief_programs() -> Result<()> {
     let files = ["brief", "libconstructor.so"].map(|name| (name, fs::read(path(name)).unwrap()));
     // What ASLR leaves alone of a stack.
-    let shape = |sample: &Sample| sample.user.iter().map(|address| address % 4096).collect::<Vec<_>>();
+    let shape = |sample: &Sample| {
+        sample
+            .user
+            .iter()
+            .map(|address| address % 4096)
+            .collect::<Vec<_>>()
+    };
 
     // One run waits at each probe, so that its stacks can be named. All others must be like it.
     let mut reference = Subject::spawn(attached(fresh_brief(&files)?)?)?;
@@ -70,7 +79,10 @@ fn first_sample_of_1000_brief_programs() -> Result<()> {
     let mut event = Event::open(trigger, Scope::Children { cpu: 0 }, Mode::Immediate)?;
     let before = Device::open()?.stats()?;
     for run in 0..1000 {
-        assert!(fresh_brief(&files)?.stdin(Stdio::null()).status()?.success());
+        assert!(fresh_brief(&files)?
+            .stdin(Stdio::null())
+            .status()?
+            .success());
         let mut shapes: Vec<_> = event.take().iter().map(shape).collect();
         assert!(shapes[0].len() >= 4, "run {run}: {shapes:x?}");
         shapes.retain(|shape| expected.iter().any(|probe| probe[0] == shape[0]));
@@ -78,7 +90,10 @@ fn first_sample_of_1000_brief_programs() -> Result<()> {
     }
     let walked = Device::open()?.stats()?.since(&before);
     assert_eq!(walked.ended(framewalk::End::Complete), walked.all_walks());
-    assert!(walked.all_walks() >= 4000 && walked.builds >= 2000, "{walked:?}");
+    assert!(
+        walked.all_walks() >= 4000 && walked.builds >= 2000,
+        "{walked:?}"
+    );
     Ok(())
 }
 
@@ -87,26 +102,43 @@ fn one_table_for_200_processes() -> Result<()> {
     // The tables of the files that stay are there from the start.
     device.attach(&me)?;
     let before = device.stats()?;
-    let libc = me.mappings()?.into_iter().find(|mapping| mapping.path.to_string().ends_with("/libc.so.6")).unwrap();
+    let libc = me
+        .mappings()?
+        .into_iter()
+        .find(|mapping| mapping.path.to_string().ends_with("/libc.so.6"))
+        .unwrap();
     fs::copy(libc.path.as_path(), "libc.so.6")?;
 
     let mut command = fresh_chain("chain")?;
     command.env("LD_LIBRARY_PATH", ".").stdin(Stdio::piped());
     pin(0)?;
     let mut event = Event::open(PROBE, Scope::Children { cpu: 0 }, Mode::Immediate)?;
-    let children = (0..200).map(|_| command.spawn()).collect::<Result<Vec<_>, _>>()?;
+    let children = (0..200)
+        .map(|_| command.spawn())
+        .collect::<Result<Vec<_>, _>>()?;
     let mut samples = Vec::new();
-    while samples.len() < 200 {
-        event.wait(100);
-        samples.extend(event.take());
+    for _ in 0..1200 {
+        if samples.len() < 200 {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            samples.extend(event.take());
+        }
     }
     assert_chain(&name(&samples[199])?, CHAIN)?;
-    assert!(samples.iter().all(|sample| sample.user.len() == samples[199].user.len()));
-    assert_eq!(tables_of(&fs::canonicalize("libc.so.6")?.display().to_string())?, 1);
+    assert!(samples
+        .iter()
+        .all(|sample| sample.user.len() == samples[199].user.len()));
+    assert_eq!(
+        tables_of(&fs::canonicalize("libc.so.6")?.display().to_string())?,
+        1
+    );
     assert_tables(before.tables + 2)?;
 
-    children.into_iter().try_for_each(|mut child| child.wait().map(drop))?;
-    ["libc.so.6", "chain"].into_iter().try_for_each(fs::remove_file)?;
+    children
+        .into_iter()
+        .try_for_each(|mut child| child.wait().map(drop))?;
+    ["libc.so.6", "chain"]
+        .into_iter()
+        .try_for_each(fs::remove_file)?;
     assert_tables(before.tables)?;
     assert_eq!(device.stats()?.table_bytes, before.table_bytes);
     Ok(())
@@ -131,7 +163,10 @@ fn attach_and_detach() -> Result<()> {
         }
         subject.expect("leaf plugin call forked …")?;
         assert_eq!(subject.next()?.starts_with("inner middle outer"), !detach);
-        assert_eq!(Device::open()?.tables(&subject.process()?)?.attached, !detach);
+        assert_eq!(
+            Device::open()?.tables(&subject.process()?)?.attached,
+            !detach
+        );
     }
     Ok(())
 }
@@ -143,7 +178,9 @@ fn attach_all() -> Result<()> {
     running.expect_all(&[CHAIN])?;
     Subject::spawn(fresh_chain("later")?)?.expect(CHAIN)?;
     shell("framewalk detach --all")?;
-    assert!(!Subject::spawn(fresh_chain("last")?)?.next()?.contains("middle outer"));
+    assert!(!Subject::spawn(fresh_chain("last")?)?
+        .next()?
+        .contains("middle outer"));
     Ok(())
 }
 
@@ -193,7 +230,11 @@ fn unused_tables_go() -> Result<()> {
         Subject::spawn(attached(fresh_chain("unused")?)?)?.expect_all(&[CHAIN, CHAIN])?;
         assert_eq!(tables_of("/unused")?, 1);
         shell(way)?;
-        assert_eq!((tables_of("/unused")?, tables_of("/running")?), (0, 1), "{way}");
+        assert_eq!(
+            (tables_of("/unused")?, tables_of("/running")?),
+            (0, 1),
+            "{way}"
+        );
         running.expect_all(&[CHAIN])?;
     }
     Ok(())

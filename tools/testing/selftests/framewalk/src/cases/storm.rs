@@ -64,18 +64,44 @@ impl Storm {
 
     fn sample(&self) -> Result<()> {
         // Emulation makes a sample slow, and a debug kernel slower still.
-        let period = if fs::exists(KMEMLEAK)? { 1_500_000 } else { 500_000 };
-        let nmi = if ARM64 { Trigger::Cycles(period * 4) } else { Trigger::Tracepoint("nmi/nmi_handler", None) };
-        let kinds = [(Trigger::Timer(period), Mode::Immediate), (Trigger::Timer(period * 7), Mode::Deferred), (nmi, Mode::WithKernel)];
+        let period = if fs::exists(KMEMLEAK)? {
+            1_500_000
+        } else {
+            500_000
+        };
+        let nmi = if ARM64 {
+            Trigger::Cycles(period * 4)
+        } else {
+            Trigger::Tracepoint("nmi/nmi_handler", None)
+        };
+        let kinds = [
+            (Trigger::Timer(period), Mode::Immediate),
+            (Trigger::Timer(period * 7), Mode::Deferred),
+            (nmi, Mode::WithKernel),
+        ];
         let cpus = 0..thread::available_parallelism()?.get() as i32;
-        let events = cpus.flat_map(|cpu| kinds.map(|(trigger, mode)| Event::open(trigger, Scope::Cpu(cpu), mode)));
+        let events = cpus.flat_map(|cpu| {
+            kinds.map(|(trigger, mode)| Event::open(trigger, Scope::Cpu(cpu), mode))
+        });
         let mut events = events.collect::<Result<Vec<_>>>()?;
         self.repeat(50, || {
             let text = self.text.lock().unwrap().clone();
-            for sample in events.iter_mut().flat_map(Event::take).filter(|sample| !sample.user.is_empty()) {
+            for sample in events
+                .iter_mut()
+                .flat_map(Event::take)
+                .filter(|sample| !sample.user.is_empty())
+            {
                 self.samples.fetch_add(1, Relaxed);
-                self.nmis.fetch_add((!sample.kernel.is_empty()).into(), Relaxed);
-                self.nested.fetch_add(sample.kernel.iter().any(|address| text.contains(address)).into(), Relaxed);
+                self.nmis
+                    .fetch_add((!sample.kernel.is_empty()).into(), Relaxed);
+                self.nested.fetch_add(
+                    sample
+                        .kernel
+                        .iter()
+                        .any(|address| text.contains(address))
+                        .into(),
+                    Relaxed,
+                );
             }
             Ok(())
         });
@@ -84,9 +110,17 @@ impl Storm {
 
     /// The guest has a port through which it can ask QEMU for NMIs.
     fn inject_nmis(&self) -> Result<()> {
-        let port = shell("dirname $(grep -lx nmi /sys/class/virtio-ports/*/name) 2>/dev/null || true")?;
-        if let Some(name) = port.trim().rsplit('/').next().filter(|name| !name.is_empty() && !ARM64) {
-            let mut port = fs::OpenOptions::new().write(true).open(format!("/dev/{name}"))?;
+        let port =
+            shell("dirname $(grep -lx nmi /sys/class/virtio-ports/*/name) 2>/dev/null || true")?;
+        if let Some(name) = port
+            .trim()
+            .rsplit('/')
+            .next()
+            .filter(|name| !name.is_empty() && !ARM64)
+        {
+            let mut port = fs::OpenOptions::new()
+                .write(true)
+                .open(format!("/dev/{name}"))?;
             self.repeat(10, || Ok(port.write_all(b"\n")?));
         }
         Ok(())
@@ -99,7 +133,10 @@ impl Storm {
             let _ = fs::remove_file(name);
             fs::copy(path("first.so"), name)?;
             let mut program = command(&format!("loader {cases}"));
-            program.env("FIRST", fs::canonicalize(name)?).env("PROGRAM", path("chain-32")).env("ARGUMENT", "1");
+            program
+                .env("FIRST", fs::canonicalize(name)?)
+                .env("PROGRAM", path("chain-32"))
+                .env("ARGUMENT", "1");
             anyhow::ensure!(program.stdin(Stdio::null()).status()?.success());
             self.programs.fetch_add(1, Relaxed);
             Ok(())
@@ -112,11 +149,17 @@ impl Storm {
             let _shared = self.device.read().unwrap();
             let (device, raw) = (Device::open()?, Raw::open()?);
             for _ in 0..20 {
- random_ioctl(&raw, &arena, &mut random);
-}
+                random_ioctl(&raw, &arena, &mut random);
+            }
             match random.u8(..10) {
-                0 => framewalk::register(&device, busy, &DebugFiles::default(), Supply::Everything)?.for_each(drop),
-                1 => drop(device.clear_sections(busy, framewalk::Address(0)..framewalk::Address(USER_END))),
+                0 => {
+                    framewalk::register(&device, busy, &DebugFiles::default(), Supply::Everything)?
+                        .for_each(drop)
+                }
+                1 => drop(
+                    device
+                        .clear_sections(busy, framewalk::Address(0)..framewalk::Address(USER_END)),
+                ),
                 2 => device.detach_all()?,
                 3 => drop(device.drop_unused()?),
                 4 => drop(device.shared_tables()?),
@@ -137,7 +180,12 @@ impl Storm {
         }
         module::reload("attach_all=1")?;
         let modules = fs::read_to_string("/proc/modules")?;
-        let fields: Vec<_> = modules.lines().find(|line| line.starts_with("framewalk ")).unwrap().split(' ').collect();
+        let fields: Vec<_> = modules
+            .lines()
+            .find(|line| line.starts_with("framewalk "))
+            .unwrap()
+            .split(' ')
+            .collect();
         let start = u64::from_str_radix(&fields[5][2..], 16)?;
         *self.text.lock().unwrap() = start..start + fields[1].parse::<u64>()?;
         self.cycles.fetch_add(1, Relaxed);
@@ -160,20 +208,31 @@ fn storm() -> Result<()> {
         scope.spawn(|| storm.repeat(1500, || storm.reload()));
         scope.spawn(|| storm.repeat(4000, || Ok(fs::write("/proc/sys/vm/drop_caches", "2")?)));
         storm.repeat(100, || {
-            storm.over.fetch_or(start.elapsed().as_secs() >= OPTIONS.storm, Relaxed);
+            storm
+                .over
+                .fetch_or(start.elapsed().as_secs() >= OPTIONS.storm, Relaxed);
             Ok(())
         });
     });
     drop(busy);
 
-    let [samples, nmis, nested, cycles, programs] = [&storm.samples, &storm.nmis, &storm.nested, &storm.cycles, &storm.programs].map(|n| n.load(Relaxed));
+    let [samples, nmis, nested, cycles, programs] = [
+        &storm.samples,
+        &storm.nmis,
+        &storm.nested,
+        &storm.cycles,
+        &storm.programs,
+    ]
+    .map(|n| n.load(Relaxed));
     note(format!("{} s: {samples} samples, {nmis} in NMI, {nested} of those inside the module; {cycles} reloads, {programs} programs", start.elapsed().as_secs()));
     assert!(samples > 1000 && nmis > 0 && cycles > 0 && programs > 0);
     Subject::start("chain")?.expect(CHAIN)?;
 
     if fs::exists(KMEMLEAK)? {
         module::unload()?;
-        let leaks = shell(&format!("for scan in 1 2; do sleep 6; echo scan > {KMEMLEAK}; done; cat {KMEMLEAK}"))?;
+        let leaks = shell(&format!(
+            "for scan in 1 2; do sleep 6; echo scan > {KMEMLEAK}; done; cat {KMEMLEAK}"
+        ))?;
         assert!(leaks.is_empty(), "{leaks}");
         note("kmemleak found nothing");
     }

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+
+define HELP
+In a Debian 13 tool root and a QEMU guest, which are made on first use:
+  make                 build the kernel, the module and the command
+  make demo            profile some programs with and without framewalk
+  make run [CMD=...] [SHARE=dir] [ICOUNT=1] [TIMEOUT=seconds]
+                       run a command in the guest, or get a shell there
+  make test [TESTS=...]  all tests and linters, or only the selftests with these names
+  make test-long       the same with full windows for the judge, and every file in the census
+  make lint | bench | fuzz | stress | docs | deb
+These take ARCH=arm64, and KERNEL_SRC=tree-or-tarball in place of Debian's Linux 7.3.
+
+Against your own patched kernel:
+  make KDIR=tree [CONFIG_FRAMEWALK_...=y|n]       build framewalk.ko
+  make install KDIR=tree [PREFIX=] [DESTDIR=]     install it, and the command with its files
+endef
+
+# Users' text reaches the scripts through the environment, and is never expanded here.
+unexport CMD
+override export FRAMEWALK_CMD := $(value CMD)
+override export SHARE := $(value SHARE)
+override export KERNEL_SRC := $(value KERNEL_SRC)
+
+ENTER := tools/vm/enter
+PREFIX ?= /usr/local
+
+ifdef KDIR
+all: module
+else
+all:
+	@$(ENTER) tools/vm/build
+endif
+
+module:
+	@test -f '$(KDIR)/.config' || { echo 'KDIR must be a configured and built kernel tree' >&2; exit 1; }
+	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' modules
+
+run:
+	@$(ENTER) tools/vm/run $${FRAMEWALK_CMD:+"$$FRAMEWALK_CMD"}
+
+demo:
+	@$(ENTER) tools/vm/demo
+
+test:
+	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
+
+test-long:
+	@$(ENTER) tools/vm/test host selftests -- --long $(TESTS)
+
+lint:
+	@$(ENTER) tools/vm/test lint
+
+stress:
+	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- \
+		--long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile. limits.every_allocation
+
+bench:
+	@$(ENTER) tools/vm/bench
+
+fuzz:
+	@$(ENTER) tools/testing/fuzz/run $(or $(SECONDS),600) $(TARGETS)
+
+docs:
+	@$(ENTER) sphinx-build -q -W -d /tmp/doctrees Documentation out/manual
+
+deb:
+	@$(ENTER) tools/vm/deb $(if $(CONFIG),- <'$(CONFIG)')
+
+install:
+	cargo build --release --locked --package framewalk
+	tools/framewalk/install "$${CARGO_TARGET_DIR:-target}/release/framewalk" '$(PREFIX)' '$(DESTDIR)'
+ifdef KDIR
+	$(MAKE) module
+	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' INSTALL_MOD_PATH='$(DESTDIR)' modules_install
+else
+	@echo 'The module is not installed: that takes KDIR=, the tree of the patched kernel.'
+endif
+
+clean:
+	$(if $(KDIR),$(MAKE) -C '$(KDIR)' M='$(CURDIR)' clean)
+	rm -rf out target
+
+help:
+	@:$(info $(HELP))
+
+.PHONY: all module run demo test test-long lint stress bench fuzz docs deb install clean help

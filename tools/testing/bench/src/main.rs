@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The benchmarks that run on the host: rust/unwind, the code that the module runs, beside its peers.
+
+mod building;
+mod chart;
+mod peers;
+mod stacks;
+mod walking;
+
+use anyhow::Result;
+use std::time::Instant;
+
+/// The least nanoseconds that each function takes. They take turns, so that noise hits all alike.
+pub fn fastest(rounds: usize, functions: &mut [&mut dyn FnMut()]) -> Vec<f64> {
+    let mut best = vec![f64::MAX; functions.len()];
+    for _ in 0..rounds {
+        for (function, best) in functions.iter_mut().zip(&mut best) {
+            // Once for the caches, which the one before has emptied.
+            function();
+            let start = Instant::now();
+            function();
+            *best = best.min(start.elapsed().as_nanos() as f64);
+        }
+    }
+    best
+}
+
+fn main() -> Result<()> {
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpuinfo
+        .lines()
+        .find_map(|line| line.strip_prefix("model name\t: "));
+    println!("On the host ({})", model.unwrap_or("unknown processor"));
+    let rows = walking::run()?;
+    if let Some(path) = std::env::args().nth(1) {
+        std::fs::write(path, chart::draw(&rows))?;
+    }
+    building::run()
+}

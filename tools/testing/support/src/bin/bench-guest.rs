@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! In the guest: `bench-guest SUBJECTS` measures what the module costs, and `bench-guest` alone
+//! the size of perf.data. Under `-icount`, a nanosecond is an instruction.
+
+use anyhow::{ensure, Result};
+use framewalk::{Address, Device, End, Process};
+use framewalk_testing::{
+    cfi::EhFrame,
+    judge::workloads::PYTHON,
+    module, output,
+    perf::{Event, Mode, Scope, Trigger},
+    pin,
+    profile::Profile,
+    shell,
+    target::{at_least, at_most},
+};
+use std::{process::Command, time::Instant};
+
+fn timed(program: &str, operation: &str, count: u32) -> Result<f64> {
+    let mut command = Command::new(format!("/tmp/{program}"));
+    Ok(output(
+        command
+            .args([operation, &count.to_string()])
+            .env("FIRST", "/tmp/first.so"),
+    )?
+    .trim()
+    .parse()?)
+}
+
+/// What a user stack adds to a sample.
+fn walk(program: &str, operation: &str, count: u32) -> Result<f64> {
+    let sampled = |mode, operation, count| {
+        let mut event = Event::open(
+            Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 4000")),
+            Scope::Children { cpu: 0 },
+            mode,
+        )?;
+        event.pause_output()?;
+        timed(program, operation, count)
+    };
+    Ok(sampled(Mode::Immediate, operation, count)? - sampled(Mode::Without, "walk", 32)?)
+}
+
+fn load_and_attach() -> Result<()> {
+    module::reload("")?;
+    Ok(Device::open()?.attach(&Process::current())?)
+}
+
+fn walks() -> Result<()> {
+    for depth in [32, 100] {
+        module::unload()?;
+        let stock = walk("timed-frame-pointers", "walk", depth)?;
+        load_and_attach()?;
+        let (ours, same) = (
+            walk("timed", "walk", depth)?,
+            walk("timed-frame-pointers", "walk", depth)?,
+        );
+        let stats = Device::open()?.stats()?;
+        ensure!(stats.all_walks() > 0 && stats.ended(End::Complete) == stats.all_walks());
+        println!("\n{depth} frames: the stock walker {stock:.0}; framewalk {ours:.0}, and {same:.0} with frame pointers");
+        at_most("whole walk against the stock walker's", ours / stock, 2.0);
+    }
+    println!("\nA walk of 32 frames among 10 and among 10,000");
+    for kind in ["mappings", "tables", "processes"] {
+        println!(
+            "  {kind:10} {:6.0} {:6.0}",
+            walk("timed", kind, 10)?,
+            walk("timed", kind, 10_000)?
+        );
+    }
+    Ok(())
+}
+
+fn overheads() -> Result<()> {
+    let operations = ["fork", "exec", "mmap", "mmap-code"];
+    let all = || {
+        operations
+            .iter()
+            .map(|operation| timed("timed", operation, 0))
+            .collect::<Result<Vec<_>>>()
+    };
+    module::unload()?;
+    let without = all()?;
+    module::reload("")?;
+    let loaded = all()?;
+    println!(
+        "\nWithout the module: {:.0?}",
+        operations.iter().zip(&without).collect::<Vec<_>>()
+    );
+    for (i, operation) in operations.iter().enumerate() {
+        at_most(
+            &format!("{operation}, loaded and attached to nothing: % more"),
+            100.0 * (loaded[i] / without[i] - 1.0),
+            1.0,
+        );
+    }
+    load_and_attach()?;
+    at_most(
+        "exec of a program whose tables exist: % more",
+        100.0 * (timed("timed", "exec", 0)? / without[1] - 1.0),
+        2.0,
+    );
+    Ok(())
+}
+
+fn jit_ranges() -> Result<()> {
+    let (device, me, memory) = (Device::open()?, Process::current(), vec![0u8; 1 << 20]);
+    println!("\nRegistering one more JIT range");
+    let mut count = 0;
+    for goal in [10, 100, 1000, 10_000] {
+        let (start, first) = (Instant::now(), count);
+        while count < goal {
+            let at = Address(memory.as_ptr() as u64 + 64 * count);
+            device.set_sections(
+                &me,
+                at..at.plus(64),
+                None,
+                &EhFrame::native().fde(at.0, 64, b"\x44\x0e\x10").sections(),
+            )?;
+            count += 1;
+        }
+        println!(
+            "  up to {goal:>6}: {} each",
+            start.elapsed().as_nanos() / u128::from(goal - first)
+        );
+    }
+    Ok(())
+}
+
+fn sample_size() -> Result<()> {
+    std::fs::write(
+        "/tmp/work.py",
+        PYTHON.replace("while True", "for _ in range(600)"),
+    )?;
+    let size = |mode| {
+        Profile::record("framewalk run --", mode, "python3 -S /tmp/work.py")
+            .map(|profile| profile.bytes_per_sample())
+    };
+    let (ours, dwarf) = (size("-g")?, size("--call-graph dwarf")?);
+    println!("\nperf.data of python3: {ours} bytes a sample, and {dwarf} in dwarf mode");
+    at_least("times fewer bytes", dwarf as f64 / ours as f64, 30.0);
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let Some(subjects) = std::env::args().nth(1) else {
+        return sample_size();
+    };
+    pin(0)?;
+    shell(&format!(
+        "cd {subjects}; cp timed timed-frame-pointers first.so /tmp"
+    ))?;
+    overheads()?;
+    walks()?;
+    jit_ranges()
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! In the guest: `demo SFRAME-PROGRAM` profiles some programs three ways, and leaves two flame
+//! graphs in the current directory.
+
+use anyhow::Result;
+use framewalk_testing::{module, profile::Profile, shell};
+use inferno::flamegraph;
+use std::fs;
+
+const PYTHON: &str = r#"python3 -S -c '
+import json, re
+for _ in range(300):
+    words = json.loads(json.dumps([{"n": str(i * i)} for i in range(50)]))
+    sorted(re.sub("1+", "-", word["n"]) for word in words)'"#;
+const SQL: &str =
+    "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n limit 150000)
+    select count(distinct i % 977) from n'";
+
+fn draw(profile: &Profile, title: &str, file: &str) -> Result<()> {
+    let folded = profile
+        .stacks
+        .iter()
+        .map(|stack| stack.iter().rev().cloned().collect::<Vec<_>>().join(";") + " 1");
+    let folded: Vec<_> = folded.collect();
+    let mut options = flamegraph::Options::default();
+    (options.title, options.deterministic, options.min_width) = (title.into(), true, 0.5);
+    Ok(flamegraph::from_lines(
+        &mut options,
+        folded.iter().map(String::as_str),
+        fs::File::create(file)?,
+    )?)
+}
+
+fn main() -> Result<()> {
+    let sample = std::env::args().nth(1).unwrap_or_default() + " 150";
+    shell("head -c 1500000 /usr/bin/python3 > /tmp/input")?;
+    let programs = [
+        ("python3", PYTHON),
+        ("gzip", "gzip -9 -c /tmp/input"),
+        ("sqlite3", SQL),
+        ("SFrame only", &sample),
+    ];
+
+    println!("\nWhole stacks, and bytes per sample\n");
+    println!(
+        "{:12} {:>18} {:>18} {:>18}",
+        "", "frame pointers", "dwarf", "framewalk"
+    );
+    let mut pythons = Vec::new();
+    for (name, command) in programs {
+        module::unload()?;
+        let (stock, dwarf) = (
+            Profile::record("", "-g", command)?,
+            Profile::record("", "--call-graph dwarf", command)?,
+        );
+        module::reload("")?;
+        let ours = Profile::record("framewalk run --", "-g", command)?;
+        let cell = |profile: &Profile| {
+            format!(
+                "{:.1}% {:>7} B",
+                profile.percent_whole(),
+                profile.bytes_per_sample()
+            )
+        };
+        println!(
+            "{name:12} {:>18} {:>18} {:>18}",
+            cell(&stock),
+            cell(&dwarf),
+            cell(&ours)
+        );
+        anyhow::ensure!(
+            ours.percent_whole() >= 99.0,
+            "framewalk has failed on {name}"
+        );
+        if name == "python3" {
+            pythons = vec![
+                ("before", "frame pointers", stock),
+                ("after", "framewalk", ours),
+            ];
+        }
+    }
+
+    for (file, method, profile) in &pythons {
+        let stack = profile
+            .stacks
+            .iter()
+            .rev()
+            .find(|stack| stack[0] == "_PyEval_EvalFrameDefault");
+        println!("\nA sample of python3 with {method}:");
+        stack
+            .into_iter()
+            .flatten()
+            .for_each(|function| println!("    {function}"));
+        draw(
+            profile,
+            &format!("python3, perf record -g, with {method}"),
+            &format!("{file}.svg"),
+        )?;
+    }
+    Ok(())
+}
