@@ -46,7 +46,7 @@ test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
 
 test-long:
-	@$(ENTER) tools/vm/test host selftests -- --long $(TESTS)
+	@$(ENTER) tools/vm/test host in-tree selftests -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

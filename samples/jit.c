@@ -47,7 +47,7 @@ struct eh_frame {
 
 static void work(void)
 {
-	for (long i = 0; i < 50000000; i++)
+	for (long i = 0; i < 300000000; i++)
 		asm volatile("");
 }
 

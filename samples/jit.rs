@@ -53,7 +53,7 @@ fn eh_frame(start: Address) -> Vec<u8> {
 #[no_mangle]
 #[inline(never)]
 extern "C" fn work() {
-    for i in 0..50_000_000u64 {
+    for i in 0..300_000_000u64 {
         black_box(i);
     }
 }

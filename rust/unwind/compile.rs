@@ -63,7 +63,10 @@ pub fn compile<E: Env>(
     let mut builder = Builder::<E>::new(machine, segments)?;
     let mut damage = None;
     for &format in options.formats {
-        builder.begin(format, sections.get(SectionKind::main_of(format)).bytes.len())?;
+        builder.begin(
+            format,
+            sections.get(SectionKind::main_of(format)).bytes.len(),
+        )?;
         match decode(format, sections, &mut context, &mut builder) {
             Err(error @ (Error::Malformed(_) | Error::UnknownVersion(_) | Error::WrongMachine))
                 if !options.strict =>

@@ -176,7 +176,7 @@ impl<E: Env> Table<E> {
     /// The short form of the rule with a key. Only rules of the main format have one.
     #[inline]
     pub(super) fn step(&self, key: u64) -> Step {
-let offset = self.first.plus(key.wrapping_sub(self.key));
+        let offset = self.first.plus(key.wrapping_sub(self.key));
         let found = self.row_at(offset).and_then(|row| self.rule_of(row));
         found.map_or(Step::SLOW, |(cfa_offset, shape)| {
             shape.step(cfa_offset, self.main_format, self.machine)

@@ -11,6 +11,7 @@ CACHE=${FRAMEWALK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/framewalk}
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 
+export ARCH
 case ${ARCH:=x86_64} in
 x86_64 | x86)
 	ARCH=x86_64 TRIPLE=x86_64-linux-gnu IMAGE=arch/x86/boot/bzImage GUEST_ROOT=/

@@ -22,32 +22,39 @@ pub struct Cache([Slot; SLOTS]);
 
 impl Cache {
     /// An empty cache.
-    pub const EMPTY: Self = Self([Slot { key: 0, step: Step::SLOW }; SLOTS]);
+    pub const EMPTY: Self = Self(
+        [Slot {
+            key: 0,
+            step: Step::SLOW,
+        }; SLOTS],
+    );
 
     /// The short form for `key`, which `look_up` finds if need be. The low bits of `hint` choose
     /// the first slot.
     #[inline(always)]
-    pub(super) fn get(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> Step {
-        let first = self.slot(hint);
-        if first.key == key {
-            return first.step;
+    pub(super) fn get(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> &Step {
+        if self.slot(hint).key == key {
+            return &self.slot(hint).step;
         }
         self.get_further(key, hint, look_up)
     }
 
     #[cold]
     #[inline(never)]
-    fn get_further(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> Step {
-        let second = self.second_slot(key);
-        if second.key == key {
-            return second.step;
+    fn get_further(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> &Step {
+        if self.second_slot(key).key == key {
+            return &self.second_slot(key).step;
         }
-        let step = look_up();
-        let loser = core::mem::replace(self.slot(hint), Slot { key, step });
+        let loser = *self.slot(hint);
         if loser.key != 0 {
             *self.second_slot(loser.key) = loser;
         }
-        step
+        let slot = self.slot(hint);
+        *slot = Slot {
+            key,
+            step: look_up(),
+        };
+        &slot.step
     }
 
     #[inline(always)]

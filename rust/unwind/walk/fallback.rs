@@ -201,7 +201,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         // that the caller lacks.
         let mut start = caller;
         let is_near = matches!(call, Call::Direct(target) if frame.pc.since(target) < STUB_SIZE);
-        if is_near && self.fallbacks.frame_pointer && self.find(caller.rule_address()) == Found::Nothing {
+        if is_near
+            && self.fallbacks.frame_pointer
+            && self.find(caller.rule_address()) == Found::Nothing
+        {
             self.follow_frame_pointer(&mut start).ok()?;
             self.recover_sp(&mut start);
         }
@@ -214,7 +217,8 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
             let records_ra = A::read_word(task, record.ra).map(strip);
             let is_own = fp < sp && records_ra == Some(strip(word));
             let may_be_own = (frame.sp..callers_cfa).contains(&fp) && A::MACHINE.link().is_none();
-            let is_others = |this: &mut Self| records_ra.is_some_and(|ra| this.calls_code_with_rule(ra));
+            let is_others =
+                |this: &mut Self| records_ra.is_some_and(|ra| this.calls_code_with_rule(ra));
             if is_own || (may_be_own && !self.leads_to(call, frame.pc) && !is_others(self)) {
                 return None;
             }

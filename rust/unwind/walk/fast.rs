@@ -42,24 +42,27 @@ impl Cursor {
 /// Where short forms come from. The loop is compiled once for each source.
 trait Steps {
     /// The short form for a table's `key`. `pc` is at that byte or just after it.
-    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> Step;
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> &Step;
 }
 
 /// The table itself.
-struct Uncached;
+struct Uncached(Step);
 
 impl Steps for Uncached {
     #[inline(never)]
-    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, _pc: Address) -> Step {
-        table.step(key)
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, _pc: Address) -> &Step {
+        self.0 = table.step(key);
+        &self.0
     }
 }
 
 impl Steps for Cache {
     #[inline(always)]
-    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> Step {
+    fn step<A: Arch, E: Env>(&mut self, table: &Table<E>, key: u64, pc: Address) -> &Step {
         // The slot depends on the pc alone, which keeps the chain of loads short.
-        self.get(key, pc.0.wrapping_shr(A::CODE_ALIGN_BITS), move || table.step(key))
+        self.get(key, pc.0.wrapping_shr(A::CODE_ALIGN_BITS), move || {
+            table.step(key)
+        })
     }
 }
 
@@ -84,19 +87,22 @@ fn unwind<A: Arch, T: Task>(
         let mut inside = pc.minus((!cursor.stopped).into()).since(span.start);
         // A return address must be in the span, and so must the byte before it.
         let (first_ra, last_inside) = (span.start.plus(1), span.len.wrapping_sub(1));
-        let (first, mut len) = (chain.len, chain.len);
+        let at_top = chain.len == 0;
+        let free = chain.entries.get_mut(chain.len..).unwrap_or_default();
+        let (room, mut free) = (free.len(), free.iter_mut());
 
-        // Ends with the frame's return address, or else with its kind.
+        // Ends with the return address of a frame that it has left, or else with the frame's kind.
         let leaving = loop {
-            let step = steps.step::<A, T::Env>(span.placed.table, span.key.wrapping_add(inside), pc);
+            let step =
+                steps.step::<A, T::Env>(span.placed.table, span.key.wrapping_add(inside), pc);
             let mut base = sp;
             if step.kind != Kind::FromSp {
                 let fp = match (step.kind, A::MACHINE.link()) {
                     (Kind::FromFp, _) if fp_slot.0 == 0 => cursor.fp,
                     (Kind::FromFp, _) => A::read_word(task, fp_slot),
-                    (Kind::Leaf, Some(link)) if len == 0 => {
-                        let caller = |word| (word, sp.plus(step.to_slot.into()), fp_slot);
-                        break task.register(link).map(caller).ok_or(Kind::Slow);
+                    (Kind::Leaf, Some(link)) if at_top && free.len() == room => {
+                        sp = sp.plus(step.to_slot.into());
+                        break Ok(task.register(link));
                     }
                     (kind, _) => break Err(kind),
                 };
@@ -108,34 +114,34 @@ fn unwind<A: Arch, T: Task>(
                 }
             }
 
+            // Done before the read, which in the kernel is a call, so that less has to survive it.
             let slot = base.plus(step.to_slot.into());
+            sp = slot.plus(step.to_cfa.into());
+            if step.to_fp != 0 {
+                fp_slot = slot.offset(i64::from(step.to_fp).wrapping_mul(A::WORD as i64));
+            }
             let Some(word) = A::read_word(task, slot) else {
                 seldom();
-                break Err(Kind::Slow);
+                break Ok(None);
             };
-            let caller_sp = slot.plus(step.to_cfa.into());
-            // Whether a function saves fp is as good as random, so this must not be a branch.
-            let saved_fp = slot.offset(i64::from(step.to_fp).wrapping_mul(A::WORD as i64));
-            let caller_fp_slot = if step.to_fp == 0 { fp_slot } else { saved_fp };
 
-            let ra = Regions::<A, T>::strip(task, word);
-            inside = ra.since(first_ra);
-            match chain.entries.get_mut(len) {
-                Some(entry) if inside < last_inside => *entry = ra.0,
-                _ => break Ok((word, caller_sp, caller_fp_slot)),
+            pc = Regions::<A, T>::strip(task, word);
+            inside = pc.since(first_ra);
+            match (inside < last_inside).then(|| free.next()).flatten() {
+                Some(entry) => *entry = pc.0,
+                None => break Ok(Some(pc.0)),
             }
-            len = len.wrapping_add(1);
-            (pc, sp, fp_slot) = (ra, caller_sp, caller_fp_slot);
         };
-        chain.len = len;
-        chain.observer.frames(method, len.wrapping_sub(first));
+        let count = room.wrapping_sub(free.len());
+        chain.len = chain.len.wrapping_add(count);
+        chain.observer.frames(method, count);
 
-        let (word, sp, fp_slot) = match leaving {
-            Ok(caller) => caller,
+        let word = match leaving {
+            Ok(word) => word.ok_or(End::UnreadableStack)?,
             Err(Kind::Outermost) => return Err(End::Complete),
             Err(_) => {
                 (cursor.pc, cursor.sp, cursor.fp_slot) = (pc, sp, fp_slot);
-                cursor.stopped &= len == first;
+                cursor.stopped &= count == 0;
                 break;
             }
         };
@@ -166,6 +172,6 @@ pub(super) fn run<A: Arch, T: Task>(
     }
     match cache {
         Some(cache) => unwind(regions, cache, cursor, chain),
-        None => unwind(regions, &mut Uncached, cursor, chain),
+        None => unwind(regions, &mut Uncached(Step::SLOW), cursor, chain),
     }
 }

@@ -177,8 +177,8 @@ impl Event {
             let result =
                 unsafe { ioctls::SET_FILTER(event.fd.as_raw_fd(), filter.as_ptr().cast_mut()) };
             ensure!(result == 0, "filter: {}", io::Error::last_os_error());
-// These came before the filter.
-event.take();
+            // These came before the filter.
+            event.take();
         }
         Ok(event)
     }

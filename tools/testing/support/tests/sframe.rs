@@ -21,9 +21,8 @@ fn tables(name: &str, version: u8) -> (Binary, Table<Hosted>, Table<Hosted>) {
 
 #[test]
 fn each_version_agrees_with_eh_frame() {
-    for (version, subject) in
-        (1..=3).flat_map(|version| [(version, "frames"), (version, "assembly")])
-    {
+    // Older assemblers write wrong rows for CFI that SFrame could not express then.
+    for (version, subject) in [(1, "frames"), (2, "frames"), (3, "frames"), (3, "assembly")] {
         let (binary, sframe, eh_frame) = tables(&format!("{subject}-sframe{version}"), version);
         let (machine, mut compared) = (binary.machine(), 0);
         for offset in

@@ -145,7 +145,7 @@ pub struct Targets {
 #[derive(Args)]
 pub struct Debug {
     /// A separate debug file, beside those that build ids and debug links lead to
-    #[arg(long = "debug-file", value_name = "FILE")]
+    #[arg(id = "debug-file", long, value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }
 

@@ -34,7 +34,6 @@ $(call subject,chain-static-pie,chain.c,$(CC) -static-pie)
 $(call subject,chain-clang,chain.c,$(CLANG))
 $(call subject,chain-lld,chain.c,$(CLANG) -fuse-ld=lld)
 $(call subject,chain-mold,chain.c,$(CLANG) -fuse-ld=mold)
-$(call subject,chain-gold,chain.c,$(CLANG) --ld-path=/usr/bin/$(TRIPLE)-ld.gold)
 $(call subject,chain-no-hdr,chain.c,$(CC) -Wl$$(,)--no-eh-frame-hdr)
 $(call subject,chain-segments,chain.c,$(CC) -DFAR -no-pie -Wl$$(,)--section-start=.far=0x2000000)
 $(call subject,chain-no-sections,chain.c,$(CC),llvm-objcopy --strip-sections $$@)
@@ -150,6 +149,7 @@ $(call subject,mixed-32,mixed.c $(addprefix $(S)/,arm_dwarf.o thumb_ehabi.o arm_
 	thumb_dwarf.o arm_ehabi.o thumb_fp.o arm_clang_fp.o thumb_eh_frame.o), \
 	$(CC32) -g -DFIRST=arm_dwarf $$(LINK32))
 else
+$(call subject,chain-gold,chain.c,$(CC) -fuse-ld=gold)
 $(call subject,chain-musl,chain.c,musl-gcc)
 $(call subject,frames-musl,frames.c,musl-gcc -static)
 $(call link,i386_frame_pointer,i386_eh_frame,$(CC32) -fno-pic,-DLOCALS=5 $(FRAME_POINTER))

@@ -148,6 +148,8 @@ fn main() -> Result<()> {
         return sample_size();
     };
     pin(0)?;
+    // Where things land decides how many page tables a fork has to copy.
+    std::fs::write("/proc/sys/kernel/randomize_va_space", "0")?;
     shell(&format!(
         "cd {subjects}; cp timed timed-frame-pointers first.so /tmp"
     ))?;

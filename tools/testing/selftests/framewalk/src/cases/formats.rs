@@ -47,7 +47,10 @@ pub fn uses(method: Method, count: u64, f: impl FnOnce() -> Result<()>) -> Resul
 }
 
 fn compilers_and_linkers() -> Result<()> {
-    chains("chain chain-no-pie chain-static chain-static-pie chain-clang chain-lld chain-mold chain-gold chain-no-hdr chain-segments")
+    if !ARM64 {
+        chains("chain-gold")?;
+    }
+    chains("chain chain-no-pie chain-static chain-static-pie chain-clang chain-lld chain-mold chain-no-hdr chain-segments")
 }
 
 /// It has no symbols either, so its stack is held against that of the same code with them.

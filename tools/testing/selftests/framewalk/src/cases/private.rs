@@ -196,9 +196,10 @@ fn jit_samples() -> Result<()> {
     for program in [path("jit"), path("../jit")] {
         let mut subject = Subject::sampled(
             attached(Command::new(&program))?,
-            Trigger::Timer(20_000_000),
+            Trigger::Timer(10_000_000),
             Mode::Immediate,
         )?;
+        drop(subject.child.stdin.take());
         let chain = loop {
             let chain = subject.next()?;
             if chain.starts_with("work") {

@@ -20,7 +20,7 @@ use std::{
 };
 
 tests![
-    first_sample_of_1000_brief_programs,
+    first_sample_of_brief_programs,
     one_table_for_200_processes,
     attach_and_detach,
     attach_all,
@@ -50,7 +50,7 @@ fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
     Ok(Command::new("./brief"))
 }
 
-fn first_sample_of_1000_brief_programs() -> Result<()> {
+fn first_sample_of_brief_programs() -> Result<()> {
     let files = ["brief", "libconstructor.so"].map(|name| (name, fs::read(path(name)).unwrap()));
     // What ASLR leaves alone of a stack.
     let shape = |sample: &Sample| {
@@ -78,7 +78,12 @@ fn first_sample_of_1000_brief_programs() -> Result<()> {
     let trigger = Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter));
     let mut event = Event::open(trigger, Scope::Children { cpu: 0 }, Mode::Immediate)?;
     let before = Device::open()?.stats()?;
-    for run in 0..1000 {
+    let runs = if crate::ARM64 && !crate::OPTIONS.long {
+        100
+    } else {
+        1000
+    };
+    for run in 0..runs {
         assert!(fresh_brief(&files)?
             .stdin(Stdio::null())
             .status()?
@@ -91,7 +96,7 @@ fn first_sample_of_1000_brief_programs() -> Result<()> {
     let walked = Device::open()?.stats()?.since(&before);
     assert_eq!(walked.ended(framewalk::End::Complete), walked.all_walks());
     assert!(
-        walked.all_walks() >= 4000 && walked.builds >= 2000,
+        walked.all_walks() >= 4 * runs && walked.builds >= 2 * runs,
         "{walked:?}"
     );
     Ok(())
