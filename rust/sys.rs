@@ -26,7 +26,13 @@ pub(crate) mod uapi {
 }
 
 /// `shim.h`.
-#[allow(dead_code, non_camel_case_types, unreachable_pub, improper_ctypes)]
+#[allow(
+    dead_code,
+    non_camel_case_types,
+    unreachable_pub,
+    improper_ctypes,
+    clippy::undocumented_unsafe_blocks
+)]
 mod shim {
     use kernel::bindings::{file, inode, mm_struct, unwind_user_mapping};
 

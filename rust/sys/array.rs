@@ -47,10 +47,9 @@ impl<T: Copy> Array<T> {
     pub(crate) fn reserve(&mut self, capacity: usize) -> Result<(), AllocError> {
         if capacity > self.capacity {
             let layout = Layout::array::<T>(capacity).map_err(|_| AllocError)?;
-            let old = Some(self.start.cast());
+            let (old, any) = (Some(self.start.cast()), NumaNode::NO_NODE);
             // SAFETY: By the type invariants, that is the allocation and its layout.
-            let start =
-                unsafe { KVmalloc::realloc(old, layout, self.layout, gfp(), NumaNode::NO_NODE) }?;
+            let start = unsafe { KVmalloc::realloc(old, layout, self.layout, gfp(), any) }?;
             (self.start, self.layout, self.capacity) = (start.cast(), layout, capacity);
         }
         Ok(())

@@ -99,9 +99,9 @@ impl<B: Backend> Registration<B> {
             shrinker: None,
         };
         // SAFETY: The name is a format string that takes no arguments.
-        this.shrinker =
-            NonNull::new(unsafe { bindings::shrinker_alloc(0, c"framewalk".as_char_ptr()) });
-        let shrinker = this.shrinker.ok_or(ENOMEM)?.as_ptr();
+        let shrinker = unsafe { bindings::shrinker_alloc(0, c"framewalk".as_char_ptr()) };
+        this.shrinker = Some(NonNull::new(shrinker).ok_or(ENOMEM)?);
+
         // SAFETY: The shrinker is valid, and not yet known to anybody else.
         unsafe {
             (*shrinker).count_objects = Some(Callbacks::<B>::count_objects);
@@ -139,6 +139,7 @@ pub(crate) fn registered() -> Option<Arc<State>> {
 /// a `Registration<B>` has it registered.
 struct Callbacks<B>(PhantomData<B>);
 
+#[allow(clippy::missing_safety_doc, reason = "the type has it for all")]
 impl<B: Backend> Callbacks<B> {
     /// # Safety
     ///

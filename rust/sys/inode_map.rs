@@ -112,10 +112,12 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
             }
             let here = self.map.remove_in(bucket, |inode, _| {
                 seen = seen.wrapping_add(1);
+                if !self.watching.load(Acquire) {
+                    return false;
+                }
                 // SAFETY: By the type invariants the inode is valid: the bucket is locked, inside
                 // the RCU critical section in which `watching` was seen.
-                self.watching.load(Acquire)
-                    && !unsafe { shim::framewalk_inode_is_mapped(inode as *mut _) }
+                !unsafe { shim::framewalk_inode_is_mapped(inode as *mut _) }
             });
             removed = removed.wrapping_add(here);
         }

@@ -97,10 +97,11 @@ pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>>
         Err(ENXIO) => return Ok(None),
         result => result?,
     }
+    // SAFETY: The shim has taken a reference for us. The file's position is never used.
+    let file = NonNull::new(vma.file).map(|file| unsafe { ARef::from_raw(file.cast()) });
     Ok(Some(Vma {
         mapping: Mapping::from_raw(&mapping),
-        // SAFETY: The shim has taken a reference for us. The file's position is never used.
-        file: NonNull::new(vma.file).map(|file| unsafe { ARef::from_raw(file.cast()) }),
+        file,
         executable: vma.executable,
         shared: vma.shared,
     }))

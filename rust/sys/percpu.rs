@@ -91,10 +91,8 @@ impl PerCpu {
 
         // SAFETY: A `Sample` exists only on its CPU and with preemption off, so calls for one `Cpu`
         // nest strictly, and only the outermost sees a depth of 0.
-        f(
-            counters,
-            (depth == 0).then(|| unsafe { &mut *cpu.scratch.get() }),
-        );
+        let scratch = (depth == 0).then(|| unsafe { &mut *cpu.scratch.get() });
+        f(counters, scratch);
 
         compiler_fence(Ordering::SeqCst);
         cpu.depth.store(depth, Ordering::Relaxed);

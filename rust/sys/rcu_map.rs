@@ -136,6 +136,9 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
     /// `link` is in a bucket whose lock the caller holds, and points to a node. `replacement` is
     /// that node's successor, or a leaked node that points to it.
     unsafe fn unlink(link: &AtomicPtr<Node<V>>, replacement: *mut Node<V>) {
+        /// # Safety
+        ///
+        /// `head` is in a leaked `Node<V>` that no reader can reach.
         unsafe extern "C" fn free<V>(head: *mut bindings::callback_head) {
             // SAFETY: `head` is the first field of a leaked node, which no reader can still reach.
             drop(unsafe { KBox::from_raw(head.cast::<Node<V>>()) });

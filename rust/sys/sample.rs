@@ -144,10 +144,10 @@ impl Sample<'_> {
         if !self.context.has_return_probes {
             return ra;
         }
+        let (ra, slot) = (ra.0 as usize, slot.0 as usize);
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        Address(
-            unsafe { bindings::unwind_user_return_address(ra.0 as usize, slot.0 as usize) } as u64,
-        )
+        let real = unsafe { bindings::unwind_user_return_address(ra, slot) };
+        Address(real as u64)
     }
 
     /// Whether the tracepoint is on.

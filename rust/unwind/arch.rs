@@ -139,6 +139,12 @@ pub trait Arch {
         None
     }
 
+    /// With a link register: whether a function runs the instruction at `pc` only before it has a
+    /// frame, or after.
+    fn has_no_frame_at(_memory: &impl Memory, _pc: Address) -> bool {
+        false
+    }
+
     /// The call that ends at `ra`, which has its Thumb bit. `None` also if it cannot be read.
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call>;
 

@@ -10,6 +10,11 @@ use super::{
 /// AArch64.
 pub enum Arm64 {}
 
+/// `stp x29, x30, [sp, #-n]!` and `stp x29, x30, [sp, #n]`, and all of their bits but n.
+const PUSH_RECORD: u32 = 0xa980_7bfd;
+const STORE_RECORD: u32 = 0xa900_7bfd;
+const PAIR_MASK: u32 = 0xffc0_7fff;
+
 impl Arch for Arm64 {
     const MACHINE: Machine = Machine::Arm64;
     const CODE_ALIGN_BITS: u32 = 2;
@@ -37,6 +42,20 @@ impl Arch for Arm64 {
         record: Some(4688),
     };
 
+    fn has_no_frame_at(memory: &impl Memory, pc: Address) -> bool {
+        // bti c, paciasp, pacibsp, autiasp, autibsp, ret
+        const OUTSIDE: [u32; 6] = [
+            0xd503_245f,
+            0xd503_233f,
+            0xd503_237f,
+            0xd503_23bf,
+            0xd503_23ff,
+            0xd65f_03c0,
+        ];
+        let insn = memory.read_u32(pc);
+        insn.is_some_and(|insn| OUTSIDE.contains(&insn) || insn & PAIR_MASK == PUSH_RECORD)
+    }
+
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {
         let call = ra.minus(4);
         let insn = memory.read_u32(call)?;
@@ -59,10 +78,9 @@ impl Arch for Arm64 {
         for offset in [0, 4, 8, 12, 16, 20] {
             let insn = memory.read_u32(entry.plus(offset))?;
             let pair_offset = extend_sign((insn >> 15).into(), 7) << 3;
-            match (insn & 0xffc0_7fff, insn & 0xffc0_03ff) {
-                // stp x29, x30, [sp, #-n]! and [sp, #n]
-                (0xa980_7bfd, _) => return reserved.checked_add(pair_offset.unsigned_abs()),
-                (0xa900_7bfd, _) => return reserved.checked_sub(pair_offset as u64),
+            match (insn & PAIR_MASK, insn & 0xffc0_03ff) {
+                (PUSH_RECORD, _) => return reserved.checked_add(pair_offset.unsigned_abs()),
+                (STORE_RECORD, _) => return reserved.checked_sub(pair_offset as u64),
                 // sub sp, sp, #n
                 (_, 0xd100_03ff) => reserved = reserved.wrapping_add(((insn >> 10) & 0xfff).into()),
                 _ => {}

@@ -61,9 +61,10 @@ impl<E: Env> Runs<E> {
     /// at the end.
     #[inline]
     fn for_each_row(&self, mut f: impl FnMut(u32, u16) -> Result) -> Result {
-        let (mut start, mut current) = (0, NOTHING);
-        for (i, (end, number)) in self.ends().enumerate() {
-            pause_at::<E>(i)?;
+        let (mut start, mut current, mut seen) = (0, NOTHING, 0usize);
+        for (end, number) in self.ends() {
+            seen = seen.wrapping_add(1);
+            pause_at::<E>(seen)?;
             if number != current {
                 f(start, number)?;
             }

@@ -127,14 +127,17 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         if fp.0 == 0 {
             return Err(End::Complete);
         }
-        let dead = fp < frame.sp && frame.sp.since(fp) <= DEAD_ZONE;
-        if dead || fp.0 & A::WORD.wrapping_sub(1) != 0 {
+        if fp.0 & A::WORD.wrapping_sub(1) != 0 {
             return Err(End::BadSp);
         }
         let holds_code = |slot: Address| {
             A::read_word(task, slot).is_some_and(|word| self.regions.resolve(word, slot).is_ok())
         };
-        Ok((fp, A::record(fp, holds_code)))
+        let record = A::record(fp, holds_code);
+        // Go on AArch64 keeps half of its record below sp, so it is the end that counts.
+        (frame.sp.since(record.cfa) > DEAD_ZONE)
+            .then_some((fp, record))
+            .ok_or(End::BadSp)
     }
 
     fn follow_frame_pointer(&mut self, frame: &mut Frame) -> Result<(), End> {
@@ -160,6 +163,17 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     /// Leaves a function that is stopped where its frame pointer is still, or again, its caller's.
     fn leave_prologue(&mut self, frame: &mut Frame) -> Option<()> {
         let task = self.task();
+        if let Some(link) = A::MACHINE.link() {
+            let ra = frame.get::<A>(task, link).ok()?;
+            let is_entry = || {
+                A::call_before(task, Regions::<A, T>::strip(task, ra))
+                    == Some(Call::Direct(frame.pc))
+            };
+            (A::has_no_frame_at(task, frame.pc) || is_entry()).then_some(())?;
+            self.enter(frame, Lazy::Value(ra), frame.sp, false).ok()?;
+            frame.lose(link.bit());
+            return Some(());
+        }
         let record = if frame.top && task.at_function_start() {
             Record {
                 ra: frame.sp,
@@ -301,11 +315,19 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
             guess.sp = sp;
             self.trial(&guess).is_some()
         });
-        if let Some(sp) = agreed
+        let sp = agreed
             .or_else(|| tried.next())
             .or(by_prologue)
-            .or(by_own_record)
-        {
+            .or(by_own_record);
+
+        // A trial fails at the next frame without a rule. The bound itself is right for most
+        // compilers, and is taken if it leads to a call.
+        guess.sp = frame.sp;
+        let mut leads_to_call = || {
+            self.step_exactly(&mut guess).is_ok()
+                && A::call_before(task, guess.pc.plus(guess.thumb.into())).is_some()
+        };
+        if let Some(sp) = sp.or_else(|| leads_to_call().then_some(frame.sp)) {
             (frame.sp, frame.callee_record) = (sp, None);
         }
     }

@@ -7,7 +7,7 @@ use super::{
     arch::Arch,
     frame::{Frame, Lazy},
     regions::Regions,
-    rule::{Base, Restore, Rule},
+    rule::{Base, Expr, Restore, Rule},
     table::Found,
     End, Fallbacks, Method, Task,
 };
@@ -81,11 +81,19 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
         let (task, rule) = (self.regions.task, &self.rule);
         let cfa = frame.evaluate::<A>(task, &rule.cfa, Address(0))?;
         let cfa = Address(cfa.read::<A>(task)?);
+        let ra = frame.evaluate::<A>(task, &rule.ra, cfa)?;
         let sp = match rule.get(A::MACHINE.sp()) {
             Restore::By(expr) => Address(frame.evaluate::<A>(task, &expr, cfa)?.read::<A>(task)?),
+            // A frame includes its return address. The CFA of glibc's resolver on AArch64 leaves out
+            // the pair that the PLT has pushed.
+            _ if self.needs_sp()
+                && !rule.signal
+                && rule.ra == Expr::saved_at(rule.ra.offset.max(0)) =>
+            {
+                cfa.offset(rule.ra.offset.into()).plus(A::WORD)
+            }
             _ => cfa,
         };
-        let ra = frame.evaluate::<A>(task, &rule.ra, cfa)?;
 
         // A frame whose return address is in a register need take no stack. One that is not found
         // from sp alone can be on another stack.

@@ -13,7 +13,8 @@ use super::{
 enum Value {
     Constant(i64),
     Expr(Expr),
-    Scaled(Index, i16),
+    /// `index * scale + offset`.
+    Scaled(Index, i16, i64),
     Pc,
     /// `pc & 15`.
     PcInEntry,
@@ -26,18 +27,18 @@ impl Value {
             None if offset != 0 => None,
             None if number == machine.pc_number().into() => Some(Self::Pc),
             None if number == Reg::VG.0.into() && machine == Machine::Arm64 => {
-                Some(Self::Scaled(Index::Reg(Reg::VG), 1))
+                Some(Self::Scaled(Index::Reg(Reg::VG), 1, 0))
             }
             None => None,
         }
     }
 
-    /// The value as `index * scale`.
-    fn as_scaled(self) -> Option<(Index, i16)> {
+    /// The value as `index * scale + offset`.
+    fn as_scaled(self) -> Option<(Index, i16, i64)> {
         match self {
-            Self::Scaled(index, scale) => Some((index, scale)),
+            Self::Scaled(index, scale, offset) => Some((index, scale, offset)),
             Self::Expr(expr) => match expr.base {
-                Base::Reg(reg) if expr == Expr::reg(reg, 0) => Some((Index::Reg(reg), 1)),
+                Base::Reg(reg) if expr == Expr::reg(reg, 0) => Some((Index::Reg(reg), 1, 0)),
                 _ => None,
             },
             _ => None,
@@ -49,12 +50,17 @@ impl Value {
             (Self::Constant(a), Self::Constant(b)) => Some(Self::Constant(a.wrapping_add(b))),
             (Self::Expr(expr), Self::Constant(b)) => expr.plus(b).map(Self::Expr),
             (Self::Expr(expr), _) if !expr.load && expr.index == Index::None => {
-                let (index, scale) = other.as_scaled()?;
-                Some(Self::Expr(Expr {
+                let (index, scale, offset) = other.as_scaled()?;
+                Expr {
                     index,
                     scale,
                     ..expr
-                }))
+                }
+                .plus(offset)
+                .map(Self::Expr)
+            }
+            (Self::Scaled(index, scale, a), Self::Constant(b)) => {
+                Some(Self::Scaled(index, scale, a.wrapping_add(b)))
             }
             _ => None,
         }
@@ -64,11 +70,9 @@ impl Value {
         match (self, other) {
             (Self::Constant(a), Self::Constant(b)) => Some(Self::Constant(a.wrapping_mul(b))),
             (_, Self::Constant(factor)) => {
-                let (index, scale) = self.as_scaled()?;
-                Some(Self::Scaled(
-                    index,
-                    scale.checked_mul(factor.try_into().ok()?)?,
-                ))
+                let (index, scale, offset) = self.as_scaled()?;
+                let scale = scale.checked_mul(factor.try_into().ok()?)?;
+                Some(Self::Scaled(index, scale, offset.wrapping_mul(factor)))
             }
             _ => None,
         }
@@ -108,7 +112,7 @@ impl Value {
                 self.multiply(Self::Constant(1i64.wrapping_shl(by as u32)))
             }
             (GE, Self::PcInEntry, Self::Constant(byte @ 0..16)) => {
-                Some(Self::Scaled(Index::PcAtLeast(byte as u8), 1))
+                Some(Self::Scaled(Index::PcAtLeast(byte as u8), 1, 0))
             }
             _ => None,
         }

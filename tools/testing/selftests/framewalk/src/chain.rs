@@ -9,26 +9,23 @@ use framewalk_testing::code::Codes;
 /// The frames below `main`.
 pub const START: &str = "main libc _start";
 
+fn is_restorer(name: &str) -> bool {
+    name.contains("restore") || name.contains("sigreturn")
+}
+
 /// The word for a frame: its function, or else its file. Debian's C libraries keep few names, and
 /// differ in them, so those frames are `libc` and `ld.so`.
-fn word(codes: &Codes, address: Address, is_top: bool) -> String {
+fn word(codes: &Codes, address: Address, is_stopped: bool) -> String {
     let Some(code) = codes.at(address) else {
         return format!("{:#x}", address.0);
     };
     let file = code.file();
     // A return address can be past its function's end. A signal's is at the start of one.
-    let function = match (
-        code.function(address.minus((!is_top).into())),
-        code.function(address),
-    ) {
-        (before, Some(at))
-            if before.is_none() || at == "faults_at_once" || at.contains("restore") =>
-        {
-            Some(at)
-        }
-        (before, _) => before,
+    let at = code.function(address);
+    let function = match code.function(address.minus((!is_stopped).into())) {
+        Some(before) if !at.as_deref().is_some_and(is_restorer) => Some(before),
+        _ => at,
     };
-    let is_restorer = |name: &str| name.contains("restore") || name.contains("sigreturn");
     match function {
         _ if file.starts_with("libc.so") => "libc".into(),
         _ if file.starts_with("ld-linux") => "ld.so".into(),
@@ -41,11 +38,13 @@ fn word(codes: &Codes, address: Address, is_top: bool) -> String {
 
 /// The words of a callchain. A run of frames in one library is one word.
 pub fn words(codes: &Codes, chain: &[u64]) -> String {
-    let named = chain
-        .iter()
-        .enumerate()
-        .map(|(i, &address)| word(codes, Address(address), i == 0));
-    let mut words: Vec<String> = named.collect();
+    let mut words: Vec<String> = Vec::new();
+    for &address in chain {
+        // The frame after a handler and its trampoline was interrupted.
+        let is_stopped = words.is_empty()
+            || matches!(&words[..], [.., handler, _] if handler.ends_with("handler"));
+        words.push(word(codes, Address(address), is_stopped));
+    }
     words.dedup_by(|a, b| a == b && (a == "libc" || a.contains(".so") || a.starts_with('[')));
     words.join(" ")
 }

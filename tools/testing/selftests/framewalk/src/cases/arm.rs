@@ -108,7 +108,7 @@ fn perf_adds_a_leafs_caller() -> Result<()> {
     let script = |mode: &str| {
         shell(&format!(
             "framewalk run -- perf record -q -N -o perf.data -e raw_syscalls:sys_enter --filter 'id == 4000' {mode} {} </dev/null
-            perf script -F ip,sym --max-stack 4 | awk 'NF {{ print $2 }}' | head -n 4 | xargs",
+            perf script -F ip,sym | awk '$2 == \"inner\" {{ on = 1 }} on && n++ < 4 {{ print $2 }}' | xargs",
             path("chain").display()
         ))
     };

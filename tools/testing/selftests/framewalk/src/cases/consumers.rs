@@ -177,7 +177,15 @@ fn paged_out_stack() -> Result<()> {
         |mode| Subject::sampled(attached(command("loader paged_out"))?, PROBE, mode)?.next();
     let chains = (chain(Mode::Immediate), chain(Mode::Deferred));
     shell("swapoff /dev/vda")?;
-    assert_chain(&chains.0?, "page_out big_frame")?;
+    // On arm64, a return address is at the bottom of its frame.
+    assert_chain(
+        &chains.0?,
+        if ARM64 {
+            "page_out big_frame big_frame"
+        } else {
+            "page_out big_frame"
+        },
+    )?;
     assert_chain(
         &chains.1?,
         "page_out big_frame big_frame big_frame big_frame paged_out …",
