@@ -3,8 +3,8 @@
 //! AArch64.
 
 use super::{
-    address::Address, machine::Machine, reader::extend_sign, Arch, Call, Memory, Pattern,
-    SignalContext, Trampoline,
+    address::Address, machine::Machine, reader::extend_sign, Arch, Call, Memory, Pattern, Record,
+    SignalContext, Stopped, Trampoline,
 };
 
 /// AArch64.
@@ -14,6 +14,10 @@ pub enum Arm64 {}
 const PUSH_RECORD: u32 = 0xa980_7bfd;
 const STORE_RECORD: u32 = 0xa900_7bfd;
 const PAIR_MASK: u32 = 0xffc0_7fff;
+
+fn pair_offset(insn: u32) -> i64 {
+    extend_sign((insn >> 15).into(), 7) << 3
+}
 
 impl Arch for Arm64 {
     const MACHINE: Machine = Machine::Arm64;
@@ -41,6 +45,17 @@ impl Arch for Arm64 {
         mark: (280, 0x4650_8001),
         record: Some(4688),
     };
+
+    fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
+        // Between pushing the record and `mov x29, sp`.
+        let code = memory.read_u64(at.pc.minus(4))?;
+        let push = code as u32;
+        (push & PAIR_MASK == PUSH_RECORD && code >> 32 == 0x9100_03fd).then(|| Record {
+            ra: at.sp.plus(8),
+            fp: None,
+            cfa: at.sp.plus(pair_offset(push).unsigned_abs()),
+        })
+    }
 
     fn has_no_frame_at(memory: &impl Memory, pc: Address) -> bool {
         // bti c, paciasp, pacibsp, autiasp, autibsp, ret
@@ -77,10 +92,10 @@ impl Arch for Arm64 {
         let mut reserved = 0u64;
         for offset in [0, 4, 8, 12, 16, 20] {
             let insn = memory.read_u32(entry.plus(offset))?;
-            let pair_offset = extend_sign((insn >> 15).into(), 7) << 3;
+
             match (insn & PAIR_MASK, insn & 0xffc0_03ff) {
-                (PUSH_RECORD, _) => return reserved.checked_add(pair_offset.unsigned_abs()),
-                (STORE_RECORD, _) => return reserved.checked_sub(pair_offset as u64),
+                (PUSH_RECORD, _) => return reserved.checked_add(pair_offset(insn).unsigned_abs()),
+                (STORE_RECORD, _) => return reserved.checked_sub(pair_offset(insn) as u64),
                 // sub sp, sp, #n
                 (_, 0xd100_03ff) => reserved = reserved.wrapping_add(((insn >> 10) & 0xfff).into()),
                 _ => {}

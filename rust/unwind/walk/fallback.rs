@@ -165,14 +165,12 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         let task = self.task();
         if let Some(link) = A::MACHINE.link() {
             let ra = frame.get::<A>(task, link).ok()?;
-            let is_entry = || {
-                A::call_before(task, Regions::<A, T>::strip(task, ra))
-                    == Some(Call::Direct(frame.pc))
-            };
-            (A::has_no_frame_at(task, frame.pc) || is_entry()).then_some(())?;
-            self.enter(frame, Lazy::Value(ra), frame.sp, false).ok()?;
-            frame.lose(link.bit());
-            return Some(());
+            let mut call = || A::call_before(task, self.regions.resolve(ra, frame.sp).ok()?);
+            if A::has_no_frame_at(task, frame.pc) || call() == Some(Call::Direct(frame.pc)) {
+                self.enter(frame, Lazy::Value(ra), frame.sp, false).ok()?;
+                frame.lose(link.bit());
+                return Some(());
+            }
         }
         let record = if frame.top && task.at_function_start() {
             Record {

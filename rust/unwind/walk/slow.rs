@@ -98,7 +98,8 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
         // A frame whose return address is in a register need take no stack. One that is not found
         // from sp alone can be on another stack.
         let plain = self.needs_sp() && rule.cfa.is_simple() && !rule.cfa.load && sp == cfa;
-        let may_stay = matches!(ra, Lazy::Value(_)) || rule.signal;
+        let in_epilogue = frame.stopped && A::MACHINE.link().is_some();
+        let may_stay = matches!(ra, Lazy::Value(_)) || rule.signal || in_epilogue;
         if (sp == frame.sp && !may_stay) || (sp < frame.sp && plain && !rule.signal) {
             return Err(End::BadSp);
         }

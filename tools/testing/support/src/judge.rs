@@ -53,6 +53,37 @@ enum Source {
     },
 }
 
+/// The last steps, which do not count if they turn out to be a part of a non-local jump.
+#[derive(Default)]
+struct Recent {
+    /// Each with the depth of the stack.
+    steps: Vec<(usize, Step)>,
+    /// Where the last call or return was.
+    run: usize,
+}
+
+impl Recent {
+    /// No `longjmp` takes more steps.
+    const KEPT: usize = 100;
+
+    /// There has been a call or a return.
+    fn settle(&mut self, verdict: &mut Verdict) {
+        let old = self.steps.len().saturating_sub(Self::KEPT);
+        self.steps
+            .drain(..old)
+            .for_each(|(_, step)| verdict.count(step));
+        self.run = self.steps.len();
+    }
+
+    /// Drops the function that has jumped from `depth`. Of the exception unwinder, which runs for
+    /// long, that is only what follows its last call. Returns the number of steps.
+    fn leave_out(&mut self, depth: usize) -> u64 {
+        let entry = self.steps.iter().rposition(|(at, _)| *at < depth);
+        self.run = entry.map_or(self.run, |before| before + 1);
+        self.steps.drain(self.run..).count() as u64
+    }
+}
+
 struct UsedLeaf(bool);
 
 impl Observer for UsedLeaf {
@@ -168,8 +199,7 @@ pub fn judge(
     let (mut verdict, mut shadow, mut codes) =
         (Verdict::default(), Shadow::default(), Codes::default());
     let mut instructions = HashMap::new();
-    // The steps since the last call or return, which do not count if they end in a non-local jump.
-    let mut run = Vec::new();
+    let mut recent = Recent::default();
     let (mut before, mut signal) = (tracee.registers()?, 0);
     // A few more steps show whether the window has closed in the middle of such a jump.
     for count in 0..steps + 200 {
@@ -192,10 +222,11 @@ pub fn judge(
         let after = tracee.registers()?;
         signal = if stop == libc::SIGTRAP { 0 } else { stop };
 
+        let depth = shadow.depth();
         match shadow.follow(&tracee, &before, &after, code, delivered) {
             Transfer::None => {}
-            Transfer::CallOrReturn => run.drain(..).for_each(|step| verdict.count(step)),
-            Transfer::NonLocal => verdict.left_out += run.drain(..).count() as u64,
+            Transfer::CallOrReturn => recent.settle(&mut verdict),
+            Transfer::NonLocal => verdict.left_out += recent.leave_out(depth),
         }
         before = after;
         if count >= steps {
@@ -213,15 +244,21 @@ pub fn judge(
             .chain(shadow.frames())
             .map(|address| address.0)
             .collect();
-        run.push(Step::new(
-            &truth,
-            &chain,
-            start == Start::Exec,
-            covered,
-            by_leaf,
-            &codes,
+        recent.steps.push((
+            shadow.depth(),
+            Step::new(
+                &truth,
+                &chain,
+                start == Start::Exec,
+                covered,
+                by_leaf,
+                &codes,
+            ),
         ));
     }
-    run.into_iter().for_each(|step| verdict.count(step));
+    recent
+        .steps
+        .into_iter()
+        .for_each(|(_, step)| verdict.count(step));
     Ok(verdict)
 }

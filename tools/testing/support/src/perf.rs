@@ -118,7 +118,8 @@ impl Event {
                 (PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES.into(), period)
             }
         };
-        attr.__bindgen_anon_2.wakeup_events = 1;
+        // The judge knows when there is a sample, and a wake-up would cost it an interrupt.
+attr.__bindgen_anon_2.wakeup_events = (!matches!(trigger, Trigger::ContextSwitch)).into();
         attr.set_exclude_callchain_kernel((mode != Mode::WithKernel).into());
         if mode == Mode::Deferred {
             // defer_callchain and defer_output, which are newer than the bindings.

@@ -103,9 +103,10 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     let mut perf = Command::new("perf");
     perf.args(["record", "-g", "-o"])
         .arg(&data)
-        .args(&arguments.options)
-        .arg("--")
-        .args(&arguments.command);
+        .args(&arguments.options);
+    if !arguments.command.is_empty() {
+        perf.arg("--").args(&arguments.command);
+    }
     let ran = attached.and_then(|()| child::supervise(&mut perf, || Ok(())));
     if for_now {
         device.detach_all()?;

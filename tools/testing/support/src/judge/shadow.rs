@@ -58,6 +58,10 @@ fn was_call(before: &Registers, after: &Registers, code: [u8; 8]) -> bool {
 }
 
 impl Shadow {
+    pub fn depth(&self) -> usize {
+        self.0.len()
+    }
+
     /// The addresses to return to, innermost first.
     pub fn frames(&self) -> impl Iterator<Item = Address> + '_ {
         self.0.iter().rev().map(|entry| entry.pc)

@@ -109,10 +109,12 @@ fn stats() -> Result<()> {
             >= good["walks"]["complete"].as_u64()
     );
 
-    for (program, cure) in [
+    // On arm64 the C library's frame pointer leads past code without rules, so no walk breaks.
+    let cures = [
         ("chain-zlib", "`framewalk attach PID`"),
         ("chain-build-id", "debug package"),
-    ] {
+    ];
+    for (program, cure) in cures.into_iter().filter(|_| !crate::ARM64) {
         let bad = json(&format!(
             "framewalk stats --json -- {}",
             subject(&format!("{program} 100"))

@@ -14,7 +14,8 @@ use framewalk_testing::{
 };
 
 tests![
-    real_programs,
+    ls_gzip_and_python,
+    sqlite_cxx_and_rust,
     openssl,
     hard_cases,
     the_judge_sees_bad_stacks
@@ -48,12 +49,12 @@ fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
     Ok(())
 }
 
-fn real_programs() -> Result<()> {
-    workloads(
-        &["ls", "gzip", "python3", "sqlite3", "c++", "rust"],
-        99.99,
-        99.98,
-    )
+fn ls_gzip_and_python() -> Result<()> {
+    workloads(&["ls", "gzip", "python3"], 99.99, 99.98)
+}
+
+fn sqlite_cxx_and_rust() -> Result<()> {
+    workloads(&["sqlite3", "c++", "rust"], 99.99, 99.98)
 }
 
 fn openssl() -> Result<()> {

@@ -187,9 +187,14 @@ fn go_is_never_worse() -> Result<()> {
         "{pure}"
     );
     let cgo = never_worse(|| command("cgo-go"), crate::subject::PROBE)?;
+    // On arm64, Go's frame pointers do not lead from C back to the goroutine.
+    let end = if ARM64 {
+        "runtime.asmcgocall.abi0"
+    } else {
+        "main.outer main.main runtime.main runtime.goexit.abi0"
+    };
     assert!(
-        cgo.starts_with("c_inner c_outer")
-            && cgo.ends_with("main.outer main.main runtime.main runtime.goexit.abi0"),
+        cgo.starts_with("c_inner c_outer") && cgo.ends_with(end),
         "{cgo}"
     );
     Ok(())
