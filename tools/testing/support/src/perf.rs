@@ -119,7 +119,7 @@ impl Event {
             }
         };
         // The judge knows when there is a sample, and a wake-up would cost it an interrupt.
-attr.__bindgen_anon_2.wakeup_events = (!matches!(trigger, Trigger::ContextSwitch)).into();
+        attr.__bindgen_anon_2.wakeup_events = (!matches!(trigger, Trigger::ContextSwitch)).into();
         attr.set_exclude_callchain_kernel((mode != Mode::WithKernel).into());
         if mode == Mode::Deferred {
             // defer_callchain and defer_output, which are newer than the bindings.
