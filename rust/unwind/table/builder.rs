@@ -191,7 +191,11 @@ impl<'a, E: Env> Builder<'a, E> {
 
         // The rules in use, the most frequent first.
         let mut order = E::Vec::with_capacity(uses.len())?;
-        for (number, &count) in uses.iter().enumerate().filter(|(_, &count)| count != 0) {
+        // `enumerate` would bring an overflow check, and with it a panic.
+        for (number, &count) in (0..uses.len())
+            .zip(uses.iter())
+            .filter(|(_, &count)| count != 0)
+        {
             order.push((!count, number as u32))?;
         }
         sort_by_key::<E>(&mut order)?;
@@ -226,7 +230,7 @@ impl<'a, E: Env> Builder<'a, E> {
 
         let mut renumbered = uses;
         let mut scratch = Rule::default();
-        for (new, &(_, old)) in order.iter().enumerate() {
+        for (new, &(_, old)) in (0..order.len()).zip(order.iter()) {
             if let Some(slot) = renumbered.get_mut(old as usize) {
                 *slot = new as u32;
             }

@@ -172,6 +172,7 @@ end irreducible
 function bare_leaf
 	mov x8, #4000
 	svc #0
+	mov x0, #0
 	ret
 end bare_leaf
 

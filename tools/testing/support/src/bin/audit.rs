@@ -134,7 +134,10 @@ fn main() -> Result<()> {
     for name in all.keys().filter(is_unwinder) {
         deepest(&all, name, &mut unwinder, &mut Vec::new())?;
     }
-    let is_panic = |name: &&String| name.starts_with("core::") && !name.contains("::fmt::");
+    // What the module has a copy of has been followed above. Any other part of `core` may panic.
+    let is_panic = |name: &&String| {
+        name.starts_with("core::") && !name.contains("::fmt::") && !all.contains_key(*name)
+    };
     let callees = |name: &&str| {
         all.get(*name)
             .into_iter()
