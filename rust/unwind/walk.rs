@@ -275,24 +275,26 @@ fn finish<A: Arch, T: Task>(
     chain: &mut Chain<'_, impl Observer>,
 ) -> End {
     let mut walker = Walker::new(regions, fallbacks);
-    // The last frame for which all registers were followed, and its depth.
-    let (mut full, mut full_depth) = (Frame::top::<A>(walker.task()), 0);
-    let mut frame = full;
+    let mut frame = Frame::top::<A>(walker.task());
     if chain.len != 0 {
         frame.follow::<A>(&cursor);
     }
+    // A register that the fast path has not followed is found by walking again from the top. After
+    // a few such replays the fast path stays off, which keeps the walk linear.
+    let mut replays = 3u8;
 
     loop {
         let mut step = walker.step(&mut frame);
         if step == Err(End::LostRegister) && frame.partial {
-            step = (full_depth..=chain.len).try_fold(Method::Leaf, |_, _| walker.step(&mut full));
-            (frame, full_depth) = (full, chain.len.wrapping_add(1));
+            step = walker.replay(&mut frame, chain.len);
+            replays = replays.saturating_sub(1);
         }
         if let Err(end) = step.and_then(|method| chain.push(frame.pc, method)) {
             return end;
         }
 
-        let (Some(mut cursor), depth) = (frame.cursor::<A>(), chain.len) else {
+        let (Some(mut cursor), depth) = (frame.cursor::<A>().filter(|_| replays != 0), chain.len)
+        else {
             continue;
         };
         if let Err(end) = fast::run(walker.regions, cache.as_deref_mut(), &mut cursor, chain) {

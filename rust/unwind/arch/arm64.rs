@@ -14,6 +14,8 @@ pub enum Arm64 {}
 const PUSH_RECORD: u32 = 0xa980_7bfd;
 const STORE_RECORD: u32 = 0xa900_7bfd;
 const PAIR_MASK: u32 = 0xffc0_7fff;
+/// `stp x16, x30, [sp, #-16]!`, after which the PLT's header has four more instructions.
+const PLT_PUSH: u32 = 0xa9bf_7bf0;
 
 fn pair_offset(insn: u32) -> i64 {
     extend_sign((insn >> 15).into(), 7) << 3
@@ -47,6 +49,14 @@ impl Arch for Arm64 {
     };
 
     fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
+        let follows_push = |&back: &u64| memory.read_u32(at.pc.minus(back)) == Some(PLT_PUSH);
+        if [4, 8, 12, 16].iter().any(follows_push) {
+            return Some(Record {
+                ra: at.sp.plus(8),
+                fp: None,
+                cfa: at.sp.plus(16),
+            });
+        }
         // Between pushing the record and `mov x29, sp`.
         let code = memory.read_u64(at.pc.minus(4))?;
         let push = code as u32;

@@ -220,7 +220,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
             self.follow_frame_pointer(&mut start).ok()?;
             self.recover_sp(&mut start);
         }
-        let callers_cfa = self.trial(&start)?;
+        let callers_cfa = self.trial(&mut start)?;
 
         // If the frame pointer is below the supposed caller's CFA, it may be this function's own,
         // and the word a leftover of some earlier call. Then the calls must show that it is not.
@@ -256,20 +256,20 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         !A::is_plt_entry(self.task(), target) && matches!(self.find(target), Found::Rule(_))
     }
 
-    /// Walks on from `start` by rules alone. If that reaches the outermost frame, returns the CFA
-    /// of `start`.
+    /// Moves `frame` on by rules alone. If that reaches the outermost frame, returns the CFA of the
+    /// frame that it was.
     #[inline(never)]
-    fn trial(&mut self, start: &Frame) -> Option<Address> {
-        let (mut frame, mut cfa) = (*start, None);
+    fn trial(&mut self, frame: &mut Frame) -> Option<Address> {
+        let (first_sp, mut cfa) = (frame.sp, None);
         loop {
             self.trial_steps = self.trial_steps.checked_sub(1)?;
-            match self.step_exactly(&mut frame) {
+            match self.step_exactly(frame) {
                 Ok(_) => cfa = cfa.or(Some(frame.sp)),
                 // A null word ends a walk, but is no evidence.
                 Err(End::Complete)
                     if !matches!(self.find(frame.rule_address()), Found::Rule(_)) =>
                 {
-                    return cfa.or(Some(start.sp));
+                    return cfa.or(Some(first_sp));
                 }
                 Err(_) => return None,
             }
@@ -305,13 +305,16 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         };
 
         let mut guess = *frame;
-        guess.callee_record = None;
+        let suppose = |guess: &mut Frame, sp| {
+            *guess = *frame;
+            (guess.sp, guess.callee_record) = (sp, None);
+        };
         // Two independent signs that agree need no trial.
         let guesses = [by_prologue, by_own_record, Some(frame.sp)];
         let agreed = by_own_record.filter(|&sp| by_prologue == Some(sp) || sp == frame.sp);
         let mut tried = guesses.into_iter().flatten().filter(|&sp| {
-            guess.sp = sp;
-            self.trial(&guess).is_some()
+            suppose(&mut guess, sp);
+            self.trial(&mut guess).is_some()
         });
         let sp = agreed
             .or_else(|| tried.next())
@@ -320,7 +323,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
 
         // A trial fails at the next frame without a rule. The bound itself is right for most
         // compilers, and is taken if it leads to a call.
-        guess.sp = frame.sp;
+        suppose(&mut guess, frame.sp);
         let mut leads_to_call = || {
             self.step_exactly(&mut guess).is_ok()
                 && A::call_before(task, guess.pc.plus(guess.thumb.into())).is_some()

@@ -53,6 +53,8 @@ pub(super) struct Frame {
 }
 
 impl Frame {
+    /// This and `restart` are not inlined, which keeps their copies of a frame off the walk's stack.
+    #[inline(never)]
     pub(super) fn top<A: Arch>(task: &impl Task) -> Self {
         let cursor = Cursor::top::<A>(task);
         let mut frame = Self {
@@ -73,6 +75,11 @@ impl Frame {
         };
         frame.set_pc::<A>(cursor.pc);
         frame
+    }
+
+    #[inline(never)]
+    pub(super) fn restart<A: Arch>(&mut self, task: &impl Task) {
+        *self = Self::top::<A>(task);
     }
 
     /// Takes an address that may have a Thumb bit.

@@ -25,6 +25,8 @@ pub(super) struct Walker<'w, 'a, A, T: Task> {
 }
 
 impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
+    /// Not inlined, so that its copy of a rule is off the stack while the walk goes on.
+    #[inline(never)]
     pub(super) fn new(regions: &'w mut Regions<'a, A, T>, fallbacks: Fallbacks) -> Self {
         Self {
             regions,
@@ -52,6 +54,12 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
             Err(end @ (End::NoRule | End::UnsupportedRule)) => self.fall_back(frame, end),
             result => result,
         }
+    }
+
+    /// Walks from the top, with all registers, to the caller of the frame at `depth`.
+    pub(super) fn replay(&mut self, frame: &mut Frame, depth: usize) -> Result<Method, End> {
+        frame.restart::<A>(self.task());
+        (0..=depth).try_fold(Method::Leaf, |_, _| self.step(frame))
     }
 
     /// Turns `frame` into its caller's, by a rule or as a signal frame.

@@ -72,7 +72,9 @@ fn functions(listing: &str) -> BTreeMap<String, Function> {
         let relocation = lines
             .next_if(|next| next.contains(": R_"))
             .and_then(|next| next.split('\t').next_back());
-        if instruction.starts_with(['j', 'b']) || instruction.starts_with("call") {
+        // x86's `bt` tests a bit.
+        let branches = instruction.starts_with(['j', 'b']) && !instruction.starts_with("bt");
+        if branches || instruction.starts_with("call") {
             let local = || {
                 instruction
                     .split_once(" <")?

@@ -4,6 +4,7 @@
 
 use crate::tracee::{Registers, Tracee};
 use framewalk::{Address, Machine};
+use std::collections::BTreeMap;
 
 struct Entry {
     /// Where it will go on, and with which sp.
@@ -22,7 +23,11 @@ pub enum Transfer {
 }
 
 #[derive(Default)]
-pub struct Shadow(Vec<Entry>);
+pub struct Shadow {
+    entries: Vec<Entry>,
+    /// The depth at which each pc and sp was last returned to, for `longjmp` to come back to.
+    returns: BTreeMap<(Address, Address), usize>,
+}
 
 /// The return address and the sp after the return, at a function's first instruction.
 fn entry_state(tracee: &Tracee, at: &Registers) -> Option<Entry> {
@@ -59,12 +64,12 @@ fn was_call(before: &Registers, after: &Registers, code: [u8; 8]) -> bool {
 
 impl Shadow {
     pub fn depth(&self) -> usize {
-        self.0.len()
+        self.entries.len()
     }
 
     /// The addresses to return to, innermost first.
     pub fn frames(&self) -> impl Iterator<Item = Address> + '_ {
-        self.0.iter().rev().map(|entry| entry.pc)
+        self.entries.iter().rev().map(|entry| entry.pc)
     }
 
     /// Takes account of one step, in which either `code` ran or a signal was `delivered`.
@@ -77,7 +82,7 @@ impl Shadow {
         delivered: bool,
     ) -> Transfer {
         if delivered {
-            self.0.push(Entry {
+            self.entries.push(Entry {
                 pc: before.pc,
                 sp: before.sp(),
                 interrupted: true,
@@ -86,7 +91,7 @@ impl Shadow {
         if delivered || was_call(before, after, code) {
             // A call to the next instruction only reads the pc.
             if let Some(entry) = entry_state(tracee, after).filter(|entry| entry.pc != after.pc) {
-                self.0.push(entry);
+                self.entries.push(entry);
                 return Transfer::CallOrReturn;
             }
         }
@@ -95,20 +100,26 @@ impl Shadow {
             top.pc == after.pc
                 && (top.sp == after.sp() || (top.sp < after.sp() && !top.interrupted))
         };
-        if self.0.last().is_some_and(is_back) {
-            self.0.pop();
+        if self.entries.last().is_some_and(is_back) {
+            self.entries.pop();
+            self.returns
+                .insert((after.pc, after.sp()), self.entries.len());
             return Transfer::CallOrReturn;
         }
         let jumped = after.pc.since(before.pc) > 15;
         let is_left = |top: &Entry| top.sp <= after.sp();
         if jumped
             && self
-                .0
+                .entries
                 .last()
                 .is_some_and(|top| !top.interrupted && top.sp < after.sp())
         {
-            while self.0.last().is_some_and(is_left) {
-                self.0.pop();
+            while self.entries.last().is_some_and(is_left) {
+                self.entries.pop();
+            }
+            // With setjmp's argument still pushed, sp is below that of the function's later calls.
+            if let Some(&depth) = self.returns.get(&(after.pc, after.sp())) {
+                self.entries.truncate(depth);
             }
             return Transfer::NonLocal;
         }

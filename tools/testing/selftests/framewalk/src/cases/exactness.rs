@@ -18,6 +18,7 @@ tests![
     sqlite_cxx_and_rust,
     openssl,
     hard_cases,
+    hard_cases_of_i386,
     the_judge_sees_bad_stacks
 ];
 
@@ -71,7 +72,7 @@ fn hard_cases() -> Result<()> {
     let variants: &[&str] = if ARM64 {
         &["key-a", "key-b", "key-a-fp", "key-b-fp"]
     } else {
-        &["clang", "32"]
+        &["clang"]
     };
     lines.extend(
         variants
@@ -79,16 +80,34 @@ fn hard_cases() -> Result<()> {
             .map(|variant| format!("frames-{variant} stop {FRAMES}")),
     );
     for line in lines {
-        let verdict = judge(
-            &mut command(&line),
-            Unwinder::Kernel,
-            Start::MidRun(1000),
-            100_000,
-        )?;
-        note(format!("{}: {verdict}", line.split(' ').next().unwrap()));
-        assert!(verdict.overall.all() > 500 && verdict.overall.percent() >= 99.9);
+        assert!(judge_from_main(&line)?.overall.percent() >= 99.9);
     }
     Ok(())
+}
+
+/// glibc's i386 `memcpy` pushes a register that its CFI leaves out, which cuts stacks short and
+/// keeps the total under the 99.9% that the long run asks for.
+fn hard_cases_of_i386() -> Result<()> {
+    if ARM64 {
+        return Err(crate::Skip("needs x86").into());
+    }
+    pin(0)?;
+    let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
+    assert_eq!(verdict.covered.wrong, 0);
+    for (function, (counts, _)) in &verdict.misses {
+        let in_glibc = function.contains("libc.so.6") || function.contains("ld-linux.so.2");
+        assert!(counts.short == 0 || in_glibc, "{function}");
+    }
+    assert!(verdict.overall.percent() >= 99.9 || !OPTIONS.long);
+    Ok(())
+}
+
+fn judge_from_main(line: &str) -> Result<Verdict> {
+    let start = Start::MidRun(1000);
+    let verdict = judge(&mut command(line), Unwinder::Kernel, start, 100_000)?;
+    note(format!("{}: {verdict}", line.split(' ').next().unwrap()));
+    assert!(verdict.overall.all() > 500);
+    Ok(verdict)
 }
 
 fn the_judge_sees_bad_stacks() -> Result<()> {
