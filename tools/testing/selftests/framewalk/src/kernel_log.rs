@@ -19,6 +19,9 @@ const FAULTS: [&str; 7] = [
     "Busy inodes",
 ];
 
+/// x86's walker of kernel stacks says this when an NMI lands in `__switch_to`, between two tasks.
+const NO_FAULT: &str = "WARNING: kernel stack regs at";
+
 pub struct KernelLog(File);
 
 impl KernelLog {
@@ -38,7 +41,7 @@ impl KernelLog {
             match self.0.read(&mut record) {
                 Ok(length) => {
                     let line = String::from_utf8_lossy(&record[..length]);
-                    if FAULTS.iter().any(|fault| line.contains(fault)) {
+                    if FAULTS.iter().any(|fault| line.contains(fault)) && !line.contains(NO_FAULT) {
                         faults.push(line.trim_end().into());
                     }
                 }
