@@ -64,7 +64,9 @@ struct Recent {
 
 impl Recent {
     /// No `longjmp` takes more steps.
-    const KEPT: usize = 100;
+    const LONGJMP: usize = 100;
+    /// Nor does the exception unwinder, once it has overwritten its own return address.
+    const KEPT: usize = 3000;
 
     /// There has been a call or a return.
     fn settle(&mut self, verdict: &mut Verdict) {
@@ -76,10 +78,16 @@ impl Recent {
     }
 
     /// Drops the function that has jumped from `depth`. Of the exception unwinder, which runs for
-    /// long, that is only what follows its last call. Returns the number of steps.
+    /// long, that is what follows its last call, and the unbroken run of misses before it, in
+    /// which it has copied the destination's registers over its own. Returns the number of steps.
     fn leave_out(&mut self, depth: usize) -> u64 {
         let entry = self.steps.iter().rposition(|(at, _)| *at < depth);
+        let entry = entry.filter(|before| self.steps.len() - before <= Self::LONGJMP);
         self.run = entry.map_or(self.run, |before| before + 1);
+        if entry.is_none() {
+            let before = self.steps[..self.run].iter().rev();
+            self.run -= before.take_while(|(_, step)| step.is_miss()).count();
+        }
         self.steps.drain(self.run..).count() as u64
     }
 }

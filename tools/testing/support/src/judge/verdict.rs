@@ -43,6 +43,10 @@ pub(super) struct Step {
 }
 
 impl Step {
+    pub(super) fn is_miss(&self) -> bool {
+        self.counts.short + self.counts.wrong != 0
+    }
+
     /// `truth` is the whole stack if `whole`, and else its innermost frames.
     pub(super) fn new(
         truth: &[u64],
