@@ -7,7 +7,7 @@
 //!
 //! Nearly every frame needs only pc, sp and fp, and `fast` follows just those. Any other frame
 //! goes to `slow`, and if it has no rule, on to `fallback`. When one needs a register that the
-//! fast path did not follow, the frames since the last such time are unwound again in full.
+//! fast path did not follow, the stack is unwound again from the top, in full.
 
 mod cache;
 mod fallback;
