@@ -122,10 +122,10 @@ impl Method {
     /// The name that users see.
     pub const fn name(self) -> &'static str {
         match self {
-            Self::EhFrame => "eh_frame",
-            Self::SFrame => "sframe",
-            Self::DebugFrame => "debug_frame",
-            Self::Ehabi => "ehabi",
+            Self::EhFrame => Format::EhFrame.name(),
+            Self::SFrame => Format::SFrame.name(),
+            Self::DebugFrame => Format::DebugFrame.name(),
+            Self::Ehabi => Format::Ehabi.name(),
             Self::FramePointer => "frame_pointer",
             Self::Signal => "signal",
             Self::Leaf => "leaf",

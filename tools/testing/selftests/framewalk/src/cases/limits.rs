@@ -58,16 +58,6 @@ fn fill(raw: &Raw, start: u64) -> (u64, i32) {
 
 fn quotas() -> Result<()> {
     let arena = Arena::new(1 << 20);
-    let private = || {
-        Ok::<_, anyhow::Error>(
-            Device::open()?
-                .tables(&Process::current())?
-                .tables
-                .iter()
-                .filter(|table| table.private)
-                .count(),
-        )
-    };
     for (parameter, errno) in [
         ("max_process_kb", EDQUOT),
         ("max_user_kb", EDQUOT),
@@ -75,7 +65,7 @@ fn quotas() -> Result<()> {
     ] {
         module::reload(&format!("{parameter}=64"))?;
         assert_eq!(fill(&Raw::open()?, arena.start), (3, errno), "{parameter}");
-        assert_eq!(private()?, 3);
+        assert_eq!(private_tables()?, 3);
     }
 
     // One user cannot use up another's.
@@ -86,7 +76,7 @@ fn quotas() -> Result<()> {
         as_user(1000, || fill(&raw, arena.start + (1 << 19))),
         (3, EDQUOT)
     );
-    assert_eq!(private()?, 6);
+    assert_eq!(private_tables()?, 6);
     Ok(())
 }
 
@@ -159,15 +149,7 @@ fn work_and_rules() -> Result<()> {
         set(&EhFrame::native().fde(arena.start, 80_000, &distinct)),
         EFBIG
     );
-    assert_eq!(
-        Device::open()?
-            .tables(&Process::current())?
-            .tables
-            .iter()
-            .filter(|table| table.private)
-            .count(),
-        1
-    );
+    assert_eq!(private_tables()?, 1);
     Ok(())
 }
 
@@ -316,4 +298,9 @@ fn a_stalled_read_blocks_only_its_task() -> Result<()> {
 
     server.release();
     loader()?.expect_all(&[crate::subject::PLUGIN])
+}
+
+fn private_tables() -> Result<usize> {
+    let tables = Device::open()?.tables(&Process::current())?.tables;
+    Ok(tables.iter().filter(|table| table.private).count())
 }
