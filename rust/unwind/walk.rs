@@ -259,8 +259,9 @@ pub fn walk<A: Arch, T: Task>(
     let mut regions = Regions::<A, T>::new(task);
     let mut cursor = Cursor::top::<A>(task);
     let end = match fast::run(&mut regions, cache.as_deref_mut(), &mut cursor, &mut chain) {
-        Err(end) => end,
-        Ok(()) => finish(&mut regions, fallbacks, cache, cursor, &mut chain),
+        // The slow path can get past a stopped function whose rule is wrong.
+        Err(end) if end != End::BadPc || chain.len != 0 => end,
+        _ => finish(&mut regions, fallbacks, cache, cursor, &mut chain),
     };
     (chain.len, end)
 }

@@ -118,6 +118,9 @@ impl Arch for X86 {
             // mov (%esp), %ebx or %edx; ret: the thunks of the crt files
             (Pattern::new(&[0x8b, 0x1c, 0x24, 0xc3]), 0),
             (Pattern::new(&[0x8b, 0x14, 0x24, 0xc3]), 0),
+            // add $8, %esp; pop %ebx; ret: the end of their `_init` and `_fini`
+            (Pattern::new(&[0x83, 0xc4, 8, 0x5b, 0xc3]), 3),
+            (Pattern::new(&[0x5b, 0xc3]), 1),
         ];
         const SET_FP: &[Pattern] = &[Pattern::new(&[0x89, 0xe5]), Pattern::new(&[0x8b, 0xec])];
         stopped_in::<Self>(memory, at, IDIOMS, SET_FP)

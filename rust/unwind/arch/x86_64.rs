@@ -41,6 +41,9 @@ impl Arch for X86_64 {
             (Pattern::new(&[0xc3]), 0),
             (Pattern::new(&[0xf3, 0xc3]), 0),
             (Pattern::new(&[0xf3, 0x0f, 0x1e, 0xfa, 0x55]), 0),
+            // sub $8, %rsp; add $8, %rsp; ret: the `_fini` of the crt files
+            (Pattern::new(&[0x48, 0x83, 0xec, 8, 0x48, 0x83, 0xc4, 8]), 0),
+            (Pattern::new(&[0x48, 0x83, 0xc4, 8, 0xc3]), 1),
             // The kernel's uretprobe trampoline after its system call, where deferred walks start.
             (Pattern::new(&[0x41, 0x5b, 0x59, 0xc3, 0xcc]), 2),
         ];

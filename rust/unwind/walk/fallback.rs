@@ -190,7 +190,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     }
 
     /// Leaves a stopped function that has pushed little or nothing, if the evidence is strong.
-    fn leave_leaf(&mut self, frame: &mut Frame) -> bool {
+    pub(super) fn leave_leaf(&mut self, frame: &mut Frame) -> bool {
         A::LEAF_FRAMES
             .iter()
             .any(|&pushed| self.leave_leaf_of(frame, pushed).is_some())

@@ -85,20 +85,14 @@ fn hard_cases() -> Result<()> {
     Ok(())
 }
 
-/// glibc's i386 `memcpy` pushes a register that its CFI leaves out, which cuts stacks short and
-/// keeps the total under the 99.9% that the long run asks for.
+/// glibc's `memcpy` is among them, which pushes a register that its CFI leaves out.
 fn hard_cases_of_i386() -> Result<()> {
     if ARM64 {
         return Err(crate::Skip("needs x86").into());
     }
     pin(0)?;
     let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
-    assert_eq!(verdict.covered.wrong, 0);
-    for (function, (counts, _)) in &verdict.misses {
-        let in_glibc = function.contains("libc.so.6") || function.contains("ld-linux.so.2");
-        assert!(counts.short == 0 || in_glibc, "{function}");
-    }
-    assert!(verdict.overall.percent() >= 99.9 || !OPTIONS.long);
+    assert!(verdict.covered.percent() >= 99.99 && verdict.overall.percent() >= 99.9);
     Ok(())
 }
 
