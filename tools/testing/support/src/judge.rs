@@ -209,8 +209,12 @@ pub fn judge(
     let mut instructions = HashMap::new();
     let mut recent = Recent::default();
     let (mut before, mut signal) = (tracee.registers()?, 0);
-    // A few more steps show whether the window has closed in the middle of such a jump.
-    for count in 0..steps + 200 {
+    for count in 0..steps + Recent::KEPT as u64 {
+        // More steps show whether the window has closed in the middle of a non-local jump.
+        let ends_well = !recent.steps.last().is_some_and(|(_, step)| step.is_miss());
+        if count >= steps + Recent::LONGJMP as u64 && ends_well {
+            break;
+        }
         let read = || {
             tracee.read(before.pc).or(tracee
                 .read::<4>(before.pc)
