@@ -127,10 +127,14 @@ fn unwind<A: Arch, T: Task>(
 
             pc = Regions::<A, T>::strip(task, word);
             inside = pc.since(first_ra);
-            match (inside < last_inside).then(|| free.next()).flatten() {
-                Some(entry) => *entry = pc.0,
-                None => break Ok(Some(pc.0)),
+            if inside >= last_inside {
+                break Ok(Some(pc.0));
             }
+            let Some(entry) = free.next() else {
+                seldom();
+                break Ok(Some(pc.0));
+            };
+            *entry = pc.0;
         };
         let count = room.wrapping_sub(free.len());
         chain.len = chain.len.wrapping_add(count);

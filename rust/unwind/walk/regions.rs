@@ -86,7 +86,8 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
     pub(super) fn new(task: &'a T) -> Self {
         Self {
             task,
-            regions: [const { None }; REMEMBERED],
+            // A constant would be written out whole.
+            regions: core::array::from_fn(|_| None),
             oldest: 0,
             arch: PhantomData,
         }
