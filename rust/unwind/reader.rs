@@ -74,9 +74,18 @@ impl<'a> Reader<'a> {
         ))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn uleb(&mut self) -> Option<u64> {
-        self.leb().map(|(value, _)| value)
+        match *self.0 {
+            [..0x80, ..] => self.u8().map(u64::from),
+            // By a copy, so that the reader itself can stay in registers.
+            _ => {
+                let mut copy = *self;
+                let (value, _) = copy.leb()?;
+                *self = copy;
+                Some(value)
+            }
+        }
     }
 
     #[inline]

@@ -195,7 +195,7 @@ impl Rule {
     }
 
     /// Says how to get `reg`.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, reg: Reg, restore: Restore) {
         let Some(slot) = self.exprs.get_mut(usize::from(reg.0)) else {
             return;
@@ -241,9 +241,11 @@ impl Rule {
     #[inline]
     pub fn assign(&mut self, other: &Self) {
         (self.cfa, self.ra, self.signal) = (other.cfa, other.ra, other.signal);
-        self.reset(other.lost);
+        (self.saved, self.lost) = (other.saved, other.lost);
         for (reg, expr) in other.saves() {
-            self.set(reg, Restore::By(*expr));
+            if let Some(slot) = self.exprs.get_mut(usize::from(reg.0)) {
+                *slot = *expr;
+            }
         }
     }
 }

@@ -150,9 +150,10 @@ impl<'a, E: Env> Decoder<'a, E> {
             if let Some((count, encoding, mut table)) = header.table {
                 for _ in 0..count {
                     let mut next = || header.pointers.read(&mut table, encoding).ok_or(malformed);
-                    let (_code, fde) = (next()?, next()?);
+                    let (start, fde) = (next()?, next()?);
                     let position = fde.since(self.entries.pointers.section.address);
-                    self.note(position, functions, context)?.ok_or(malformed)?;
+                    let position = position.try_into().map_err(|_| malformed)?;
+                    functions.add(context, &(start..Address(u64::MAX)), position)?;
                 }
                 return Ok(());
             }
@@ -195,7 +196,12 @@ pub(super) fn decode<E: Env>(
 
     for position in functions.sorted()? {
         let entry = entries.entry(position.into())?.ok_or(entries.malformed())?;
-        let (fde, index) = decoder.fde(entry, context)?.ok_or(entries.malformed())?;
+        let Some((fde, index)) = decoder.fde(entry, context)? else {
+            continue;
+        };
+        if fde.code.is_empty() || fde.code.end <= context.code.start {
+            continue;
+        }
         let known = decoder.cies.get(index).ok_or(entries.malformed())?;
         let initial = known.initial.as_ref();
         decoder

@@ -36,16 +36,20 @@ impl<E: Env> Runs<E> {
     }
 
     /// Gives `number` to the bytes up to `end` that have none yet.
-    #[inline]
+    #[inline(always)]
     fn extend_to(&mut self, end: u32, number: u16) -> Result {
-        let [low, high] = number.to_le_bytes();
         while self.end < end {
-            let length = end.wrapping_sub(self.end).min(u8::MAX.into());
-            self.runs.push([length as u8, low, high])?;
-            self.end = self.end.wrapping_add(length);
-            pause_at::<E>(self.runs.len())?;
+            self.push(end.wrapping_sub(self.end).min(u8::MAX.into()) as u8, number)?;
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, length: u8, number: u16) -> Result {
+        let [low, high] = number.to_le_bytes();
+        self.runs.push([length, low, high])?;
+        self.end = self.end.wrapping_add(length.into());
+        pause_at::<E>(self.runs.len())
     }
 
     /// Each run's end and number.
@@ -57,23 +61,20 @@ impl<E: Env> Runs<E> {
         })
     }
 
-    /// Calls `f` with the offset and number of each row, from the first that is no gap to the gap
-    /// at the end.
-    #[inline]
-    fn for_each_row(&self, mut f: impl FnMut(u32, u16) -> Result) -> Result {
-        let (mut start, mut current, mut seen) = (0, NOTHING, 0usize);
-        for (end, number) in self.ends() {
-            seen = seen.wrapping_add(1);
-            pause_at::<E>(seen)?;
-            if number != current {
-                f(start, number)?;
+    /// The offset and number of each row, from the first that is no gap to the gap at the end.
+    #[inline(always)]
+    fn rows(&self) -> impl Iterator<Item = (u32, u16)> + '_ {
+        let (mut runs, mut end, mut current) = (self.runs.iter(), 0u32, NOTHING);
+        core::iter::from_fn(move || {
+            for &[length, low, high] in runs.by_ref() {
+                let (start, number) = (end, u16::from_le_bytes([low, high]));
+                end = end.wrapping_add(length.into());
+                if core::mem::replace(&mut current, number) != number {
+                    return Some((start, number));
+                }
             }
-            (start, current) = (end, number);
-        }
-        if current != NOTHING {
-            f(start, NOTHING)?;
-        }
-        Ok(())
+            (core::mem::replace(&mut current, NOTHING) != NOTHING).then_some((end, NOTHING))
+        })
     }
 
     /// These runs, with their holes filled from `other`.
@@ -111,6 +112,8 @@ pub(crate) struct Builder<'a, E: Env> {
     earlier: Runs<E>,
     format: Format,
     current: Runs<E>,
+    /// The rest of the segment in which `current` ends.
+    room: Range<Address>,
     last_shape: u32,
 }
 
@@ -133,6 +136,7 @@ impl<'a, E: Env> Builder<'a, E> {
             earlier: Runs::new(),
             format: Format::EhFrame,
             current: Runs::new(),
+            room: Range::default(),
             last_shape: 0,
         };
         builder.plain(Kind::Nothing, Format::EhFrame)?;
@@ -144,7 +148,7 @@ impl<'a, E: Env> Builder<'a, E> {
     /// from `bytes` bytes of input.
     pub(crate) fn begin(&mut self, format: Format, bytes: usize) -> Result {
         self.merge()?;
-        self.format = format;
+        (self.format, self.room) = (format, Range::default());
         // Compilers spend five to seven bytes on a run, so this seldom has to grow.
         self.current.runs = Buffer::with_capacity(bytes / 4)?;
         Ok(())
@@ -160,7 +164,7 @@ impl<'a, E: Env> Builder<'a, E> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, cfa_offset: i32, shape: u32) -> Result<u16> {
         let start = self.heads.intern(&[cfa_offset as u32, shape])?;
         Ok((start / 2) as u16)
@@ -171,20 +175,57 @@ impl<'a, E: Env> Builder<'a, E> {
         self.number(0, shape)
     }
 
+    #[inline(never)]
+    fn learn_shape(&mut self, rule: &Rule) -> Result {
+        self.last_shape = self.shapes.intern(self.encoder.rule(rule, self.format))?;
+        Ok(())
+    }
+
+    /// Gives `code` the rule with the last shape and `cfa_offset`.
+    #[inline(never)]
+    fn place_rule(&mut self, code: Range<Address>, cfa_offset: i32) -> Result {
+        let number = self.number(cfa_offset, self.last_shape)?;
+        let length = code.end.since(code.start);
+        // Most rows are short, and follow the one before.
+        if code.start == self.room.start && code.end <= self.room.end && (1..256).contains(&length)
+        {
+            self.room.start = code.end;
+            return self.current.push(length as u8, number);
+        }
+        self.place(code, number)
+    }
+
+    #[inline(never)]
+    fn place(&mut self, code: Range<Address>, number: u16) -> Result {
+        for segment in self.segments {
+            let (start, end) = (code.start.max(segment.address), code.end.min(segment.end()));
+            if start < end {
+                let base = segment.offset.0.wrapping_sub(self.origin.0);
+                let offset = |at: Address| base.wrapping_add(at.since(segment.address)) as u32;
+                self.current.extend_to(offset(start), NOTHING)?;
+                self.current.extend_to(offset(end), number)?;
+                if self.current.end == offset(end) {
+                    self.room = end..segment.end();
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Makes the table.
     pub(crate) fn finish(&mut self) -> Result<Table<E>> {
         self.merge()?;
 
         let mut uses = E::Vec::filled(self.heads.words.len() / 2, 0u32)?;
         let (mut rows, mut range) = (0usize, 0..0);
-        self.earlier.for_each_row(|offset, number| {
+        for (offset, number) in self.earlier.rows() {
             if let Some(count) = uses.get_mut(usize::from(number)) {
                 *count = count.wrapping_add(1);
             }
             range = if rows == 0 { offset } else { range.start }..offset;
             rows = rows.wrapping_add(1);
-            Ok(())
-        })?;
+            pause_at::<E>(rows)?;
+        }
         if rows > limits::ROWS {
             return Err(Error::TooBig(Limit::Rows));
         }
@@ -207,7 +248,7 @@ impl<'a, E: Env> Builder<'a, E> {
 
         let span = range.end.wrapping_sub(range.start);
         let blocks = ((span >> BLOCK_BITS) as usize).wrapping_add(2);
-        let mut table = Table {
+        let mut table = Table::<E> {
             machine: self.machine,
             first: self.origin.plus(range.start.into()),
             span: span.into(),
@@ -220,7 +261,7 @@ impl<'a, E: Env> Builder<'a, E> {
                 formats: 0,
             },
             groups: Buffer::with_capacity(blocks.div_ceil(1 << GROUP_BITS))?,
-            blocks: Buffer::with_capacity(blocks)?,
+            blocks: Buffer::filled(blocks, 0)?,
             rows: Buffer::with_capacity(rows)?,
             rare_rows: Buffer::with_capacity(rare)?,
             rare_numbers: Buffer::with_capacity(rare)?,
@@ -239,11 +280,12 @@ impl<'a, E: Env> Builder<'a, E> {
                 table.add_rule(cfa_offset as i32, shape, &mut scratch)?;
             }
         }
-        self.earlier.for_each_row(|offset, number| {
+        for (offset, number) in self.earlier.rows() {
             let number = renumbered.get(usize::from(number)).copied().unwrap_or(0);
-            table.add_row(offset.wrapping_sub(range.start), number as u16)
-        })?;
-        table.open_blocks(blocks)?;
+            table.add_row(offset.wrapping_sub(range.start), number as u16)?;
+            pause_at::<E>(table.rows.len())?;
+        }
+        table.sum_blocks()?;
         Ok(table)
     }
 }
@@ -270,24 +312,26 @@ impl<E: Env> Table<E> {
         self.heads.push(Head { cfa_offset, shape })
     }
 
-    /// Starts new blocks until there are `count`.
-    #[inline]
-    fn open_blocks(&mut self, count: usize) -> Result {
-        let rows = self.rows.len() as u32;
-        while self.blocks.len() < count {
-            if self.blocks.len() % (1 << GROUP_BITS) == 0 {
-                self.groups.push(rows)?;
-                pause_at::<E>(self.blocks.len().wrapping_sub(1))?;
+    /// Turns each block's count of its own rows into that of the rows before it.
+    fn sum_blocks(&mut self) -> Result {
+        let (mut rows, mut group) = (0u32, 0);
+        for (index, block) in (0..self.blocks.len()).zip(self.blocks.iter_mut()) {
+            pause_at::<E>(index)?;
+            if index % (1 << GROUP_BITS) == 0 {
+                group = rows;
+                self.groups.push(group)?;
             }
-            let group = self.groups.last().copied().unwrap_or(0);
-            self.blocks.push(rows.wrapping_sub(group) as u16)?;
+            let own = core::mem::replace(block, rows.wrapping_sub(group) as u16);
+            rows = rows.wrapping_add(own.into());
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_row(&mut self, offset: u32, number: u16) -> Result {
-        self.open_blocks(((offset >> BLOCK_BITS) as usize).wrapping_add(1))?;
+        if let Some(count) = self.blocks.get_mut((offset >> BLOCK_BITS) as usize) {
+            *count = count.wrapping_add(1);
+        }
         if number >= RARE.into() {
             self.rare_rows.push(self.rows.len() as u32)?;
             self.rare_numbers.push(number)?;
@@ -298,26 +342,17 @@ impl<E: Env> Table<E> {
 }
 
 impl<E: Env> Sink for Builder<'_, E> {
-    #[inline]
+    #[inline(always)]
     fn row(&mut self, code: Range<Address>, row: Row<'_>) -> Result {
-        let number = match row {
-            Row::Unwind(rule) => {
-                self.last_shape = self.shapes.intern(self.encoder.rule(rule, self.format))?;
-                self.number(rule.cfa.offset, self.last_shape)?
+        let cfa_offset = match row {
+            Row::Shifted(rule) => rule.cfa.offset,
+            Row::Unwind(rule) => self.learn_shape(rule).map(|()| rule.cfa.offset)?,
+            Row::Outermost => {
+                let number = self.plain(Kind::Outermost, self.format)?;
+                return self.place(code, number);
             }
-            Row::Shifted(rule) => self.number(rule.cfa.offset, self.last_shape)?,
-            Row::Outermost => self.plain(Kind::Outermost, self.format)?,
-            Row::Unsupported => UNSUPPORTED,
+            Row::Unsupported => return self.place(code, UNSUPPORTED),
         };
-        for segment in self.segments {
-            let (start, end) = (code.start.max(segment.address), code.end.min(segment.end()));
-            if start < end {
-                let base = segment.offset.0.wrapping_sub(self.origin.0);
-                let offset = |at: Address| base.wrapping_add(at.since(segment.address)) as u32;
-                self.current.extend_to(offset(start), NOTHING)?;
-                self.current.extend_to(offset(end), number)?;
-            }
-        }
-        Ok(())
+        self.place_rule(code, cfa_offset)
     }
 }

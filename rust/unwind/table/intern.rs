@@ -41,15 +41,18 @@ impl<E: Env> Interner<E> {
     }
 
     /// Where `string` starts in `self.words`, to which it is added if need be.
-    #[inline]
+    #[inline(always)]
     pub(super) fn intern(&mut self, string: &[u32]) -> Result<u32> {
+        // No multiplication waits for another.
         let mix = |hash: u64, word: &u32| {
-            (hash.rotate_left(23) ^ u64::from(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            let spread = u64::from(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            hash.rotate_left(23).wrapping_add(spread)
         };
         let hash = (string.iter().fold(0, mix) >> 32) as u32;
         let is_string = |slot: Slot| {
             let stored = self.words.get(slot.start as usize..).unwrap_or_default();
-            slot.hash == hash && stored.iter().zip(string).all(|(a, b)| a == b)
+            let equals = |stored: &[u32]| stored.iter().zip(string).all(|(a, b)| a == b);
+            slot.hash == hash && stored.get(..string.len()).is_some_and(equals)
         };
         match Self::probe(&mut self.slots, hash, is_string)? {
             slot if slot.start != EMPTY.start => Ok(slot.start),
@@ -58,7 +61,7 @@ impl<E: Env> Interner<E> {
     }
 
     /// The first slot for `hash` that is empty or wanted.
-    #[inline]
+    #[inline(always)]
     fn probe(slots: &mut [Slot], hash: u32, wanted: impl Fn(Slot) -> bool) -> Result<&mut Slot> {
         let mask = slots.len().wrapping_sub(1);
         let mut indexes = (0..Self::PROBES).map(|i| i.wrapping_add(hash as usize) & mask);

@@ -163,7 +163,7 @@ impl Encoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn expr(&mut self, expr: &Expr) {
         let base = match expr.base {
             Base::Cfa => BASE_CFA,
@@ -173,6 +173,11 @@ impl Encoder {
         if expr.is_simple() && expr.offset << 8 >> 8 == expr.offset {
             return self.push((expr.offset << 8) as u32 | u32::from(flags));
         }
+        self.long_expr(expr, flags);
+    }
+
+    #[cold]
+    fn long_expr(&mut self, expr: &Expr, flags: u8) {
         let index = match expr.index {
             Index::None => INDEX_NONE,
             Index::Reg(reg) => reg.0,

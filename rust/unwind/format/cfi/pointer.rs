@@ -39,8 +39,16 @@ impl Pointers<'_> {
     }
 
     /// Reads the number, and ignores what it is relative to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn raw(&self, reader: &mut Reader<'_>, encoding: Encoding) -> Option<u64> {
+        // What all toolchains write.
+        if encoding.0 & 0x4f == 0x0b {
+            return reader.signed(4).map(|value| value as u64);
+        }
+        self.any_raw(reader, encoding)
+    }
+
+    fn any_raw(&self, reader: &mut Reader<'_>, encoding: Encoding) -> Option<u64> {
         let word = self.machine.word();
         if encoding.0 & 0x70 == Encoding::ALIGNED {
             let mask = u64::from(word).wrapping_sub(1);

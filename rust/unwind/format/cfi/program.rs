@@ -112,6 +112,12 @@ enum Effect {
     Remember,
 }
 
+#[inline(always)]
+fn advance(cie: &Cie, at: Address, delta: u64) -> Option<Effect> {
+    let next = at.0.checked_add(delta.checked_mul(cie.code_factor)?)?;
+    Some(Effect::MoveTo(Address(next)))
+}
+
 /// Runs the instructions of one section.
 pub(super) struct Interpreter<'a, E: Env> {
     entries: Entries<'a>,
@@ -180,6 +186,12 @@ impl<'a, E: Env> Interpreter<'a, E> {
         while at < end {
             context.budget.spend(1)?;
             let effect = match code.u8() {
+                // Tests for the commonest are predicted better than the jump in `execute`.
+                Some(op @ ADVANCE_LOC..OFFSET) => advance(cie, at, (op & 0x3f).into()),
+                Some(DEF_CFA_OFFSET) => code.uleb().map(|offset| {
+                    self.shift_cfa(offset as i64);
+                    Effect::None
+                }),
                 Some(op) => self.execute(op, &mut code, cie, Some(initial), at),
                 None => Some(Effect::MoveTo(end)),
             };
@@ -218,7 +230,7 @@ impl<'a, E: Env> Interpreter<'a, E> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, cie: &Cie, column: u64, to: Column) {
         let reg = self.machine.register(column);
         if column == cie.ra_column {
@@ -268,8 +280,10 @@ impl<'a, E: Env> Interpreter<'a, E> {
     #[inline]
     fn shift_cfa(&mut self, offset: i64) {
         self.state.cfa_offset = offset;
-        if !self.state.cfa_is_expression {
-            self.define_cfa(self.state.cfa_column, offset);
+        match i32::try_from(offset) {
+            _ if self.state.cfa_is_expression => {}
+            Ok(offset) if self.state.cfa_known => self.state.rule.cfa.offset = offset,
+            _ => self.define_cfa(self.state.cfa_column, offset),
         }
     }
 
@@ -284,10 +298,7 @@ impl<'a, E: Env> Interpreter<'a, E> {
         at: Address,
     ) -> Option<Effect> {
         let machine = self.machine;
-        let advance = |delta: u64| {
-            let next = at.0.checked_add(delta.checked_mul(cie.code_factor)?)?;
-            Some(Effect::MoveTo(Address(next)))
-        };
+        let advance = |delta: u64| advance(cie, at, delta);
         let scaled = |factored: i64| factored.wrapping_mul(cie.data_factor);
         let relative =
             |factored: i64| Some(Expr::new(Base::Cfa, scaled(factored).try_into().ok()?));
