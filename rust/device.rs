@@ -83,7 +83,7 @@ fn info(state: &State) -> framewalk_info {
         .filter(|&method| settings.uses(method));
     framewalk_info {
         abi_version: uapi::FRAMEWALK_ABI_VERSION,
-        flags: if state.all.load(Relaxed) {
+        flags: if state.is_all_attached() {
             uapi::FRAMEWALK_ALL
         } else {
             0

@@ -9,7 +9,7 @@ use crate::{
     sys::{
         file::{self, Name, Stamp},
         gfp,
-        mm::{Mapping, Object},
+        mm::Object,
         rcu_map::InRcu,
     },
     unwind::{self, elf, Env, FileOffset},
@@ -196,20 +196,17 @@ impl State {
 
     /// Retires the tables of a file that has changed. Returns whether [`Self::load_file`] has work
     /// to do for a new mapping. Does not sleep.
+    #[inline(never)]
     pub(crate) fn check_file(
         &self,
         file: &File,
-        mapping: &Mapping,
+        mapped: Range<FileOffset>,
         attached: bool,
-        rcu: InRcu<'_>,
     ) -> bool {
-        if self.files.get(mapping.object, rcu).is_none() {
-            return attached;
-        }
         let stamp = Stamp::of(file);
         self.files.with_mapped(file, |entry| match entry {
             Some(entry) if !entry.version.check(stamp) => true,
-            Some(entry) => attached && !entry.settles(mapping.offsets()),
+            Some(entry) => attached && !entry.settles(mapped),
             None => attached,
         })
     }

@@ -34,7 +34,7 @@ pub(crate) struct Processes {
 impl Processes {
     pub(crate) fn new(max_bytes: usize) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            map <- RcuMap::new(14),
+            map <- RcuMap::new(),
             attached: Arc::new(Process { attached: true, ranges: Ranges::default() }, GFP_KERNEL)?,
             max_bytes,
         })

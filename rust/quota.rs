@@ -96,7 +96,7 @@ impl Quota {
         let (total_limit, user_limit) = (settings.max_total_bytes, settings.max_user_bytes);
         try_pin_init!(Self {
             total: Account::new(total_limit)?,
-            users <- RcuMap::new(8),
+            users <- RcuMap::new(),
             user_limit,
         })
     }

@@ -21,13 +21,15 @@ use crate::{
     unwind::{Address, FileOffset},
     walker,
 };
+// Each executable mapping reads the flag, and the kernel's loads are not inlined.
+use core::sync::atomic::{AtomicBool, Ordering};
 use kernel::{
     fs::File,
     mm::MmWithUser,
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Atomic, AtomicFlag, Full, Relaxed},
+        atomic::{Atomic, Relaxed},
         rcu, Arc,
     },
 };
@@ -44,7 +46,7 @@ pub(crate) struct State {
     pub(crate) cpus: PerCpu,
     pub(crate) settings: Settings,
     /// The whole system is attached.
-    pub(crate) all: AtomicFlag,
+    all: AtomicBool,
     pub(crate) builds: Atomic<u64>,
     pub(crate) failed_builds: Atomic<u64>,
 }
@@ -61,7 +63,7 @@ impl State {
             })?,
             cpus: PerCpu::new()?,
             settings,
-            all: AtomicFlag::new(false),
+            all: AtomicBool::new(false),
             builds: Atomic::new(0),
             failed_builds: Atomic::new(0),
         })
@@ -113,12 +115,17 @@ impl State {
     }
 
     pub(crate) fn attach_all(&self) -> Result {
-        self.all.xchg(true, Full);
+        self.all.swap(true, Ordering::SeqCst);
         self.load_mapped(mm::of_all_threads())
     }
 
     pub(crate) fn detach_all(&self) {
-        self.all.store(false, Relaxed);
+        self.all.store(false, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_all_attached(&self) -> bool {
+        self.all.load(Ordering::Relaxed)
     }
 
     /// Builds the tables for what is mapped already. A file that cannot be read is skipped. If a
@@ -147,9 +154,10 @@ impl State {
         result
     }
 
+    #[inline(always)]
     fn is_current_attached(&self, rcu: InRcu<'_>) -> bool {
         let process = || MmId::current().and_then(|mm| self.processes.get(mm, rcu));
-        self.all.load(Relaxed) || process().is_some_and(|process| process.attached)
+        self.is_all_attached() || process().is_some_and(|process| process.attached)
     }
 }
 
@@ -173,8 +181,13 @@ impl Backend for State {
         self.processes.exit(mm);
     }
 
+    #[inline(always)]
     fn file_mapped(&self, file: &File, mapping: &Mapping, rcu: InRcu<'_>) -> bool {
-        self.check_file(file, mapping, self.is_current_attached(rcu), rcu)
+        let attached = self.is_current_attached(rcu);
+        match self.files.get(mapping.object, rcu) {
+            Some(_) => self.check_file(file, mapping.offsets(), attached),
+            None => attached,
+        }
     }
 
     fn file_load(&self, file: &File, mapping: &Mapping) {

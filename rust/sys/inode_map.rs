@@ -4,7 +4,7 @@
 
 use super::{
     mm::Object,
-    rcu_map::{InRcu, RcuMap},
+    rcu_map::{InRcu, RcuMap, BUCKETS},
     shim,
 };
 use kernel::{
@@ -36,7 +36,7 @@ pub(crate) struct InodeMap<V: Send + Sync + 'static> {
 impl<V: Send + Sync + 'static> InodeMap<V> {
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            map <- RcuMap::new(14),
+            map <- RcuMap::new(),
             watching: AtomicFlag::new(false),
             len: Atomic::new(0),
             hand: Atomic::new(0),
@@ -102,10 +102,9 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
     /// Looks at about `count` entries, in at most one round, and removes those of files that
     /// nobody maps. Returns how many it removed.
     pub(crate) fn shrink(&self, count: usize) -> usize {
-        let buckets = self.map.bucket_count();
         let (mut seen, mut removed) = (0usize, 0usize);
         let start = self.hand.load(Relaxed);
-        for bucket in Iterator::chain(start..buckets, 0..start) {
+        for bucket in Iterator::chain(start..BUCKETS, 0..start) {
             if seen >= count {
                 self.hand.store(bucket, Relaxed);
                 break;

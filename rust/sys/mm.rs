@@ -24,6 +24,7 @@ impl MmId {
     }
 
     /// That of the current task.
+    #[inline]
     pub(crate) fn current() -> Option<Self> {
         current!().mm().map(Self::of)
     }

@@ -19,6 +19,7 @@ use kernel::{
     types::{NotThreadSafe, Opaque},
 };
 
+pub(super) const BUCKETS: usize = 1 << 14;
 const LOCKS: usize = 64;
 
 /// Proof of being inside an RCU read-side critical section for `'a`.
@@ -54,35 +55,25 @@ struct Node<V> {
 /// that is unlinked is freed after a grace period.
 #[pin_data(PinnedDrop)]
 pub(crate) struct RcuMap<V: Send + Sync + 'static> {
-    buckets: KVVec<AtomicPtr<Node<V>>>,
-    shift: u32,
+    buckets: KVBox<[AtomicPtr<Node<V>>; BUCKETS]>,
     #[pin]
     locks: [SpinLock<()>; LOCKS],
 }
 
 impl<V: Send + Sync + 'static> RcuMap<V> {
-    /// A map of `1 << bits` buckets, for `bits` from 1 to 32.
-    pub(crate) fn new(bits: u32) -> impl PinInit<Self, Error> {
+    pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            buckets: {
-                let mut buckets = KVVec::with_capacity(1 << bits, GFP_KERNEL)?;
-                while buckets.push_within_capacity(AtomicPtr::default()).is_ok() {}
-                buckets
-            },
-            shift: u64::BITS.saturating_sub(bits),
+            buckets: KVBox::init(pin_init::init_array_from_fn(|_| AtomicPtr::default()), GFP_KERNEL)?,
             locks <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(())),
         })
     }
 
-    pub(crate) fn bucket_count(&self) -> usize {
-        self.buckets.len()
-    }
-
     #[inline]
     fn bucket_of(&self, key: usize) -> usize {
+        let bits = const { u64::BITS - BUCKETS.ilog2() };
         (key as u64)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .wrapping_shr(self.shift) as usize
+            .wrapping_shr(bits) as usize
     }
 
     /// The nodes of a bucket, each with the link that points to it.
@@ -244,7 +235,7 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
     /// Calls `f`, which may sleep, on the values that are in the map throughout, and perhaps on
     /// others.
     pub(crate) fn for_each(&self, mut f: impl FnMut(&V) -> Result) -> Result {
-        for bucket in 0..self.bucket_count() {
+        for bucket in 0..BUCKETS {
             let mut from = Some(0);
             while let Some(lowest) = from {
                 let guard = rcu::read_lock();
