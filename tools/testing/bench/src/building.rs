@@ -86,7 +86,7 @@ fn file(name: &str, path: &str) -> Result<()> {
     };
     let (table, peak) = with_peak(build);
     let times = fastest(
-        7,
+        3,
         &mut [&mut || drop(black_box(build())), &mut || {
             iterate_with_gimli(&eh_frame.bytes, eh_frame.address.0).unwrap()
         }],
@@ -129,7 +129,7 @@ fn per_row(rows: u64) -> (f64, f64) {
     assert_eq!(u64::from(table.summary().rows), rows);
     (
         fastest(
-            3,
+            1,
             &mut [&mut || drop(black_box(section.table(Machine::X86_64)))],
         )[0] / rows as f64,
         peak / rows as f64,

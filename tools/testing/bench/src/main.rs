@@ -11,16 +11,20 @@ mod walking;
 use anyhow::Result;
 use std::time::Instant;
 
+/// The calls in one turn.
+const PASSES: usize = 8;
+
 /// The least nanoseconds that each function takes. They take turns, so that noise hits all alike.
 pub fn fastest(rounds: usize, functions: &mut [&mut dyn FnMut()]) -> Vec<f64> {
     let mut best = vec![f64::MAX; functions.len()];
     for _ in 0..rounds {
         for (function, best) in functions.iter_mut().zip(&mut best) {
-            // Once for the caches, which the one before has emptied.
-            function();
-            let start = Instant::now();
-            function();
-            *best = best.min(start.elapsed().as_nanos() as f64);
+            // The one before has emptied the caches, and the last level takes some passes to fill.
+            for _ in 0..PASSES {
+                let start = Instant::now();
+                function();
+                *best = best.min(start.elapsed().as_nanos() as f64);
+            }
         }
     }
     best

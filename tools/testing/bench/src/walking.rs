@@ -81,7 +81,7 @@ fn measure(mut workload: Workload) -> Result<Row> {
     });
     let mut timed: Vec<_> = timed.collect();
     let times = fastest(
-        30,
+        8,
         &mut timed
             .iter_mut()
             .map(|f| f as &mut dyn FnMut())

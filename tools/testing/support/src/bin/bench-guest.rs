@@ -18,11 +18,16 @@ use framewalk_testing::{
 use std::{process::Command, time::Instant};
 
 fn timed(program: &str, operation: &str, count: u32) -> Result<f64> {
-    let mut command = Command::new(format!("/tmp/{program}"));
+    let mut command = Command::new("chroot");
     Ok(output(
         command
-            .args([operation, &count.to_string()])
-            .env("FIRST", "/tmp/first.so"),
+            .args([
+                "/tmp",
+                &format!("/{program}"),
+                operation,
+                &count.to_string(),
+            ])
+            .env("FIRST", "/first.so"),
     )?
     .trim()
     .parse()?)
@@ -150,8 +155,10 @@ fn main() -> Result<()> {
     pin(0)?;
     // Where things land decides how many page tables a fork has to copy.
     std::fs::write("/proc/sys/kernel/randomize_va_space", "0")?;
+    // The programs get a root in memory. A wait for the host's files would count as instructions.
     shell(&format!(
-        "cd {subjects}; cp timed timed-frame-pointers first.so /tmp"
+        "cd {subjects}; cp timed timed-frame-pointers first.so /tmp
+        cp --parents $(LD_TRACE_LOADED_OBJECTS=1 ./timed | grep -o '/[^ ]*') /tmp"
     ))?;
     overheads()?;
     walks()?;
