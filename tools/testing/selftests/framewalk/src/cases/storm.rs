@@ -62,10 +62,22 @@ impl Storm {
         }
     }
 
+    fn report(&self, start: Instant) {
+        note(format!(
+            "{} s: {:?} samples, {:?} in NMI, {:?} of those inside the module; {:?} reloads, {:?} programs",
+            start.elapsed().as_secs(),
+            self.samples,
+            self.nmis,
+            self.nested,
+            self.cycles,
+            self.programs
+        ));
+    }
+
     fn sample(&self) -> Result<()> {
         // Emulation makes a sample slow, and a debug kernel slower still.
         let period = if fs::exists(KMEMLEAK)? {
-            1_500_000
+            1_000_000
         } else {
             500_000
         };
@@ -78,6 +90,7 @@ impl Storm {
             (Trigger::Timer(period), Mode::Immediate),
             (Trigger::Timer(period * 7), Mode::Deferred),
             (nmi, Mode::WithKernel),
+            (Trigger::ContextSwitch, Mode::Immediate),
         ];
         let cpus = 0..thread::available_parallelism()?.get() as i32;
         let events = cpus.flat_map(|cpu| {
@@ -173,12 +186,16 @@ impl Storm {
 
     fn reload(&self) -> Result<()> {
         let _exclusive = self.device.write().unwrap();
-        // A task that is building a table pins the module.
-        Device::open()?.detach_all()?;
-        while module::unload().is_err() {
-            sleep(Duration::from_millis(5));
+        // Most of a cycle is the building of tables, so some cycles go without.
+        for parameters in ["", "", "attach_all=1"] {
+            // A task that is building a table pins the module.
+            Device::open()?.detach_all()?;
+            while module::unload().is_err() {
+                sleep(Duration::from_millis(5));
+            }
+            module::reload(parameters)?;
+            self.cycles.fetch_add(1, Relaxed);
         }
-        module::reload("attach_all=1")?;
         let modules = fs::read_to_string("/proc/modules")?;
         let fields: Vec<_> = modules
             .lines()
@@ -188,7 +205,6 @@ impl Storm {
             .collect();
         let start = u64::from_str_radix(&fields[5][2..], 16)?;
         *self.text.lock().unwrap() = start..start + fields[1].parse::<u64>()?;
-        self.cycles.fetch_add(1, Relaxed);
         Ok(())
     }
 }
@@ -199,15 +215,27 @@ fn storm() -> Result<()> {
     drop(busy.child.stdin.take());
     let process = busy.process()?;
     rustix::process::setpriority_process(Some(rustix::process::Pid::from_child(&busy.child)), 10)?;
+    // On a debug kernel, the samples' reader and the reloading need more than an eighth of the time.
     thread::scope(|scope| {
-        scope.spawn(|| storm.sample().unwrap());
+        scope.spawn(|| {
+            rustix::process::setpriority_process(None, -15).unwrap();
+            storm.sample().unwrap()
+        });
         scope.spawn(|| storm.inject_nmis().unwrap());
         scope.spawn(|| storm.run_programs("one.so"));
         scope.spawn(|| storm.run_programs("two.so"));
         scope.spawn(|| storm.use_device(&process));
-        scope.spawn(|| storm.repeat(1500, || storm.reload()));
+        scope.spawn(|| {
+            rustix::process::setpriority_process(None, -15).unwrap();
+            storm.repeat(1500, || storm.reload())
+        });
         scope.spawn(|| storm.repeat(4000, || Ok(fs::write("/proc/sys/vm/drop_caches", "2")?)));
+        let mut minutes = 0;
         storm.repeat(100, || {
+            if start.elapsed().as_secs() / 60 > minutes {
+                minutes += 1;
+                storm.report(start);
+            }
             storm
                 .over
                 .fetch_or(start.elapsed().as_secs() >= OPTIONS.storm, Relaxed);
@@ -216,15 +244,9 @@ fn storm() -> Result<()> {
     });
     drop(busy);
 
-    let [samples, nmis, nested, cycles, programs] = [
-        &storm.samples,
-        &storm.nmis,
-        &storm.nested,
-        &storm.cycles,
-        &storm.programs,
-    ]
-    .map(|n| n.load(Relaxed));
-    note(format!("{} s: {samples} samples, {nmis} in NMI, {nested} of those inside the module; {cycles} reloads, {programs} programs", start.elapsed().as_secs()));
+    storm.report(start);
+    let [samples, nmis, cycles, programs] =
+        [&storm.samples, &storm.nmis, &storm.cycles, &storm.programs].map(|n| n.load(Relaxed));
     assert!(samples > 1000 && nmis > 0 && cycles > 0 && programs > 0);
     Subject::start("chain")?.expect(CHAIN)?;
 
