@@ -19,9 +19,6 @@ const FAULTS: [&str; 7] = [
     "Busy inodes",
 ];
 
-/// x86's walker of kernel stacks says this when an NMI lands in `__switch_to`, between two tasks.
-const NO_FAULT: &str = "WARNING: kernel stack regs at";
-
 pub struct KernelLog(File);
 
 impl KernelLog {
@@ -41,13 +38,14 @@ impl KernelLog {
             match self.0.read(&mut record) {
                 Ok(length) => {
                     let line = String::from_utf8_lossy(&record[..length]);
-                    if FAULTS.iter().any(|fault| line.contains(fault)) && !line.contains(NO_FAULT) {
+                    if FAULTS.iter().any(|fault| line.contains(fault)) {
                         faults.push(line.trim_end().into());
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(faults),
-                // Older records have been overwritten.
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                    faults.push("records that were overwritten before they were read".into())
+                }
                 Err(error) => return Err(error.into()),
             }
         }

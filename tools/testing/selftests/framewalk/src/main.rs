@@ -14,7 +14,12 @@ mod subject;
 use anyhow::{ensure, Result};
 use clap::Parser;
 use framewalk_testing::module;
-use std::{fmt, fs, process::ExitCode, sync::LazyLock, time::Instant};
+use std::{
+    fmt, fs,
+    process::ExitCode,
+    sync::{mpsc, LazyLock},
+    time::{Duration, Instant},
+};
 
 /// framewalk's selftests. They load and unload the module, so run them on a test machine.
 #[derive(Parser)]
@@ -61,11 +66,20 @@ fn run(test: fn() -> Result<()>, log: &mut kernel_log::KernelLog) -> Result<()> 
     std::env::set_current_dir(&scratch)?;
     module::reload("")?;
     // A thread of its own ends with the test, and takes its affinity and its events along.
-    let result = std::thread::spawn(test)
+    let (alive, ended) = mpsc::channel::<()>();
+    let thread = std::thread::spawn(move || {
+        let _alive = alive;
+        test()
+    });
+    let mut faults = Vec::new();
+    while ended.recv_timeout(Duration::from_secs(30)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        faults.extend(log.faults()?);
+    }
+    let result = thread
         .join()
         .unwrap_or_else(|_| Err(anyhow::anyhow!("panicked")));
     std::env::set_current_dir("/")?;
-    let faults = log.faults()?;
+    faults.extend(log.faults()?);
     ensure!(
         faults.is_empty(),
         "the kernel logged:\n{}",

@@ -6,47 +6,52 @@ use super::hostile::random_ioctl;
 use crate::{
     note,
     raw::{Arena, Raw},
-    subject::{command, path, Subject, CHAIN},
+    subject::{command, path, Subject, CHAIN, PROBE},
     ARM64, OPTIONS,
 };
 use anyhow::Result;
 use fastrand::Rng;
-use framewalk::{DebugFiles, Device, Process, Supply};
+use framewalk::{DebugFiles, Device, Process, Supply, WalkLog};
 use framewalk_testing::{
     module,
     perf::{Event, Mode, Scope, Trigger},
-    shell,
+    pin, shell,
 };
 use std::{
     fs,
+    hint::black_box,
     io::Write,
-    ops::Range,
     process::Stdio,
     sync::{
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-        Mutex, RwLock,
+        RwLock,
     },
     thread::{self, sleep},
     time::{Duration, Instant},
 };
 
-tests![storm];
+tests![storm, nmi_inside_a_walk];
 
 /// Above all user addresses.
 const USER_END: u64 = 1 << 56;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
+
+/// What fires in an NMI: the PMU every `period` cycles, or one that QEMU injects.
+fn nmi(period: u64) -> Trigger<'static> {
+    if ARM64 {
+        Trigger::Cycles(period)
+    } else {
+        Trigger::Tracepoint("nmi/nmi_handler", None)
+    }
+}
 
 #[derive(Default)]
 struct Storm {
     over: AtomicBool,
     /// Held for writing while the module is reloaded, which an open device would prevent.
     device: RwLock<()>,
-    /// Where the module's code is.
-    text: Mutex<Range<u64>>,
     samples: AtomicU64,
     nmis: AtomicU64,
-    /// The NMIs that interrupted the module.
-    nested: AtomicU64,
     cycles: AtomicU64,
     programs: AtomicU64,
 }
@@ -64,11 +69,10 @@ impl Storm {
 
     fn report(&self, start: Instant) {
         note(format!(
-            "{} s: {:?} samples, {:?} in NMI, {:?} of those inside the module; {:?} reloads, {:?} programs",
+            "{} s: {:?} samples, {:?} in NMI; {:?} reloads, {:?} programs",
             start.elapsed().as_secs(),
             self.samples,
             self.nmis,
-            self.nested,
             self.cycles,
             self.programs
         ));
@@ -77,19 +81,15 @@ impl Storm {
     fn sample(&self) -> Result<()> {
         // Emulation makes a sample slow, and a debug kernel slower still.
         let period = if fs::exists(KMEMLEAK)? {
-            1_000_000
+            800_000
         } else {
             500_000
         };
-        let nmi = if ARM64 {
-            Trigger::Cycles(period * 4)
-        } else {
-            Trigger::Tracepoint("nmi/nmi_handler", None)
-        };
+        // None has a kernel stack: x86's own walker warns when an NMI lands in a task switch.
         let kinds = [
+            (nmi(period * 4), Mode::Immediate),
             (Trigger::Timer(period), Mode::Immediate),
             (Trigger::Timer(period * 7), Mode::Deferred),
-            (nmi, Mode::WithKernel),
             (Trigger::ContextSwitch, Mode::Immediate),
         ];
         let cpus = 0..thread::available_parallelism()?.get() as i32;
@@ -98,23 +98,12 @@ impl Storm {
         });
         let mut events = events.collect::<Result<Vec<_>>>()?;
         self.repeat(50, || {
-            let text = self.text.lock().unwrap().clone();
-            for sample in events
-                .iter_mut()
-                .flat_map(Event::take)
-                .filter(|sample| !sample.user.is_empty())
-            {
-                self.samples.fetch_add(1, Relaxed);
-                self.nmis
-                    .fetch_add((!sample.kernel.is_empty()).into(), Relaxed);
-                self.nested.fetch_add(
-                    sample
-                        .kernel
-                        .iter()
-                        .any(|address| text.contains(address))
-                        .into(),
-                    Relaxed,
-                );
+            for (index, event) in events.iter_mut().enumerate() {
+                let count = event.take().iter().filter(|s| !s.user.is_empty()).count() as u64;
+                self.samples.fetch_add(count, Relaxed);
+                if index % kinds.len() == 0 {
+                    self.nmis.fetch_add(count, Relaxed);
+                }
             }
             Ok(())
         });
@@ -187,7 +176,7 @@ impl Storm {
     fn reload(&self) -> Result<()> {
         let _exclusive = self.device.write().unwrap();
         // Most of a cycle is the building of tables, so some cycles go without.
-        for parameters in ["", "", "attach_all=1"] {
+        for parameters in ["", "", "", "", "attach_all=1"] {
             // A task that is building a table pins the module.
             Device::open()?.detach_all()?;
             while module::unload().is_err() {
@@ -196,15 +185,6 @@ impl Storm {
             module::reload(parameters)?;
             self.cycles.fetch_add(1, Relaxed);
         }
-        let modules = fs::read_to_string("/proc/modules")?;
-        let fields: Vec<_> = modules
-            .lines()
-            .find(|line| line.starts_with("framewalk "))
-            .unwrap()
-            .split(' ')
-            .collect();
-        let start = u64::from_str_radix(&fields[5][2..], 16)?;
-        *self.text.lock().unwrap() = start..start + fields[1].parse::<u64>()?;
         Ok(())
     }
 }
@@ -259,4 +239,43 @@ fn storm() -> Result<()> {
         note("kmemleak found nothing");
     }
     Ok(())
+}
+
+/// Has this thread's stack walked again and again, until 50 NMIs have asked for the same stack.
+fn walk_under_nmis() -> Result<()> {
+    pin(0)?;
+    let open = |trigger| Event::open(trigger, Scope::Thread(0), Mode::Immediate);
+    let (device, mut log) = (Device::open()?, WalkLog::start(false)?);
+    device.attach(&Process::current())?;
+    let (mut probes, mut nmis) = (open(PROBE)?, open(nmi(2_000_000))?);
+    let (mut same, start) = (0, Instant::now());
+    while same < 50 {
+        assert!(start.elapsed().as_secs() < 90, "{same} NMIs");
+        for _ in 0..black_box(200) {
+            // SAFETY: There is no such system call.
+            unsafe { libc::syscall(4000) };
+        }
+        let probes = probes.take();
+        let chain = &probes[0].user;
+        assert!(chain.len() > 4 && probes.iter().all(|probe| probe.user == *chain));
+        same += nmis.take().iter().filter(|nmi| nmi.user == *chain).count() as u64;
+        log.poll()?;
+    }
+    drop((probes, nmis));
+
+    // The tracepoint does not fire for a walk that has interrupted another.
+    let nested = device.stats()?.all_walks() - log.take()?.walks.values().sum::<u64>();
+    note(format!("{nested} of {same} NMIs were inside a walk"));
+    assert!((1..=same).contains(&nested));
+    Ok(())
+}
+
+fn nmi_inside_a_walk() -> Result<()> {
+    let storm = &Storm::default();
+    thread::scope(|scope| {
+        scope.spawn(|| storm.inject_nmis().unwrap());
+        let walked = scope.spawn(walk_under_nmis).join();
+        storm.over.store(true, Relaxed);
+        walked.unwrap()
+    })
 }
