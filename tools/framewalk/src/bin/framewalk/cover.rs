@@ -7,9 +7,9 @@ use crate::{
     cli::Targets,
     output::{Output, Status},
 };
-use framewalk::{DebugFiles, Device, Error, Process, Registration, Result, Supply, Text};
+use framewalk::{DebugFiles, Device, Error, Mapping, Process, Registration, Result, Supply, Text};
 use serde_json::json;
-use std::{ffi::OsString, os::unix::process::CommandExt};
+use std::{collections::HashSet, ffi::OsString, os::unix::process::CommandExt};
 
 /// Becomes the command, so that its status and its signals need no passing on.
 pub fn run(command: &[OsString]) -> Result<Status> {
@@ -22,34 +22,65 @@ pub fn run(command: &[OsString]) -> Result<Status> {
 
 pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
     let device = Device::open()?;
-    if targets.all {
+    let mut supplier = Supplier {
+        device: &device,
+        debug,
+        used: Vec::new(),
+        plain: HashSet::new(),
+    };
+    let status = if targets.all {
         out.working("building tables for all running processes".into());
         device.attach_all()?;
-        return report_all(true, out);
-    }
-    let mut used = Vec::new();
-    let status = for_each_process(targets, out, |process, out| {
-        out.working(format!("building tables for process {}", process.pid()));
-        device.attach(process)?;
-        report_process(process, true, out)?;
-        for done in framewalk::register(&device, process, debug, Supply::DebugFrames)? {
+        let status = report_all(true, out)?;
+        out.working("looking for debug files".into());
+        for process in Process::all()? {
+            // Some are kernel threads, and some end meanwhile.
+            let _ = supplier.supply(&process, out);
+        }
+        status
+    } else {
+        for_each_process(targets, out, |process, out| {
+            out.working(format!("building tables for process {}", process.pid()));
+            device.attach(process)?;
+            report_process(process, true, out)?;
+            supplier.supply(process, out)
+        })
+    };
+    warn_of_unused(debug, &supplier.used, out);
+    Ok(status)
+}
+
+/// Gives attached processes the `.debug_frame`s that the kernel cannot read by itself.
+struct Supplier<'a> {
+    device: &'a Device,
+    debug: &'a DebugFiles,
+    used: Vec<Text>,
+    /// The code that has none. A process with nothing else is passed over.
+    plain: HashSet<(Text, u64, u64)>,
+}
+
+impl Supplier<'_> {
+    fn supply(&mut self, process: &Process, out: &mut Output) -> Result {
+        let key = |mapping: &Mapping| (mapping.path.clone(), mapping.inode, mapping.offset);
+        let is_new = |m: &Mapping| m.executable && m.inode != 0 && !self.plain.contains(&key(m));
+        if !process.mappings()?.iter().any(is_new) {
+            return Ok(());
+        }
+        for done in framewalk::register(self.device, process, self.debug, Supply::DebugFrames)? {
             match &done.outcome {
                 Ok(Some(registered)) if registered.debug_file.is_some() => {
-                    report(&done, &mut used, out)?;
+                    report(&done, &mut self.used, out)?;
                 }
+                Ok(_) => _ = self.plain.insert(key(&done.mapping)),
                 // The kernel has read the file itself, so all that is lost is a debug file.
                 Err(
                     error @ (Error::BadDebugFile { .. } | Error::Limit(_) | Error::Refused { .. }),
-                ) => {
-                    out.note("warning", &format!("{}: {error}", done.mapping.path));
-                }
-                _ => {}
+                ) => out.note("warning", &format!("{}: {error}", done.mapping.path)),
+                Err(_) => {}
             }
         }
         Ok(())
-    });
-    warn_of_unused(debug, &used, out);
-    Ok(status)
+    }
 }
 
 pub fn detach(targets: &Targets, out: &mut Output) -> Result<Status> {

@@ -23,6 +23,7 @@ tests![
     deleted_and_archived_files,
     compressed_debug_frame,
     separate_debug_files,
+    debug_files_of_all_processes,
     jit_samples,
 ];
 
@@ -190,6 +191,18 @@ fn separate_debug_files() -> Result<()> {
         "{report}"
     );
     Ok(())
+}
+
+fn debug_files_of_all_processes() -> Result<()> {
+    let mut subjects = Vec::new();
+    for name in ["chain-debuglink", "chain-debuglink", "chain-zlib"] {
+        subjects.push(Subject::spawn(Command::new(path(name)))?);
+        subjects.last_mut().unwrap().sample()?;
+    }
+    shell("framewalk attach --all")?;
+    subjects
+        .into_iter()
+        .try_for_each(|subject| subject.expect_all(&[CHAIN]))
 }
 
 fn jit_samples() -> Result<()> {
