@@ -98,15 +98,17 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     /// Turns `frame` into its caller's without a rule, or fails with `missing`.
     #[inline(never)]
     pub(super) fn fall_back(&mut self, frame: &mut Frame, missing: End) -> Result<Method, End> {
+        // A rule that leads to no code may have left out a push. Only the leaf method can mend that.
+        let by_frame_pointer = self.fallbacks.frame_pointer && missing != End::BadPc;
         if frame.stopped {
-            if self.fallbacks.frame_pointer && self.leave_prologue(frame).is_some() {
+            if by_frame_pointer && self.leave_prologue(frame).is_some() {
                 return Ok(Method::FramePointer);
             }
             if self.fallbacks.leaf && self.leave_leaf(frame) {
                 return Ok(Method::Leaf);
             }
         }
-        if !self.fallbacks.frame_pointer {
+        if !by_frame_pointer {
             return Err(missing);
         }
 
@@ -190,7 +192,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     }
 
     /// Leaves a stopped function that has pushed little or nothing, if the evidence is strong.
-    pub(super) fn leave_leaf(&mut self, frame: &mut Frame) -> bool {
+    fn leave_leaf(&mut self, frame: &mut Frame) -> bool {
         A::LEAF_FRAMES
             .iter()
             .any(|&pushed| self.leave_leaf_of(frame, pushed).is_some())

@@ -51,10 +51,8 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
             self.recover_sp(frame);
         }
         match self.step_exactly(frame) {
-            Err(end @ (End::NoRule | End::UnsupportedRule)) => self.fall_back(frame, end),
-            // Hand-written CFI can leave out a push.
-            Err(End::BadPc) if frame.stopped && self.fallbacks.leaf && self.leave_leaf(frame) => {
-                Ok(Method::Leaf)
+            Err(end @ (End::NoRule | End::UnsupportedRule | End::BadPc)) => {
+                self.fall_back(frame, end)
             }
             result => result,
         }
