@@ -47,8 +47,10 @@ pub fn build(machine: Machine, sections: &Sections<&[u8]>) -> Option<Table<Hoste
 
 /// The same, and where both we and gimli take the section, their rows must agree.
 pub fn dwarf(input: &[u8], kind: SectionKind, format: Format) {
-    if let Some((machine, sections)) = section(input, kind) {
+    if let Some((machine, mut sections)) = section(input, kind) {
         build(machine, &sections);
+        // That of `.debug_frame` is a load bias, of which gimli knows nothing.
+        sections.get_mut(SectionKind::DebugFrame).address = Address(0);
         if let Err(error) = oracle::compare(machine, &[CODE], &sections, format) {
             assert!(!error.is::<oracle::Disagreement>(), "{error:#}");
         }
