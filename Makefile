@@ -7,7 +7,7 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make run [CMD=...] [SHARE=dir] [ICOUNT=1] [TIMEOUT=seconds]
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
-  make test-long       the same with full windows for the judge, and every file in the census
+  make test-long       full windows for the judge, the whole census, and each way to install
   make lint | bench | fuzz | stress | docs | deb
 These take ARCH=arm64, and KERNEL_SRC=tree-or-tarball in place of Debian's Linux 7.3.
 
@@ -46,7 +46,7 @@ test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
 
 test-long:
-	@$(ENTER) tools/vm/test host in-tree selftests -- --long $(TESTS)
+	@$(ENTER) tools/vm/test host in-tree install selftests -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

@@ -100,6 +100,14 @@ check() {
 	set -e
 }
 
+# overlay DIR: until the mount namespace ends, changes to DIR go elsewhere.
+overlay() {
+	local layer
+	layer=$(mktemp -d)
+	mkdir "$layer"/{upper,work}
+	mount -t overlay -o "userxattr,lowerdir=$1,upperdir=$layer/upper,workdir=$layer/work" none "$1"
+}
+
 # module_in DIR MAKE-ARGUMENT...: builds the module for the guest's kernel.
 module_in() {
 	mkdir -p "$1"
