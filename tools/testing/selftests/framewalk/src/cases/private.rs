@@ -4,7 +4,7 @@
 
 use crate::{
     chain::assert_broken,
-    subject::{attached, command, path, Subject, CHAIN, PLUGIN},
+    subject::{attached, command, name, path, Subject, CHAIN, PLUGIN},
 };
 use anyhow::Result;
 use framewalk::{Address, Device, WalkLog};
@@ -12,6 +12,7 @@ use framewalk_testing::{
     perf::{Mode, Trigger},
     shell,
 };
+use rustix::process::{kill_process, Pid, Signal};
 use std::{fs, process::Command};
 
 tests![
@@ -195,8 +196,8 @@ fn separate_debug_files() -> Result<()> {
 
 fn debug_files_of_all_processes() -> Result<()> {
     let mut subjects = Vec::new();
-    for name in ["chain-debuglink", "chain-debuglink", "chain-zlib"] {
-        subjects.push(Subject::spawn(Command::new(path(name)))?);
+    for program in ["chain-debuglink", "chain-debuglink", "chain-zlib"] {
+        subjects.push(Subject::spawn(Command::new(path(program)))?);
         subjects.last_mut().unwrap().sample()?;
     }
     shell("framewalk attach --all")?;
@@ -213,8 +214,13 @@ fn jit_samples() -> Result<()> {
             Mode::Immediate,
         )?;
         drop(subject.child.stdin.take());
+        let pid = Pid::from_child(&subject.child);
         let chain = loop {
-            let chain = subject.next()?;
+            // Naming takes long, and needs the program to be still there.
+            let sample = subject.sample()?;
+            kill_process(pid, Signal::STOP)?;
+            let chain = name(&sample)?;
+            kill_process(pid, Signal::CONT)?;
             if chain.starts_with("work") {
                 break chain;
             }
