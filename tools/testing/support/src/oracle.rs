@@ -232,6 +232,15 @@ impl Comparison<'_> {
                 fdes.push(partial.parse(S::cie_from_offset)?);
             }
         }
+        // gimli lets such a function end before its start, and we at the end of the code.
+        let in_code = |at: u64| self.code.iter().any(|s| s.tail(Address(at)).is_some());
+        let mut wrapping = fdes
+            .iter()
+            .filter(|f| f.end_address() < f.initial_address());
+        ensure!(
+            !wrapping.any(|fde| in_code(fde.initial_address())),
+            "a function runs past the last address"
+        );
         // The linker leaves address 0 in the FDEs of functions that it has discarded.
         fdes.retain(|fde| fde.initial_address() != 0 && fde.initial_address() < fde.end_address());
         fdes.sort_by_key(|fde| fde.initial_address());
