@@ -244,6 +244,7 @@ impl<E: Env> Image<E> {
 
     /// Finds the image that has code among the `mapped` bytes of `file`: at its start, or else in
     /// the `reach` bytes before them, as in an archive.
+    #[inline(never)]
     pub fn find(
         file: &(impl Source + ?Sized),
         mapped: &Range<FileOffset>,

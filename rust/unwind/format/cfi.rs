@@ -88,10 +88,11 @@ impl<'a, E: Env> Decoder<'a, E> {
         let Some((cie, instructions)) = self.entries.cie(position)? else {
             return Ok(None);
         };
+        let initial = self.interpreter.run_cie(&cie, instructions, context)?;
         let known = KnownCie {
             position,
             cie,
-            initial: self.interpreter.run_cie(&cie, instructions, context)?,
+            initial: initial.copied(),
         };
         let index = self.oldest;
         match self.cies.get_mut(index) {

@@ -118,6 +118,8 @@ pub(crate) struct Builder<'a, E: Env> {
 }
 
 impl<'a, E: Env> Builder<'a, E> {
+    /// This and `finish` are not inlined, so that their locals are off the stack while decoders run.
+    #[inline(never)]
     pub(crate) fn new(machine: Machine, segments: &'a [Segment]) -> Result<Self> {
         let origin = segments.iter().map(|s| s.offset).min().unwrap_or_default();
         if segments
@@ -154,6 +156,7 @@ impl<'a, E: Env> Builder<'a, E> {
         Ok(())
     }
 
+    #[inline(never)]
     fn merge(&mut self) -> Result {
         let current = core::mem::replace(&mut self.current, Runs::new());
         if self.earlier.end == 0 {
@@ -213,6 +216,7 @@ impl<'a, E: Env> Builder<'a, E> {
     }
 
     /// Makes the table.
+    #[inline(never)]
     pub(crate) fn finish(&mut self) -> Result<Table<E>> {
         self.merge()?;
 

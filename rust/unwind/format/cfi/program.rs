@@ -141,13 +141,14 @@ impl<'a, E: Env> Interpreter<'a, E> {
         }
     }
 
-    /// The state after a CIE's instructions, or `None` if they are not supported.
+    /// Runs a CIE's instructions, and returns the state after them if they are supported.
+    #[inline(never)]
     pub(super) fn run_cie(
         &mut self,
         cie: &Cie,
         mut code: Reader<'_>,
         context: &mut Context<E>,
-    ) -> Result<Option<State>> {
+    ) -> Result<Option<&State>> {
         self.state = State::new();
         self.state.rule.signal = cie.signal;
         self.depth = 0;
@@ -161,7 +162,7 @@ impl<'a, E: Env> Interpreter<'a, E> {
                 Some(Effect::MoveTo(_)) | None => return Ok(None),
             }
         }
-        Ok(Some(self.state))
+        Ok(Some(&self.state))
     }
 
     /// Gives `sink` the rows of one function. From a bad instruction on, it is unsupported.
