@@ -76,12 +76,14 @@ fn target(pidfd: i32, flags: u32) -> Result<Option<i32>> {
     }
 }
 
-fn info(state: &State) -> framewalk_info {
+/// This and the next two are not inlined, which keeps their structs off the stack of `ATTACH`.
+#[inline(never)]
+fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
     let settings = &state.settings;
     let used = Method::ALL
         .into_iter()
         .filter(|&method| settings.uses(method));
-    framewalk_info {
+    let info = framewalk_info {
         abi_version: uapi::FRAMEWALK_ABI_VERSION,
         flags: if state.is_all_attached() {
             uapi::FRAMEWALK_ALL
@@ -106,10 +108,12 @@ fn info(state: &State) -> framewalk_info {
         max_process_bytes: settings.max_process_bytes as u64,
         max_user_bytes: settings.max_user_bytes as u64,
         max_total_bytes: settings.max_total_bytes as u64,
-    }
+    };
+    write_sized(at, size, &info)
 }
 
-fn stats(state: &State) -> framewalk_stats {
+#[inline(never)]
+fn write_stats(state: &State, at: UserPtr, size: usize) -> Result {
     let mut stats = framewalk_stats {
         builds: state.builds.load(Relaxed),
         failed_builds: state.failed_builds.load(Relaxed),
@@ -124,7 +128,12 @@ fn stats(state: &State) -> framewalk_stats {
             *sum = sum.wrapping_add(counter.get());
         }
     }
-    stats
+    write_sized(at, size, &stats)
+}
+
+#[inline(never)]
+fn set_sections(state: &State, at: UserPtr, size: usize) -> Result {
+    sections::set(state, &read_sized(at, size)?)
 }
 
 pub(crate) struct Device;
@@ -143,9 +152,9 @@ impl MiscDevice for Device {
         }
         let (at, size) = (UserPtr::from_addr(arg), _IOC_SIZE(cmd));
         match (_IOC_NR(cmd), _IOC_DIR(cmd)) {
-            (uapi::FRAMEWALK_NR_GET_INFO, OUT) => write_sized(at, size, &info(&state))?,
-            (uapi::FRAMEWALK_NR_GET_STATS, OUT) => write_sized(at, size, &stats(&state))?,
-            (uapi::FRAMEWALK_NR_SET_SECTIONS, IN) => sections::set(&state, &read_sized(at, size)?)?,
+            (uapi::FRAMEWALK_NR_GET_INFO, OUT) => write_info(&state, at, size)?,
+            (uapi::FRAMEWALK_NR_GET_STATS, OUT) => write_stats(&state, at, size)?,
+            (uapi::FRAMEWALK_NR_SET_SECTIONS, IN) => set_sections(&state, at, size)?,
             (uapi::FRAMEWALK_NR_CLEAR_SECTIONS, IN) => {
                 let request: framewalk_clear_sections = read_sized(at, size)?;
                 if request.flags != 0 {

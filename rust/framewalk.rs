@@ -72,6 +72,10 @@ module! {
             default: true,
             description: "Look for the caller of a leaf that has neither rule nor frame pointer",
         },
+        min_stack_kb: u32 {
+            default: 6,
+            description: "Kernel stack that must be free to unwind an unusual frame, in KiB",
+        },
         max_process_kb: u32 {
             default: 256 << 10,
             description: "Limit on the private tables of a process, in KiB",

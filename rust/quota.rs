@@ -87,7 +87,7 @@ impl Held {
 pub(crate) struct Quota {
     pub(crate) total: Arc<Account>,
     #[pin]
-    users: RcuMap<Account>,
+    users: RcuMap<Account, 256>,
     user_limit: usize,
 }
 

@@ -80,25 +80,52 @@ impl Ranges {
 
     /// These tables and `private`, which overlaps none of them.
     pub(crate) fn with(&self, private: &Arc<Private>) -> Result<Self> {
-        let Some(node) = &self.0 else {
-            return Self::node(private, Default::default());
-        };
-        node.with_child(node.side_of(private), |child| child.with(private))
+        self.changed_at(private, |_| Self::node(private, Default::default()))
     }
 
     /// These tables but for `private`.
     pub(crate) fn without(&self, private: &Arc<Private>) -> Result<Self> {
-        let Some(node) = &self.0 else {
-            return Ok(Self(None));
-        };
-        if !Arc::ptr_eq(&node.private, private) {
-            return node.with_child(node.side_of(private), |child| child.without(private));
+        self.changed_at(private, |[lower, higher]| {
+            match higher.around(Address(0)).1 {
+                None => Ok(lower.clone()),
+                Some(next) => {
+                    let rest = higher.changed_at(next, |[_, higher]| Ok(higher.clone()))?;
+                    Self::balanced(next, [lower.clone(), rest])
+                }
+            }
+        })
+    }
+
+    /// A copy in which the subtree where `private` is or belongs is what `change` makes of its
+    /// children. It is a loop, because recursion would take kilobytes of the kernel's stack.
+    fn changed_at(
+        &self,
+        private: &Arc<Private>,
+        change: impl FnOnce(&[Self; 2]) -> Result<Self>,
+    ) -> Result<Self> {
+        let (mut path, mut tree) = (KVec::with_capacity(self.height().into(), gfp())?, self);
+        let is_higher = |node: &Node| private.addresses.start > node.private.addresses.start;
+        while let Some(node) = tree
+            .0
+            .as_deref()
+            .filter(|node| !Arc::ptr_eq(&node.private, private))
+        {
+            path.push(node, gfp())?;
+            let [lower, higher] = &node.children;
+            tree = if is_higher(node) { higher } else { lower };
         }
-        let [lower, higher] = &node.children;
-        match higher.around(Address(0)).1 {
-            None => Ok(lower.clone()),
-            Some(next) => Self::balanced(next, [lower.clone(), higher.without(next)?]),
-        }
+
+        let none = Default::default();
+        let changed = change(tree.0.as_ref().map_or(&none, |node| &node.children))?;
+        path.iter().rev().try_fold(changed, |changed, node| {
+            let [lower, higher] = &node.children;
+            let children = if is_higher(node) {
+                [lower.clone(), changed]
+            } else {
+                [changed, higher.clone()]
+            };
+            Self::balanced(&node.private, children)
+        })
     }
 
     fn node(private: &Arc<Private>, children: [Self; 2]) -> Result<Self> {
@@ -148,26 +175,5 @@ impl Ranges {
                 Self::node(&middle.private, turn([near, far]))
             }
         }
-    }
-}
-
-impl Node {
-    /// Whether `private` belongs among the higher addresses.
-    fn side_of(&self, private: &Private) -> bool {
-        private.addresses.start > self.private.addresses.start
-    }
-
-    fn with_child(
-        &self,
-        higher: bool,
-        change: impl FnOnce(&Ranges) -> Result<Ranges>,
-    ) -> Result<Ranges> {
-        let [low, high] = &self.children;
-        let children = if higher {
-            [low.clone(), change(high)?]
-        } else {
-            [change(low)?, high.clone()]
-        };
-        Ranges::balanced(&self.private, children)
     }
 }

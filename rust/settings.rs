@@ -34,6 +34,7 @@ pub(crate) struct Settings {
     /// The formats that are on, the preferred one first.
     pub(crate) formats: KVec<Format>,
     pub(crate) fallbacks: Fallbacks,
+    pub(crate) min_stack_bytes: usize,
     pub(crate) max_process_bytes: usize,
     pub(crate) max_user_bytes: usize,
     pub(crate) max_total_bytes: usize,
@@ -77,6 +78,7 @@ impl Settings {
                 leaf: parameters::leaf.value() && !formats.is_empty(),
             },
             formats,
+            min_stack_bytes: bytes(parameters::min_stack_kb.value()),
             max_process_bytes: bytes(parameters::max_process_kb.value()),
             max_user_bytes: bytes(parameters::max_user_kb.value()),
             max_total_bytes: bytes(parameters::max_total_kb.value()),

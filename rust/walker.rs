@@ -144,6 +144,11 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
     fn at_function_start(&self) -> bool {
         self.sample.at_function_start()
     }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.sample.stack_left() >= self.state.settings.min_stack_bytes
+    }
 }
 
 /// The methods of one walk. They count only once it is certain not to be repeated.

@@ -16,11 +16,10 @@ use kernel::alloc::{allocator::KVmalloc, AllocError, Allocator, NumaNode};
 ///
 /// # Invariants
 ///
-/// `start` points to `layout.size()` bytes from `KVmalloc`, or dangles if that is 0. They have
-/// room for `capacity` elements, of which the first `len` are initialised.
+/// `start` points to an array of `capacity` elements from `KVmalloc`, or dangles if that takes no
+/// memory. The first `len` are initialised.
 pub(crate) struct Array<T: Copy> {
     start: NonNull<T>,
-    layout: Layout,
     capacity: usize,
     len: usize,
 }
@@ -34,7 +33,6 @@ impl<T: Copy> Default for Array<T> {
     fn default() -> Self {
         Self {
             start: NonNull::dangling(),
-            layout: Layout::new::<[T; 0]>(),
             capacity: 0,
             len: 0,
         }
@@ -42,15 +40,20 @@ impl<T: Copy> Default for Array<T> {
 }
 
 impl<T: Copy> Array<T> {
+    #[inline]
+    fn layout(capacity: usize) -> Result<Layout, AllocError> {
+        Layout::array::<T>(capacity).map_err(|_| AllocError)
+    }
+
     /// Makes room for `capacity` elements in all.
     #[inline(never)]
     pub(crate) fn reserve(&mut self, capacity: usize) -> Result<(), AllocError> {
         if capacity > self.capacity {
-            let layout = Layout::array::<T>(capacity).map_err(|_| AllocError)?;
+            let (layout, old_layout) = (Self::layout(capacity)?, Self::layout(self.capacity)?);
             let (old, any) = (Some(self.start.cast()), NumaNode::NO_NODE);
             // SAFETY: By the type invariants, that is the allocation and its layout.
-            let start = unsafe { KVmalloc::realloc(old, layout, self.layout, gfp(), any) }?;
-            (self.start, self.layout, self.capacity) = (start.cast(), layout, capacity);
+            let start = unsafe { KVmalloc::realloc(old, layout, old_layout, gfp(), any) }?;
+            (self.start, self.capacity) = (start.cast(), capacity);
         }
         Ok(())
     }
@@ -98,7 +101,9 @@ impl<T: Copy> DerefMut for Array<T> {
 
 impl<T: Copy> Drop for Array<T> {
     fn drop(&mut self) {
-        // SAFETY: By the type invariants, that is the allocation and its layout.
-        unsafe { KVmalloc::free(self.start.cast(), self.layout) };
+        if let Ok(layout) = Self::layout(self.capacity) {
+            // SAFETY: By the type invariants, that is the allocation and its layout.
+            unsafe { KVmalloc::free(self.start.cast(), layout) };
+        }
     }
 }

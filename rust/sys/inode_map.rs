@@ -4,7 +4,7 @@
 
 use super::{
     mm::Object,
-    rcu_map::{InRcu, RcuMap, BUCKETS},
+    rcu_map::{InRcu, RcuMap, MANY},
     shim,
 };
 use kernel::{
@@ -104,7 +104,7 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
     pub(crate) fn shrink(&self, count: usize) -> usize {
         let (mut seen, mut removed) = (0usize, 0usize);
         let start = self.hand.load(Relaxed);
-        for bucket in Iterator::chain(start..BUCKETS, 0..start) {
+        for bucket in Iterator::chain(start..MANY, 0..start) {
             if seen >= count {
                 self.hand.store(bucket, Relaxed);
                 break;

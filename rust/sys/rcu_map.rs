@@ -19,7 +19,8 @@ use kernel::{
     types::{NotThreadSafe, Opaque},
 };
 
-pub(super) const BUCKETS: usize = 1 << 14;
+/// The buckets of a map that has an entry for each file or process.
+pub(super) const MANY: usize = 1 << 14;
 const LOCKS: usize = 64;
 
 /// Proof of being inside an RCU read-side critical section for `'a`.
@@ -54,13 +55,13 @@ struct Node<V> {
 /// Each bucket is a list of leaked `KBox<Node<V>>`, changed only under the bucket's lock. A node
 /// that is unlinked is freed after a grace period.
 #[pin_data(PinnedDrop)]
-pub(crate) struct RcuMap<V: Send + Sync + 'static> {
+pub(crate) struct RcuMap<V: Send + Sync + 'static, const BUCKETS: usize = MANY> {
     buckets: KVBox<[AtomicPtr<Node<V>>; BUCKETS]>,
     #[pin]
     locks: [SpinLock<()>; LOCKS],
 }
 
-impl<V: Send + Sync + 'static> RcuMap<V> {
+impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             buckets: KVBox::init(pin_init::init_array_from_fn(|_| AtomicPtr::default()), GFP_KERNEL)?,
@@ -256,7 +257,7 @@ impl<V: Send + Sync + 'static> RcuMap<V> {
 }
 
 #[pinned_drop]
-impl<V: Send + Sync + 'static> PinnedDrop for RcuMap<V> {
+impl<V: Send + Sync + 'static, const BUCKETS: usize> PinnedDrop for RcuMap<V, BUCKETS> {
     fn drop(self: Pin<&mut Self>) {
         for bucket in self.buckets.iter() {
             let mut next = bucket.swap(ptr::null_mut(), Ordering::Relaxed);

@@ -129,6 +129,13 @@ impl Sample<'_> {
         Some(self.fault.get()).filter(|fault| self.may_fault && fault.0 != 0)
     }
 
+    /// The bytes that are free on the kernel's stack.
+    #[inline]
+    pub(crate) fn stack_left(&self) -> usize {
+        // SAFETY: It has no requirements.
+        unsafe { shim::framewalk_stack_left() as usize }
+    }
+
     /// The executable mapping that holds `address`.
     #[inline]
     pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {

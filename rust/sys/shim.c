@@ -12,6 +12,7 @@
 #include <linux/ptrace.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <linux/unwind_user_backend.h>
 #include <linux/uprobes.h>
@@ -74,6 +75,12 @@ void framewalk_get_context(struct framewalk_context *context)
 #ifdef CONFIG_UPROBES
 	context->has_return_probes = current->utask;
 #endif
+}
+
+/* What is free of the task's kernel stack. The stack of an interrupt counts as empty. */
+u64 framewalk_stack_left(void)
+{
+	return min(current_stack_pointer - (unsigned long)task_stack_page(current), THREAD_SIZE);
 }
 
 u64 framewalk_vector_granules(void)

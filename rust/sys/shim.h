@@ -61,6 +61,7 @@ struct framewalk_trace {
 struct framewalk_word framewalk_read_u32(__u64 address);
 struct framewalk_word framewalk_read_u64(__u64 address);
 void framewalk_get_context(struct framewalk_context *context);
+__u64 framewalk_stack_left(void);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 

@@ -277,6 +277,7 @@ impl<E: Env> Image<E> {
     }
 
     /// Reads the sections of `formats`.
+    #[inline(never)]
     pub fn load(
         &self,
         file: &(impl Source + ?Sized),

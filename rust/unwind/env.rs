@@ -51,6 +51,22 @@ pub trait Env: 'static {
     fn fresh_keys(count: u64) -> Result<u64>;
 }
 
+/// One value in the heap. A rule is too large for a kernel stack with a file system still to come.
+pub(super) struct Boxed<E: Env, T: Copy + Send + Sync>(E::Vec<T>);
+
+impl<E: Env, T: Copy + Send + Sync + Default> Boxed<E, T> {
+    /// Not inlined, so that the value is on the stack only for this moment.
+    #[inline(never)]
+    pub(super) fn new() -> Result<Self> {
+        Buffer::filled(1, T::default()).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self) -> Result<&mut T> {
+        self.0.first_mut().ok_or(Error::NoMemory)
+    }
+}
+
 /// The work that is left to one build.
 pub struct Budget<E> {
     until_pause: u64,

@@ -172,6 +172,8 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub(super) const BLANK: Self = Self::new(Expr::reg(Reg(0), 0), Expr::saved_at(0));
+
     /// A rule that leaves all other registers as they are.
     pub const fn new(cfa: Expr, ra: Expr) -> Self {
         Self {
@@ -251,8 +253,9 @@ impl Rule {
 }
 
 impl Default for Rule {
+    #[inline]
     fn default() -> Self {
-        Self::new(Expr::reg(Reg(0), 0), Expr::saved_at(0))
+        Self::BLANK
     }
 }
 

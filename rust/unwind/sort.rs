@@ -14,17 +14,18 @@ pub(super) fn sort_by_key<E: Env>(pairs: &mut E::Vec<(u32, u32)>) -> Result {
     }
 
     let mut spare = E::Vec::filled(pairs.len(), (0, 0))?;
+    let mut next = E::Vec::filled(256, 0u32)?;
     for shift in [0, 8, 16, 24] {
         let digit = |pair: &(u32, u32)| usize::from(pair.0.wrapping_shr(shift) as u8);
 
-        let mut next = [0u32; 256];
+        next.fill(0);
         for pair in pairs.iter() {
             if let Some(count) = next.get_mut(digit(pair)) {
                 *count = count.wrapping_add(1);
             }
         }
         let mut total = 0u32;
-        for slot in &mut next {
+        for slot in next.iter_mut() {
             total = total.wrapping_add(core::mem::replace(slot, total));
         }
         for (i, pair) in pairs.iter().enumerate() {

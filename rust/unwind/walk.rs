@@ -86,6 +86,12 @@ pub trait Task: Memory {
     fn at_function_start(&self) -> bool {
         false
     }
+
+    /// Whether the walker's own stack has the 3 KiB or so that the less common frames take. If not,
+    /// the walk ends at the first of them with [`End::DepthLimit`].
+    fn has_room(&self) -> bool {
+        true
+    }
 }
 
 /// How a frame was unwound, numbered as in the ioctl ABI.
@@ -150,7 +156,7 @@ impl From<Format> for Method {
 pub enum End {
     /// It reached the outermost frame.
     Complete,
-    /// The callchain is full.
+    /// The callchain is full, or the walker's own stack nearly is.
     DepthLimit,
     /// The code has neither a rule nor a frame pointer.
     NoRule,
@@ -261,6 +267,7 @@ pub fn walk<A: Arch, T: Task>(
     let end = match fast::run(&mut regions, cache.as_deref_mut(), &mut cursor, &mut chain) {
         // The slow path can get past a stopped function whose rule is wrong.
         Err(end) if end != End::BadPc || chain.len != 0 => end,
+        _ if !task.has_room() => End::DepthLimit,
         _ => finish(&mut regions, fallbacks, cache, cursor, &mut chain),
     };
     (chain.len, end)

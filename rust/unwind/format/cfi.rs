@@ -14,7 +14,7 @@ use self::{
 };
 use super::{
     address::{self, Address},
-    env::{self, Buffer, Env},
+    env::{self, Boxed, Buffer, Env},
     error::{self, Error, Result},
     limits,
     machine::{self, Machine},
@@ -55,12 +55,12 @@ pub fn eh_frame_address(header: Section<&[u8]>, machine: Machine) -> Option<Addr
     Header::parse(header, machine).map(|header| header.eh_frame)
 }
 
-/// A CIE with the state after its instructions, which is `None` if they are not supported.
 #[derive(Clone, Copy)]
 struct KnownCie {
     position: u64,
     cie: Cie,
-    initial: Option<State>,
+    /// Its instructions are supported.
+    supported: bool,
 }
 
 struct Decoder<'a, E: Env> {
@@ -68,6 +68,8 @@ struct Decoder<'a, E: Env> {
     interpreter: Interpreter<'a, E>,
     /// The CIEs used last. Without them, many FDEs over a long CIE would take quadratic time.
     cies: E::Vec<KnownCie>,
+    /// The state after the instructions of each.
+    initial: E::Vec<State>,
     oldest: usize,
 }
 
@@ -88,13 +90,14 @@ impl<'a, E: Env> Decoder<'a, E> {
         let Some((cie, instructions)) = self.entries.cie(position)? else {
             return Ok(None);
         };
-        let initial = self.interpreter.run_cie(&cie, instructions, context)?;
+        let index = self.oldest;
+        let (supported, state) = self.interpreter.run_cie(&cie, instructions, context)?;
+        state.store::<E>(&mut self.initial, index)?;
         let known = KnownCie {
             position,
             cie,
-            initial: initial.copied(),
+            supported,
         };
-        let index = self.oldest;
         match self.cies.get_mut(index) {
             Some(slot) => *slot = known,
             None => self.cies.push(known)?,
@@ -182,10 +185,12 @@ pub(super) fn decode<E: Env>(
             machine: context.machine,
         },
     };
+    let mut state = Boxed::<E, State>::new()?;
     let mut decoder = Decoder::<E> {
         entries,
-        interpreter: Interpreter::new(entries),
+        interpreter: Interpreter::new(entries, state.get()?),
         cies: Default::default(),
+        initial: Default::default(),
         oldest: 0,
     };
 
@@ -204,7 +209,7 @@ pub(super) fn decode<E: Env>(
             continue;
         }
         let known = decoder.cies.get(index).ok_or(entries.malformed())?;
-        let initial = known.initial.as_ref();
+        let initial = decoder.initial.get(index).filter(|_| known.supported);
         decoder
             .interpreter
             .run_fde(&known.cie, initial, fde, context, sink)?;

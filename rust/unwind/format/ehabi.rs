@@ -6,7 +6,7 @@
 
 use super::{
     address::Address,
-    env::Env,
+    env::{Boxed, Env},
     error::{Error, Result},
     machine::{Machine, Reg},
     reader::{extend_sign, Reader},
@@ -183,7 +183,8 @@ pub(super) fn decode<E: Env>(
             .map(|word| Address(relative(place, word).0 & !1))
     };
 
-    let mut rule = Rule::default();
+    let mut rule = Boxed::<E, Rule>::new()?;
+    let rule = rule.get()?;
     let mut entries = Reader(index.bytes);
     while let Some(start) = read_start(&mut entries) {
         let place = index.address.plus(entries.position_in(index.bytes));
@@ -200,8 +201,8 @@ pub(super) fn decode<E: Env>(
         context
             .budget
             .spend(opcodes.as_ref().map_or(0, |ops| ops.more.0.len()))?;
-        match opcodes.and_then(|opcodes| run(opcodes, &mut rule)) {
-            Some(true) => sink.row(code, Row::Unwind(&rule))?,
+        match opcodes.and_then(|opcodes| run(opcodes, rule)) {
+            Some(true) => sink.row(code, Row::Unwind(rule))?,
             Some(false) => {}
             None => sink.row(code, Row::Unsupported)?,
         }

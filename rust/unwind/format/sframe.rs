@@ -4,7 +4,7 @@
 
 use super::{
     address::Address,
-    env::Env,
+    env::{Boxed, Env},
     error::{Error, Result},
     machine::Machine,
     reader::Reader,
@@ -251,7 +251,8 @@ pub(super) fn decode<E: Env>(
         functions.add(context, &function.code, number)?;
     }
 
-    let mut rule = Rule::default();
+    let mut rule = Boxed::<E, Rule>::new()?;
+    let rule = rule.get()?;
     for number in functions.sorted()? {
         let function = sframe.function(number).ok_or(MALFORMED)?;
         let code = function.code.clone();
@@ -262,13 +263,13 @@ pub(super) fn decode<E: Env>(
                     sink.row(code, Row::Outermost)?;
                 }
             }
-            None => sframe.emit(&function, code, &mut rule, context, sink)?,
+            None => sframe.emit(&function, code, rule, context, sink)?,
             Some(0) => sink.row(code, Row::Unsupported)?,
             Some(period) => {
                 let mut start = code.start;
                 while start < code.end.min(context.code.end) {
                     let end = Address(start.0.saturating_add(period.into())).min(code.end);
-                    sframe.emit(&function, start..end, &mut rule, context, sink)?;
+                    sframe.emit(&function, start..end, rule, context, sink)?;
                     start = end;
                 }
             }

@@ -4,7 +4,7 @@
 
 use super::{
     address::{Address, FileOffset, Segment},
-    env::{pause_at, Buffer, Env},
+    env::{pause_at, Boxed, Buffer, Env},
     error::{Error, Limit, Result},
     intern::Interner,
     limits,
@@ -53,7 +53,7 @@ impl<E: Env> Runs<E> {
     }
 
     /// Each run's end and number.
-    #[inline]
+    #[inline(always)]
     fn ends(&self) -> impl Iterator<Item = (u32, u16)> + '_ {
         self.runs.iter().scan(0u32, |end, &[length, low, high]| {
             *end = end.wrapping_add(length.into());
@@ -64,11 +64,10 @@ impl<E: Env> Runs<E> {
     /// The offset and number of each row, from the first that is no gap to the gap at the end.
     #[inline(always)]
     fn rows(&self) -> impl Iterator<Item = (u32, u16)> + '_ {
-        let (mut runs, mut end, mut current) = (self.runs.iter(), 0u32, NOTHING);
+        let (mut runs, mut end, mut current) = (self.ends(), 0, NOTHING);
         core::iter::from_fn(move || {
-            for &[length, low, high] in runs.by_ref() {
-                let (start, number) = (end, u16::from_le_bytes([low, high]));
-                end = end.wrapping_add(length.into());
+            for (next, number) in runs.by_ref() {
+                let start = core::mem::replace(&mut end, next);
                 if core::mem::replace(&mut current, number) != number {
                     return Some((start, number));
                 }
@@ -104,7 +103,7 @@ pub(crate) struct Builder<'a, E: Env> {
     segments: &'a [Segment],
     /// The file offset from which runs count.
     origin: FileOffset,
-    encoder: Encoder,
+    encoder: Boxed<E, Encoder>,
     shapes: Interner<E>,
     /// Pairs of a CFA offset and a shape. A rule's number is the index of its pair.
     heads: Interner<E>,
@@ -132,7 +131,7 @@ impl<'a, E: Env> Builder<'a, E> {
             machine,
             segments,
             origin,
-            encoder: Encoder::new(),
+            encoder: Boxed::new()?,
             shapes: Interner::new()?,
             heads: Interner::new()?,
             earlier: Runs::new(),
@@ -180,7 +179,8 @@ impl<'a, E: Env> Builder<'a, E> {
 
     #[inline(never)]
     fn learn_shape(&mut self, rule: &Rule) -> Result {
-        self.last_shape = self.shapes.intern(self.encoder.rule(rule, self.format))?;
+        let words = self.encoder.get()?.rule(rule, self.format);
+        self.last_shape = self.shapes.intern(words)?;
         Ok(())
     }
 
@@ -274,14 +274,14 @@ impl<'a, E: Env> Builder<'a, E> {
         };
 
         let mut renumbered = uses;
-        let mut scratch = Rule::default();
+        let mut scratch = Boxed::<E, Rule>::new()?;
         for (new, &(_, old)) in (0..order.len()).zip(order.iter()) {
             if let Some(slot) = renumbered.get_mut(old as usize) {
                 *slot = new as u32;
             }
             let pair = self.heads.words.get((old as usize).wrapping_mul(2)..);
             if let Some(&[cfa_offset, shape, ..]) = pair {
-                table.add_rule(cfa_offset as i32, shape, &mut scratch)?;
+                table.add_rule(cfa_offset as i32, shape, scratch.get()?)?;
             }
         }
         for (offset, number) in self.earlier.rows() {

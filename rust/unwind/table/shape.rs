@@ -105,19 +105,23 @@ const INDEX_PC: u8 = 0x80;
 const INDEX_NONE: u8 = 0xff;
 
 /// The words of a shape that is being made.
+#[derive(Clone, Copy)]
 pub(super) struct Encoder {
     words: [u32; 3 + 5 * (Reg::COUNT + 2)],
     len: usize,
 }
 
-impl Encoder {
-    pub(super) fn new() -> Self {
+impl Default for Encoder {
+    #[inline]
+    fn default() -> Self {
         Self {
             words: [0; 3 + 5 * (Reg::COUNT + 2)],
             len: 0,
         }
     }
+}
 
+impl Encoder {
     /// The shape of something that is not a rule.
     pub(super) fn plain(kind: Kind, format: Format) -> [u32; 1] {
         [u32::from(kind as u8 | ((format as u8) << FORMAT_SHIFT))]

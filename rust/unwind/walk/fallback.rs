@@ -208,16 +208,19 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
         let ra = self.regions.resolve(word, sp).ok()?;
         let call = A::call_before(task, ra)?;
 
-        let mut caller = *frame;
-        caller.lose(A::MACHINE.link().map_or(0, Reg::bit));
-        self.enter(&mut caller, Lazy::Value(word), sp, false).ok()?;
+        let leave = |this: &mut Self, frame: &mut Frame| {
+            this.enter(frame, Lazy::Value(word), sp, false).ok()?;
+            frame.lose(A::MACHINE.link().map_or(0, Reg::bit));
+            Some(())
+        };
+        let mut start = *frame;
+        leave(self, &mut start)?;
         // A stub of the crt files calls another. Only so short a distance makes up for the rule
         // that the caller lacks.
-        let mut start = caller;
         let is_near = matches!(call, Call::Direct(target) if frame.pc.since(target) < STUB_SIZE);
         if is_near
             && self.fallbacks.frame_pointer
-            && self.find(caller.rule_address()) == Found::Nothing
+            && self.find(start.rule_address()) == Found::Nothing
         {
             self.follow_frame_pointer(&mut start).ok()?;
             self.recover_sp(&mut start);
@@ -237,8 +240,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
                 return None;
             }
         }
-        *frame = caller;
-        Some(())
+        leave(self, frame)
     }
 
     /// Whether `call` is likely to have led to the code without a rule at `pc`.

@@ -77,16 +77,14 @@ pub(super) struct State {
 }
 
 impl State {
-    fn new() -> Self {
-        Self {
-            rule: Rule::default(),
-            ra: Ra::Unsupported,
-            cfa_known: false,
-            cfa_is_expression: false,
-            cfa_offset: 0,
-            cfa_column: u64::MAX,
-        }
-    }
+    const BLANK: Self = Self {
+        rule: Rule::BLANK,
+        ra: Ra::Unsupported,
+        cfa_known: false,
+        cfa_is_expression: false,
+        cfa_offset: 0,
+        cfa_column: u64::MAX,
+    };
 
     #[inline]
     fn assign(&mut self, other: &Self) {
@@ -98,10 +96,33 @@ impl State {
         self.cfa_column = other.cfa_column;
     }
 
+    /// Copies it to `states[index]`, which may be just past the end.
+    #[inline]
+    pub(super) fn store<E: Env>(&self, states: &mut E::Vec<Self>, index: usize) -> Result {
+        match states.get_mut(index) {
+            Some(slot) => slot.assign(self),
+            None => self.append::<E>(states)?,
+        }
+        Ok(())
+    }
+
+    /// Not inlined, so that the copy is on the stack only for this moment.
+    #[inline(never)]
+    fn append<E: Env>(&self, states: &mut E::Vec<Self>) -> Result {
+        states.push(*self)
+    }
+
     #[inline]
     fn set_cfa(&mut self, cfa: Option<Expr>) {
         self.cfa_known = cfa.is_some();
         self.rule.cfa = cfa.unwrap_or(self.rule.cfa);
+    }
+}
+
+impl Default for State {
+    #[inline]
+    fn default() -> Self {
+        Self::BLANK
     }
 }
 
@@ -122,7 +143,7 @@ fn advance(cie: &Cie, at: Address, delta: u64) -> Option<Effect> {
 pub(super) struct Interpreter<'a, E: Env> {
     entries: Entries<'a>,
     machine: Machine,
-    state: State,
+    state: &'a mut State,
     /// Only the CFA's offset has changed since the last row.
     only_shifted: bool,
     remembered: E::Vec<State>,
@@ -130,26 +151,26 @@ pub(super) struct Interpreter<'a, E: Env> {
 }
 
 impl<'a, E: Env> Interpreter<'a, E> {
-    pub(super) fn new(entries: Entries<'a>) -> Self {
+    pub(super) fn new(entries: Entries<'a>, state: &'a mut State) -> Self {
         Self {
             entries,
             machine: entries.pointers.machine,
-            state: State::new(),
+            state,
             only_shifted: false,
             remembered: Default::default(),
             depth: 0,
         }
     }
 
-    /// Runs a CIE's instructions, and returns the state after them if they are supported.
+    /// Runs a CIE's instructions, and returns whether they are supported, and the state after them.
     #[inline(never)]
     pub(super) fn run_cie(
         &mut self,
         cie: &Cie,
         mut code: Reader<'_>,
         context: &mut Context<E>,
-    ) -> Result<Option<&State>> {
-        self.state = State::new();
+    ) -> Result<(bool, &State)> {
+        self.state.assign(&State::BLANK);
         self.state.rule.signal = cie.signal;
         self.depth = 0;
         self.set(cie, cie.ra_column, Column::Same);
@@ -159,10 +180,10 @@ impl<'a, E: Env> Interpreter<'a, E> {
             match self.execute(op, &mut code, cie, None, Address(0)) {
                 Some(Effect::None) => {}
                 Some(Effect::Remember) => self.remember()?,
-                Some(Effect::MoveTo(_)) | None => return Ok(None),
+                Some(Effect::MoveTo(_)) | None => return Ok((false, self.state)),
             }
         }
-        Ok(Some(&self.state))
+        Ok((true, self.state))
     }
 
     /// Gives `sink` the rows of one function. From a bad instruction on, it is unsupported.
@@ -223,10 +244,7 @@ impl<'a, E: Env> Interpreter<'a, E> {
     }
 
     fn remember(&mut self) -> Result {
-        match self.remembered.get_mut(self.depth) {
-            Some(slot) => slot.assign(&self.state),
-            None => self.remembered.push(self.state)?,
-        }
+        self.state.store::<E>(&mut self.remembered, self.depth)?;
         self.depth = self.depth.wrapping_add(1);
         Ok(())
     }

@@ -19,6 +19,7 @@ mod formats;
 mod frames;
 mod hostile;
 mod ioctls;
+mod kernel_stack;
 mod limits;
 mod loading;
 mod private;
@@ -44,6 +45,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("command", command::TESTS),
         ("access", access::TESTS),
         ("limits", limits::TESTS),
+        ("kernel_stack", kernel_stack::TESTS),
         ("hostile", hostile::TESTS),
         ("storm", storm::TESTS),
     ];

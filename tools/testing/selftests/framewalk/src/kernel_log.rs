@@ -19,7 +19,19 @@ const FAULTS: [&str; 7] = [
     "Busy inodes",
 ];
 
-pub struct KernelLog(File);
+/// No task may have come nearer than this to the end of its kernel stack.
+const STACK_MARGIN: u32 = 2048;
+
+pub struct KernelLog {
+    file: File,
+    /// The least that has been left of a stack. It takes `CONFIG_DEBUG_STACK_USAGE`.
+    pub stack_left: Option<u32>,
+}
+
+fn stack_left(line: &str) -> Option<u32> {
+    let (_, rest) = line.split_once("used greatest stack depth: ")?;
+    rest.split(' ').next()?.parse().ok()
+}
 
 impl KernelLog {
     pub fn open() -> Result<Self> {
@@ -28,17 +40,24 @@ impl KernelLog {
             .custom_flags(libc::O_NONBLOCK)
             .open("/dev/kmsg")?;
         file.seek(SeekFrom::End(0))?;
-        Ok(Self(file))
+        Ok(Self {
+            file,
+            stack_left: None,
+        })
     }
 
     /// The faults that have been logged since the last call.
     pub fn faults(&mut self) -> Result<Vec<String>> {
         let (mut faults, mut record) = (Vec::new(), [0; 8192]);
         loop {
-            match self.0.read(&mut record) {
+            match self.file.read(&mut record) {
                 Ok(length) => {
                     let line = String::from_utf8_lossy(&record[..length]);
-                    if FAULTS.iter().any(|fault| line.contains(fault)) {
+                    let left = stack_left(&line);
+                    self.stack_left = left.or(self.stack_left);
+                    if FAULTS.iter().any(|fault| line.contains(fault))
+                        || left.is_some_and(|left| left < STACK_MARGIN)
+                    {
                         faults.push(line.trim_end().into());
                     }
                 }

@@ -127,6 +127,9 @@ fn main() -> Result<ExitCode> {
         }
     }
     module::reload("")?;
+    if let Some(left) = log.stack_left {
+        note(format!("the deepest kernel stack had {left} bytes left"));
+    }
     println!("# Totals: pass:{passed} fail:{failed} xfail:0 xpass:0 skip:{skipped} error:0");
     Ok(ExitCode::from(u8::from(failed != 0)))
 }

@@ -10,7 +10,11 @@ use std::{
 };
 
 /// The NMI stack has 8 KiB. This leaves the rest to the entry code, perf and a BPF program.
-const STACK_LIMIT: u64 = 4096;
+const SAMPLE_STACK: u64 = 4096;
+/// A task's stack has 16 KiB. Below a table build can come a file system, reclaim and a sample.
+const TASK_STACK: u64 = 5120;
+/// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
+const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
 const MAY_CALL: [&str; 9] = [
     "unwind_user_find_mapping",
@@ -27,6 +31,7 @@ const MAY_CALL: [&str; 9] = [
 #[derive(Default)]
 struct Function {
     frame: u64,
+    recurses: bool,
     callees: BTreeSet<String>,
 }
 
@@ -51,45 +56,76 @@ fn pushed(instruction: &str) -> Option<u64> {
     }
 }
 
-fn functions(listing: &str) -> BTreeMap<String, Function> {
-    let (mut all, mut current) = (BTreeMap::<String, Function>::new(), String::new());
-    let mut lines = listing.lines().peekable();
-    while let Some(line) = lines.next() {
-        if let Some((_, name)) = line
-            .strip_suffix(">:")
-            .and_then(|line| line.split_once(" <"))
-        {
-            current = name.into();
-            // The return address.
-            all.entry(current.clone()).or_default().frame = 8;
+/// Each line of the listing, with the section that it is in.
+fn lines(listing: &str) -> impl Iterator<Item = (&str, &str)> {
+    listing.lines().scan("", |section, line| {
+        if let Some(name) = line.strip_prefix("Disassembly of section ") {
+            *section = name.trim_end_matches(':');
         }
-        let (Some((_, instruction)), Some(function)) =
-            (line.split_once(":\t"), all.get_mut(&current))
-        else {
+        Some((*section, line))
+    })
+}
+
+/// The address and name of the function that `line` starts.
+fn label(line: &str) -> Option<(i64, &str)> {
+    let (address, name) = line.strip_suffix(">:")?.split_once(" <")?;
+    Some((i64::from_str_radix(address, 16).ok()?, name))
+}
+
+/// The functions, by section and address.
+struct Labels<'a>(BTreeMap<(&'a str, i64), &'a str>);
+
+impl<'a> Labels<'a> {
+    fn new(listing: &'a str) -> Self {
+        let entry = |(section, line)| label(line).map(|(at, name)| ((section, at), name));
+        Self(lines(listing).filter_map(entry).collect())
+    }
+
+    /// The function that a branch's relocation names. One in another section, as cold functions
+    /// are, can be given as an offset. A table of jumps is no function.
+    fn target(&self, relocation: &'a str) -> Option<&'a str> {
+        let symbol = relocation.split('\t').next_back()?;
+        if !symbol.starts_with('.') {
+            return Some(symbol.trim_end_matches("-0x4"));
+        }
+        let (section, addend) = symbol.split_at(symbol.find(['+', '-']).unwrap_or(symbol.len()));
+        let addend = i64::from_str_radix(&addend.replace("0x", ""), 16).unwrap_or(0);
+        // x86 counts from the end of the instruction.
+        let at = addend + if relocation.contains("R_X86") { 4 } else { 0 };
+        let (_, name) = self.0.range((section, 0)..=(section, at)).next_back()?;
+        Some(name)
+    }
+}
+
+fn functions(listing: &str) -> BTreeMap<String, Function> {
+    let (mut all, mut current) = (BTreeMap::<String, Function>::new(), "");
+    let (labels, mut lines) = (Labels::new(listing), listing.lines().peekable());
+    // Of two functions with one name, the larger counts.
+    let mut frame = 0;
+    while let Some(line) = lines.next() {
+        if let Some((_, name)) = label(line) {
+            // The return address.
+            (current, frame) = (name, 8);
+        }
+        let Some((_, instruction)) = line.split_once(":\t") else {
             continue;
         };
-        function.frame += pushed(instruction).unwrap_or(0);
-        let relocation = lines
-            .next_if(|next| next.contains(": R_"))
-            .and_then(|next| next.split('\t').next_back());
+        let function = all.entry(current.into()).or_default();
+        frame += pushed(instruction).unwrap_or(0);
+        function.frame = function.frame.max(frame);
+
+        let relocation = lines.next_if(|next| next.contains(": R_"));
+        let calls = instruction.starts_with("call") || instruction.starts_with("bl\t");
         // x86's `bt` tests a bit.
         let branches = instruction.starts_with(['j', 'b']) && !instruction.starts_with("bt");
-        if branches || instruction.starts_with("call") {
-            let local = || {
-                instruction
-                    .split_once(" <")?
-                    .1
-                    .strip_suffix('>')
-                    .filter(|name| !name.contains("+0x"))
-            };
-            let target = relocation
-                .map(|symbol| symbol.trim_end_matches("-0x4"))
-                .or_else(local);
-            function.callees.extend(
-                target
-                    .filter(|&name| name != current && !name.starts_with('.'))
-                    .map(String::from),
-            );
+        let local = || {
+            let name = instruction.split_once(" <")?.1.strip_suffix('>');
+            name.filter(|name| !name.contains("+0x"))
+        };
+        match relocation.map_or_else(local, |relocation| labels.target(relocation)) {
+            Some(name) if name == current => function.recurses |= calls,
+            Some(name) if calls || branches => _ = function.callees.insert(name.into()),
+            _ => {}
         }
     }
     all
@@ -112,7 +148,16 @@ fn deepest<'a>(
         below = below.max(deepest(all, callee, reached, path)?);
     }
     path.pop();
-    let bytes = below + all.get(name).map_or(0, |function| function.frame);
+    let bytes = match all.get(name) {
+        Some(function) if function.recurses => {
+            ensure!(
+                name.contains("framewalk::ranges::Node"),
+                "recursion in {name}"
+            );
+            below + function.frame * TREE_HEIGHT
+        }
+        function => below + function.map_or(0, |function| function.frame),
+    };
     reached.insert(name, bytes);
     Ok(bytes)
 }
@@ -161,12 +206,21 @@ fn main() -> Result<()> {
     let mut reached = BTreeMap::new();
     let bytes = deepest(&all, entry, &mut reached, &mut Vec::new())?;
     println!("no panic in the {} functions of the unwinder; the sample path takes {bytes} bytes of stack", unwinder.len());
-    ensure!(reached.len() > 20 && bytes <= STACK_LIMIT, "{reached:#?}");
+    ensure!(reached.len() > 20 && bytes <= SAMPLE_STACK, "{reached:#?}");
 
     let is_foreign = |name: &&&str| {
         !all.contains_key(**name) && !MAY_CALL.iter().any(|allowed| name.contains(allowed))
     };
     let foreign: Vec<_> = reached.keys().filter(is_foreign).collect();
     ensure!(foreign.is_empty(), "the sample path calls {foreign:?}");
+
+    let mut reached = BTreeMap::new();
+    for name in all.keys() {
+        deepest(&all, name, &mut reached, &mut Vec::new())?;
+    }
+    let most = reached.values().copied().max().unwrap_or(0);
+    println!("no path takes more than {most} bytes");
+    reached.retain(|_, bytes| *bytes > TASK_STACK / 2);
+    ensure!(most <= TASK_STACK, "{reached:#?}");
     Ok(())
 }
