@@ -157,6 +157,13 @@ impl Process {
             })
     }
 
+    /// A value that is the same for processes in which paths lead to the same files.
+    pub fn view_of_files(&self) -> Result<[u64; 3]> {
+        let meta = |name| fs::metadata(self.proc(name)).map_err(|error| self.proc_error(error));
+        let root = meta("root")?;
+        Ok([meta("ns/mnt")?.ino(), root.dev(), root.ino()])
+    }
+
     /// The path by which we reach what the process knows as `path`.
     pub(crate) fn in_root(&self, path: &Path) -> PathBuf {
         self.proc("root")
@@ -169,6 +176,7 @@ impl Process {
 
     fn proc_error(&self, error: std::io::Error) -> Error {
         match error.kind() {
+            _ if error.raw_os_error() == Some(libc::ESRCH) => Error::NoSuchProcess(self.pid),
             ErrorKind::NotFound => Error::NoSuchProcess(self.pid),
             ErrorKind::PermissionDenied => self.error()(libc::EACCES),
             _ => Error::on(self.proc(""))(error),

@@ -5,7 +5,7 @@
 use crate::{
     child,
     cli::Targets,
-    output::{Output, Status},
+    output::{is_closed_pipe, Output, Status},
 };
 use framewalk::{DebugFiles, Device, Error, Mapping, Process, Registration, Result, Supply, Text};
 use serde_json::json;
@@ -34,8 +34,11 @@ pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result
         let status = report_all(true, out)?;
         out.working("looking for debug files".into());
         for process in Process::all()? {
-            // Some are kernel threads, and some end meanwhile.
-            let _ = supplier.supply(&process, out);
+            match supplier.supply(&process, out) {
+                Ok(()) | Err(Error::NoSuchProcess(_)) => {}
+                Err(error) if is_closed_pipe(&error) => {}
+                Err(error) => out.note("warning", &format!("no debug files looked for: {error}")),
+            }
         }
         status
     } else {
@@ -55,13 +58,14 @@ struct Supplier<'a> {
     device: &'a Device,
     debug: &'a DebugFiles,
     used: Vec<Text>,
-    /// The code that has none. A process with nothing else is passed over.
-    plain: HashSet<(Text, u64, u64)>,
+    /// The code that has none in some view of the files. A process with nothing else is passed over.
+    plain: HashSet<([u64; 3], Text, u64, u64)>,
 }
 
 impl Supplier<'_> {
     fn supply(&mut self, process: &Process, out: &mut Output) -> Result {
-        let key = |mapping: &Mapping| (mapping.path.clone(), mapping.inode, mapping.offset);
+        let view = process.view_of_files()?;
+        let key = |mapping: &Mapping| (view, mapping.path.clone(), mapping.inode, mapping.offset);
         let is_new = |m: &Mapping| m.executable && m.inode != 0 && !self.plain.contains(&key(m));
         if !process.mappings()?.iter().any(is_new) {
             return Ok(());

@@ -86,7 +86,7 @@ impl Output {
 
     /// Reports `error`, and returns the status for it. A closed pipe is no error.
     pub fn error(&mut self, error: &Error) -> Status {
-        if !matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::BrokenPipe) {
+        if !is_closed_pipe(error) {
             self.note("error", error);
             return Status::of(error);
         }
@@ -106,6 +106,10 @@ impl Output {
         }
         self.progress.set_message(message);
     }
+}
+
+pub fn is_closed_pipe(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::BrokenPipe)
 }
 
 /// A size, as in `12.3 KiB`.

@@ -164,6 +164,16 @@ fn compressed_debug_frame() -> Result<()> {
     cured_by("", &path("chain-zstd"))
 }
 
+/// A subject whose debug file is found by its build id, in a mount namespace that only it has.
+fn with_own_debug_file() -> Command {
+    let mut command = Command::new("unshare");
+    let script = "mount -t tmpfs none /usr/lib/debug; install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
+    command
+        .args(["-m", "sh", "-ec", script])
+        .arg(path("chain-build-id"));
+    command
+}
+
 fn separate_debug_files() -> Result<()> {
     cured_by("", &path("chain-debuglink"))?;
     let debug_file = path("chain-build-id.debug").display().to_string();
@@ -172,13 +182,7 @@ fn separate_debug_files() -> Result<()> {
         &path("chain-build-id"),
     )?;
 
-    // By its build id, in a mount namespace that only the process has.
-    let mut command = Command::new("unshare");
-    let script = "mount -t tmpfs none /usr/lib/debug; install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
-    command
-        .args(["-m", "sh", "-ec", script])
-        .arg(path("chain-build-id"));
-    registered(command)?.expect_all(&[CHAIN])?;
+    registered(with_own_debug_file())?.expect_all(&[CHAIN])?;
 
     // Another build's is not used.
     let mut subject = Subject::spawn(Command::new(path("chain-zlib")))?;
@@ -195,12 +199,24 @@ fn separate_debug_files() -> Result<()> {
 }
 
 fn debug_files_of_all_processes() -> Result<()> {
-    let mut subjects = Vec::new();
-    for program in ["chain-debuglink", "chain-debuglink", "chain-zlib"] {
-        subjects.push(Subject::spawn(Command::new(path(program)))?);
+    // The same program as the last, but earlier and with no debug file to be found.
+    let mut without = Subject::spawn(command("chain-build-id"))?;
+    without.sample()?;
+    let (mut subjects, plain) = (
+        Vec::new(),
+        ["chain-debuglink", "chain-debuglink", "chain-zlib"],
+    );
+    for command in plain
+        .map(command)
+        .into_iter()
+        .chain([with_own_debug_file()])
+    {
+        subjects.push(Subject::spawn(command)?);
         subjects.last_mut().unwrap().sample()?;
     }
-    shell("framewalk attach --all")?;
+    let report = shell("framewalk attach --all 2>&1")?;
+    assert!(!report.contains("warning"), "{report}");
+    assert_broken(&without.next()?)?;
     subjects
         .into_iter()
         .try_for_each(|subject| subject.expect_all(&[CHAIN]))
