@@ -60,6 +60,8 @@ pub struct Subject {
     pub child: Child,
     pub event: Event,
     samples: VecDeque<Sample>,
+    /// Its event sees other subjects too.
+    by_cpu: bool,
     /// It waits in a `PROBE()`.
     waiting: bool,
 }
@@ -97,6 +99,7 @@ impl Subject {
                 child,
                 event,
                 samples: VecDeque::new(),
+                by_cpu: matches!(scope, Scope::Cpu(_)),
                 waiting: false,
             })
         };
@@ -121,7 +124,9 @@ impl Subject {
         let deadline = Instant::now() + Duration::from_secs(90);
         loop {
             let ended = self.child.try_wait()?;
-            self.samples.extend(self.event.take());
+            let is_ours = |sample: &Sample| !self.by_cpu || sample.pid == self.child.id();
+            self.samples
+                .extend(self.event.take().into_iter().filter(is_ours));
             if let Some(sample) = self.samples.pop_front() {
                 self.waiting = true;
                 return Ok(sample);

@@ -131,7 +131,6 @@ fn rules_stay_in_their_process() -> Result<()> {
     let (mut theirs, process, pc) = of_user(command("chain-no-pie"), NOBODY)?;
     let mut ours = Subject::spawn(command("chain-no-pie"))?;
     assert_eq!(pc, ours.sample()?.user[0]);
-    theirs.event.take();
     as_user(NOBODY, || set_outermost(&device, &process, pc))?;
     assert_broken(&theirs.next()?)?;
     ours.expect_all(&[CHAIN])

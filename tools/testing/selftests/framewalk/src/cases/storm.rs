@@ -189,26 +189,25 @@ impl Storm {
     }
 }
 
+/// On a debug kernel, the samples' reader and the reloading need more than an eighth of the time.
+fn urgently(f: impl FnOnce()) {
+    rustix::process::setpriority_process(None, -15).unwrap();
+    f()
+}
+
 fn storm() -> Result<()> {
     let (storm, start) = (&Storm::default(), Instant::now());
     let mut busy = Subject::spawn(command("chain 100000000"))?;
     drop(busy.child.stdin.take());
     let process = busy.process()?;
     rustix::process::setpriority_process(Some(rustix::process::Pid::from_child(&busy.child)), 10)?;
-    // On a debug kernel, the samples' reader and the reloading need more than an eighth of the time.
     thread::scope(|scope| {
-        scope.spawn(|| {
-            rustix::process::setpriority_process(None, -15).unwrap();
-            storm.sample().unwrap()
-        });
+        scope.spawn(|| urgently(|| storm.sample().unwrap()));
         scope.spawn(|| storm.inject_nmis().unwrap());
         scope.spawn(|| storm.run_programs("one.so"));
         scope.spawn(|| storm.run_programs("two.so"));
         scope.spawn(|| storm.use_device(&process));
-        scope.spawn(|| {
-            rustix::process::setpriority_process(None, -15).unwrap();
-            storm.repeat(1500, || storm.reload())
-        });
+        scope.spawn(|| urgently(|| storm.repeat(1500, || storm.reload())));
         scope.spawn(|| storm.repeat(4000, || Ok(fs::write("/proc/sys/vm/drop_caches", "2")?)));
         let mut minutes = 0;
         storm.repeat(100, || {
@@ -242,11 +241,13 @@ fn storm() -> Result<()> {
 }
 
 /// Has this thread's stack walked again and again, until 50 NMIs have asked for the same stack.
-fn walk_under_nmis() -> Result<()> {
+/// Returns how many of them were inside a walk.
+fn walk_under_nmis() -> Result<u64> {
     pin(0)?;
     let open = |trigger| Event::open(trigger, Scope::Thread(0), Mode::Immediate);
     let (device, mut log) = (Device::open()?, WalkLog::start(false)?);
     device.attach(&Process::current())?;
+    let before = device.stats()?.all_walks();
     let (mut probes, mut nmis) = (open(PROBE)?, open(nmi(2_000_000))?);
     let (mut same, start) = (0, Instant::now());
     while same < 50 {
@@ -264,17 +265,26 @@ fn walk_under_nmis() -> Result<()> {
     drop((probes, nmis));
 
     // The tracepoint does not fire for a walk that has interrupted another.
-    let nested = device.stats()?.all_walks() - log.take()?.walks.values().sum::<u64>();
+    let nested = device.stats()?.all_walks() - before - log.take()?.walks.values().sum::<u64>();
     note(format!("{nested} of {same} NMIs were inside a walk"));
-    assert!((1..=same).contains(&nested));
-    Ok(())
+    assert!(nested <= same);
+    Ok(nested)
 }
 
 fn nmi_inside_a_walk() -> Result<()> {
     let storm = &Storm::default();
     thread::scope(|scope| {
         scope.spawn(|| storm.inject_nmis().unwrap());
-        let walked = scope.spawn(walk_under_nmis).join();
+        // Where an NMI lands is a matter of chance.
+        let until_nested = || {
+            for _ in 0..30 {
+                if walk_under_nmis()? != 0 {
+                    return Ok(());
+                }
+            }
+            anyhow::bail!("no NMI was inside a walk")
+        };
+        let walked = scope.spawn(until_nested).join();
         storm.over.store(true, Relaxed);
         walked.unwrap()
     })
