@@ -12,8 +12,11 @@ use framewalk_unwind::{
 };
 
 const CODE_END: u64 = framewalk_fuzz::CODE.size;
-/// The input's last bytes. Each pair is a register, and at every address also a word of memory.
-const STATE: usize = 512;
+/// The input ends with the task's state: memory, which repeats throughout the address space, a bit
+/// for each four bytes of it, and registers of two bytes each.
+const MEMORY: usize = 512;
+const REGISTERS_AT: usize = MEMORY + MEMORY / 32;
+const STATE: usize = 640;
 
 struct Made<'a> {
     table: &'a Table<Hosted>,
@@ -22,8 +25,12 @@ struct Made<'a> {
 
 impl Made<'_> {
     fn word(&self, index: u64) -> u64 {
-        let at = index as usize % (STATE / 2) * 2;
+        let at = REGISTERS_AT + index as usize * 2;
         u16::from_le_bytes([self.state[at], self.state[at + 1]]).into()
+    }
+
+    fn flag(&self, bit: u32) -> bool {
+        self.word(50) & (1 << bit) != 0
     }
 }
 
@@ -32,17 +39,13 @@ impl Memory for Made<'_> {
         self.read_u64(address).map(|word| word as u32)
     }
 
-    /// Aligned words are small, so that they make addresses. Others are any bytes, as code is.
+    /// An aligned word is cut short, so that it makes an address, unless its bit says that it is
+    /// any bytes, as code is.
     fn read_u64(&self, address: Address) -> Option<u64> {
-        let word = self.word(address.0 / 4);
-        let bytes = || (0..4).fold(0, |value, i| value | (self.word(address.0 + i) << (16 * i)));
-        (address.0 < 1 << 20).then(|| {
-            if address.0 % 4 == 0 && word % 64 != 63 {
-                word
-            } else {
-                bytes()
-            }
-        })
+        let at = address.0 as usize % MEMORY;
+        let word = u64::from_le_bytes(std::array::from_fn(|i| self.state[(at + i) % MEMORY]));
+        let whole = at % 4 != 0 || self.state[MEMORY + at / 32] & (1 << (at / 4 % 8)) != 0;
+        (address.0 < 1 << 20).then_some(if whole { word } else { word & 0xffff })
     }
 }
 
@@ -50,7 +53,7 @@ impl Task for Made<'_> {
     type Env = Hosted;
 
     fn pc(&self) -> Address {
-        Address(self.word(40))
+        Address(self.word(48))
     }
 
     fn register(&self, reg: Reg) -> Option<u64> {
@@ -72,33 +75,35 @@ impl Task for Made<'_> {
     }
 
     fn initial_sp(&self) -> Option<Address> {
-        Some(Address(self.word(41)))
+        Some(Address(self.word(49)))
+    }
+
+    fn code_mask(&self) -> u64 {
+        u64::MAX >> (16 * u32::from(self.flag(0)))
+    }
+
+    fn at_function_start(&self) -> bool {
+        self.flag(1)
+    }
+
+    fn has_room(&self) -> bool {
+        !self.flag(2)
     }
 }
 
 fn walk(task: &Made<'_>, cache: Option<&mut Cache>) -> (Vec<u64>, End) {
     let mut entries = [0; 64];
     let walk = match task.table.machine() {
-        Machine::X86_64 => |task, cache, entries| {
-            framewalk_unwind::walk::<X86_64, Made<'_>>(
-                task,
-                Fallbacks::ALL,
-                cache,
-                entries,
-                &mut (),
-            )
-        },
-        Machine::X86 => |task, cache, entries| {
-            framewalk_unwind::walk::<X86, Made<'_>>(task, Fallbacks::ALL, cache, entries, &mut ())
-        },
-        Machine::Arm64 => |task, cache, entries| {
-            framewalk_unwind::walk::<Arm64, Made<'_>>(task, Fallbacks::ALL, cache, entries, &mut ())
-        },
-        Machine::Arm => |task, cache, entries| {
-            framewalk_unwind::walk::<Arm, Made<'_>>(task, Fallbacks::ALL, cache, entries, &mut ())
-        },
+        Machine::X86_64 => framewalk_unwind::walk::<X86_64, _>,
+        Machine::X86 => framewalk_unwind::walk::<X86, _>,
+        Machine::Arm64 => framewalk_unwind::walk::<Arm64, _>,
+        Machine::Arm => framewalk_unwind::walk::<Arm, _>,
     };
-    let (count, end) = walk(task, cache, &mut entries[..]);
+    let fallbacks = Fallbacks {
+        frame_pointer: !task.flag(3),
+        leaf: !task.flag(5),
+    };
+    let (count, end) = walk(task, fallbacks, cache, &mut entries, &mut ());
     (entries[..count].to_vec(), end)
 }
 
