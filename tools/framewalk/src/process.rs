@@ -96,6 +96,15 @@ impl Process {
         }
     }
 
+    /// The process that has the thread with an id.
+    pub fn of_thread(tid: u32) -> Result<Self> {
+        let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
+        let pid = String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());
+        Self::open(pid.unwrap_or(tid))
+    }
+
     /// Every process that /proc shows.
     pub fn all() -> Result<impl Iterator<Item = Self>> {
         let entries = fs::read_dir("/proc").map_err(Error::on("/proc"))?;

@@ -5,11 +5,12 @@
 use crate::{
     child,
     cli::Targets,
-    output::{is_closed_pipe, Output, Status},
+    output::{Output, Status},
+    supply::Supplier,
 };
-use framewalk::{DebugFiles, Device, Error, Mapping, Process, Registration, Result, Supply, Text};
+use framewalk::{DebugFiles, Device, Error, Process, Registration, Result, Supply, Text};
 use serde_json::json;
-use std::{collections::HashSet, ffi::OsString, os::unix::process::CommandExt};
+use std::{ffi::OsString, os::unix::process::CommandExt};
 
 /// Becomes the command, so that its status and its signals need no passing on.
 pub fn run(command: &[OsString]) -> Result<Status> {
@@ -22,69 +23,25 @@ pub fn run(command: &[OsString]) -> Result<Status> {
 
 pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
     let device = Device::open()?;
-    let mut supplier = Supplier {
-        device: &device,
-        debug,
-        used: Vec::new(),
-        plain: HashSet::new(),
-    };
+    let (mut supplier, mut used) = (Supplier::new(&device, debug), Vec::new());
     let status = if targets.all {
         out.working("building tables for all running processes".into());
         device.attach_all()?;
-        let status = report_all(true, out)?;
+        let status = report_all(true, out).unwrap_or_else(|error| out.error(&error));
         out.working("looking for debug files".into());
-        for process in Process::all()? {
-            match supplier.supply(&process, out) {
-                Ok(()) | Err(Error::NoSuchProcess(_)) => {}
-                Err(error) if is_closed_pipe(&error) => {}
-                Err(error) => out.note("warning", &format!("no debug files looked for: {error}")),
-            }
-        }
-        status
+        Process::all()?.fold(status, |status, process| {
+            status.max(report_each(supplier.offer(&process, out), &mut used, out))
+        })
     } else {
         for_each_process(targets, out, |process, out| {
             out.working(format!("building tables for process {}", process.pid()));
             device.attach(process)?;
-            report_process(process, true, out)?;
-            supplier.supply(process, out)
+            let status = report_process(process, true, out).unwrap_or_else(|e| out.error(&e));
+            Ok(status.max(report_each(supplier.supply(process, out)?, &mut used, out)))
         })
     };
-    warn_of_unused(debug, &supplier.used, out);
+    warn_of_unused(debug, &used, out);
     Ok(status)
-}
-
-/// Gives attached processes the `.debug_frame`s that the kernel cannot read by itself.
-struct Supplier<'a> {
-    device: &'a Device,
-    debug: &'a DebugFiles,
-    used: Vec<Text>,
-    /// The code that has none in some view of the files. A process with nothing else is passed over.
-    plain: HashSet<([u64; 3], Text, u64, u64)>,
-}
-
-impl Supplier<'_> {
-    fn supply(&mut self, process: &Process, out: &mut Output) -> Result {
-        let view = process.view_of_files()?;
-        let key = |mapping: &Mapping| (view, mapping.path.clone(), mapping.inode, mapping.offset);
-        let is_new = |m: &Mapping| m.executable && m.inode != 0 && !self.plain.contains(&key(m));
-        if !process.mappings()?.iter().any(is_new) {
-            return Ok(());
-        }
-        for done in framewalk::register(self.device, process, self.debug, Supply::DebugFrames)? {
-            match &done.outcome {
-                Ok(Some(registered)) if registered.debug_file.is_some() => {
-                    report(&done, &mut self.used, out)?;
-                }
-                Ok(_) => _ = self.plain.insert(key(&done.mapping)),
-                // The kernel has read the file itself, so all that is lost is a debug file.
-                Err(
-                    error @ (Error::BadDebugFile { .. } | Error::Limit(_) | Error::Refused { .. }),
-                ) => out.note("warning", &format!("{}: {error}", done.mapping.path)),
-                Err(_) => {}
-            }
-        }
-        Ok(())
-    }
 }
 
 pub fn detach(targets: &Targets, out: &mut Output) -> Result<Status> {
@@ -101,28 +58,35 @@ pub fn detach(targets: &Targets, out: &mut Output) -> Result<Status> {
 
 pub fn register(pid: u32, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
     let (device, process) = (Device::open()?, Process::open(pid)?);
-    let (mut status, mut used) = (Status::OK, Vec::new());
     out.working(format!("registering the files of process {pid}"));
-    for done in framewalk::register(&device, &process, debug, Supply::Everything)? {
-        // A reader that has gone must not stop the work.
-        status =
-            status.max(report(&done, &mut used, out).unwrap_or_else(|error| out.error(&error)));
-    }
+    let steps = framewalk::register(&device, &process, debug, Supply::Everything)?;
+    let mut used = Vec::new();
+    let status = report_each(steps, &mut used, out);
     warn_of_unused(debug, &used, out);
     Ok(status)
+}
+
+/// A reader that has gone does not stop the work.
+fn report_each(
+    registrations: impl IntoIterator<Item = Registration>,
+    used: &mut Vec<Text>,
+    out: &mut Output,
+) -> Status {
+    registrations.into_iter().fold(Status::OK, |status, done| {
+        status.max(report(&done, used, out).unwrap_or_else(|error| out.error(&error)))
+    })
 }
 
 /// One process that fails does not stop the others.
 fn for_each_process(
     targets: &Targets,
     out: &mut Output,
-    mut f: impl FnMut(&Process, &mut Output) -> Result,
+    mut f: impl FnMut(&Process, &mut Output) -> Result<Status>,
 ) -> Status {
     let mut status = Status::OK;
     for &pid in &targets.pids {
-        if let Err(error) = Process::open(pid).and_then(|process| f(&process, out)) {
-            status = status.max(out.error(&error));
-        }
+        let outcome = Process::open(pid).and_then(|process| f(&process, out));
+        status = status.max(outcome.unwrap_or_else(|error| out.error(&error)));
     }
     status
 }
@@ -141,10 +105,11 @@ fn report_all(attached: bool, out: &mut Output) -> Result<Status> {
         .map(|()| Status::OK)
 }
 
-fn report_process(process: &Process, attached: bool, out: &mut Output) -> Result {
+fn report_process(process: &Process, attached: bool, out: &mut Output) -> Result<Status> {
     let (pid, name) = (process.pid(), process.name());
     let value = json!({ "pid": pid, "name": name, "attached": attached });
     out.item(&value, || format!("{} {pid} ({name})", verb(attached)))
+        .map(|()| Status::OK)
 }
 
 /// Prints what became of a mapping, and adds its debug file to `used`.

@@ -12,6 +12,7 @@ mod output;
 mod record;
 mod stats;
 mod status;
+mod supply;
 
 use clap::{CommandFactory, Parser};
 use cli::{Cli, Command};

@@ -22,6 +22,7 @@ pub struct Status(pub u8);
 impl Status {
     pub const OK: Self = Self(0);
     pub const FAILED: Self = Self(1);
+    pub const USAGE: Self = Self(2);
 
     fn of(error: &Error) -> Self {
         Self(match error {
@@ -46,6 +47,8 @@ impl Status {
 /// Standard output and standard error. Colours are dropped unless they are a terminal.
 pub struct Output {
     pub json: bool,
+    /// Results go to standard error, because standard output carries another program's data.
+    pub to_stderr: bool,
     progress: ProgressBar,
 }
 
@@ -53,6 +56,7 @@ impl Output {
     pub fn new(json: bool) -> Self {
         Self {
             json,
+            to_stderr: false,
             progress: ProgressBar::hidden(),
         }
     }
@@ -70,9 +74,11 @@ impl Output {
     }
 
     pub fn raw(&mut self, bytes: &[u8]) -> Result {
-        let written = self.progress.suspend(|| match self.json {
-            true => std::io::stdout().write_all(bytes),
-            false => anstream::stdout().write_all(bytes),
+        let written = self.progress.suspend(|| match (self.to_stderr, self.json) {
+            (true, true) => std::io::stderr().write_all(bytes),
+            (true, false) => anstream::stderr().write_all(bytes),
+            (false, true) => std::io::stdout().write_all(bytes),
+            (false, false) => anstream::stdout().write_all(bytes),
         });
         written.map_err(Error::on("standard output"))
     }
@@ -108,7 +114,7 @@ impl Output {
     }
 }
 
-pub fn is_closed_pipe(error: &Error) -> bool {
+fn is_closed_pipe(error: &Error) -> bool {
     matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::BrokenPipe)
 }
 

@@ -6,8 +6,9 @@ use crate::{
     child, cli,
     output::{Output, Status},
     stats::{headline, WithShare},
+    supply::Supplier,
 };
-use framewalk::{Device, End, Error, Process, Result, Text};
+use framewalk::{DebugFiles, Device, End, Error, Process, Result, Text};
 use inferno::collapse::{perf::Folder, Collapse};
 use std::{
     ffi::{OsStr, OsString},
@@ -66,7 +67,23 @@ impl Arguments {
                 .iter()
                 .any(|flag| word == flag)
         };
-        self.options.iter().any(all) || self.value("-C", "--cpu").is_some()
+        let chosen = self.value("-C", "--cpu").or(self.value("-u", "--uid"));
+        self.options.iter().any(all) || chosen.is_some()
+    }
+
+    /// The running processes that perf is told to sample, in whole or in part.
+    fn processes(&self) -> Result<Vec<Process>> {
+        let lists = [self.value("-p", "--pid"), self.value("-t", "--tid")];
+        let lists: Vec<_> = lists
+            .iter()
+            .flatten()
+            .map(|list| list.to_string_lossy())
+            .collect();
+        let ids = lists
+            .iter()
+            .flat_map(|list| list.split(','))
+            .flat_map(str::parse);
+        ids.map(Process::of_thread).collect()
     }
 }
 
@@ -81,24 +98,29 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
         out.json = true;
     }
 
-    let device = Device::open()?;
-    device.attach(&Process::current())?;
-    for pid in arguments
-        .value("-p", "--pid")
-        .unwrap_or_default()
-        .to_string_lossy()
-        .split(',')
-        .flat_map(str::parse)
-    {
-        device.attach(&Process::open(pid)?)?;
-    }
-    let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
-    let attached = if for_now { device.attach_all() } else { Ok(()) };
-
     // Without a name, perf writes to its standard output if that is a pipe.
     let data = arguments
         .value("-o", "--output")
         .unwrap_or("perf.data".into());
+    out.to_stderr = data == "-";
+    if out.to_stderr && flamegraph.is_some() {
+        out.note(
+            "error",
+            &"--flamegraph needs perf's data in a file; give -o a name",
+        );
+        return Ok(Status::USAGE);
+    }
+
+    let (device, debug) = (Device::open()?, DebugFiles::default());
+    device.attach(&Process::current())?;
+    let mut supplier = Supplier::new(&device, &debug);
+    for process in arguments.processes()? {
+        device.attach(&process)?;
+        supplier.offer(&process, out);
+    }
+    let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
+    let attached = if for_now { device.attach_all() } else { Ok(()) };
+
     let before = device.stats()?;
     let mut perf = Command::new("perf");
     perf.args(["record", "-g", "-o"])

@@ -3,7 +3,10 @@
 //! The `framewalk` command, as far as it needs the module. The rest is tested on the host.
 
 use super::private::framewalk;
-use crate::subject::{path, Subject};
+use crate::{
+    chain::assert_broken,
+    subject::{command, path, Subject, CHAIN},
+};
 use anyhow::Result;
 use framewalk_testing::{module, shell};
 use serde_json::Value;
@@ -15,6 +18,8 @@ tests![
     stats,
     stats_watch,
     record,
+    record_what_is_running,
+    record_into_a_pipe,
     errors,
     odd_names
 ];
@@ -175,6 +180,37 @@ fn record() -> Result<()> {
         false
     );
     assert_eq!(outcome("framewalk record -q -N -- sh -c 'exit 9'")?.0, 9);
+    Ok(())
+}
+
+fn record_what_is_running() -> Result<()> {
+    let mut subject = Subject::spawn(command("chain-debuglink"))?;
+    assert_broken(&subject.next()?)?;
+    let pid = subject.child.id();
+    shell(&format!("framewalk record -q -N -p {pid} -- true"))?;
+    subject.expect_all(&[CHAIN])?;
+
+    let mut subject = Subject::spawn(command("loader first threaded"))?;
+    let pid = subject.sample()?.pid;
+    let tid = shell(&format!("ls /proc/{pid}/task | grep -vx {pid}"))?;
+    shell(&format!("framewalk record -q -N -t {} -- true", tid.trim()))?;
+    let status: Value = serde_json::from_str(&framewalk("status --json", &subject)?)?;
+    assert_eq!(status["attached"], true);
+    Ok(())
+}
+
+fn record_into_a_pipe() -> Result<()> {
+    let stacks = shell(&format!(
+        "framewalk record -N -F 299 -o - -- {} 2> said > data; perf script -i - < data",
+        subject("chain 100")
+    ))?;
+    assert!(stacks.contains(" outer+"), "{stacks}");
+    assert!(fs::read_to_string("said")?.contains("% of stacks were whole"));
+    assert!(!String::from_utf8_lossy(&fs::read("data")?).contains("were whole"));
+    assert_eq!(
+        outcome("framewalk record --flamegraph x.svg -o - -- true")?.0,
+        2
+    );
     Ok(())
 }
 
