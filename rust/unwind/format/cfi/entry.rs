@@ -113,7 +113,7 @@ impl<'a> Entries<'a> {
         if version == 4 {
             encoding = match body.array()? {
                 [4, 0] => Encoding::U32,
-                [8, 0] => Encoding::U64,
+                [8, 0] if self.pointers.machine.word() == 8 => Encoding::U64,
                 _ => return Some(None),
             };
         }

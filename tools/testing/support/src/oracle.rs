@@ -183,6 +183,7 @@ pub fn compare(
     )?;
     let mut comparison = Comparison {
         machine,
+        format,
         code,
         table,
         census: Census::default(),
@@ -214,6 +215,7 @@ pub fn compare(
 
 struct Comparison<'a> {
     machine: Machine,
+    format: Format,
     code: &'a [Segment],
     table: Table<Hosted>,
     census: Census,
@@ -232,6 +234,16 @@ impl Comparison<'_> {
                 fdes.push(partial.parse(S::cie_from_offset)?);
             }
         }
+        // gimli does not expect the sizes that version 4 has, in .eh_frame too. And where addresses
+        // are not words, we leave some functions out.
+        let is_read_alike = |cie: &gimli::CommonInformationEntry<_>| {
+            (cie.version() != 4 || self.format == Format::DebugFrame)
+                && cie.address_size() == self.machine.word()
+        };
+        ensure!(
+            fdes.iter().all(|fde| is_read_alike(fde.cie())),
+            "a CIE that gimli reads otherwise"
+        );
         // gimli lets such a function end before its start, and we at the end of the code.
         let in_code = |at: u64| self.code.iter().any(|s| s.tail(Address(at)).is_some());
         let mut wrapping = fdes

@@ -141,6 +141,26 @@ fn unsorted_empty_overlapping_and_discarded_functions() {
     );
 }
 
+/// `as --gdwarf-cie-version=4` writes one into `.eh_frame` too.
+#[test]
+fn a_cie_of_version_4_gives_the_size_of_an_address() {
+    let section = |size: u8, start: u64| {
+        let cie = [
+            b"\x10\0\0\0\0\0\0\0\x04\0",
+            &[size][..],
+            b"\0\x01\x78\x08\x0c\x04\x08\x88\x01",
+        ];
+        let mut section = EhFrame::default();
+        section.bytes = cie.concat();
+        section.fde(start, 0x10, b"")
+    };
+    let rows = |machine, section: EhFrame| section.table(machine).unwrap().summary().rows;
+    assert_eq!(offsets(&section(8, 0x1000), [0x1000, 0x1010]), [8, 0]);
+    assert_eq!(rows(X86_64, section(1, 0x1000)), 0);
+    // Cut to 32 bits, this address would be another function's.
+    assert_eq!(rows(Machine::X86, section(8, 0xff00_0000_0000_1000)), 0);
+}
+
 #[test]
 fn the_search_table_bounds_a_section_without_an_end() {
     let section = function(b"\x0e\x10");
