@@ -235,10 +235,12 @@ impl Comparison<'_> {
             }
         }
         // gimli does not expect the sizes that version 4 has, in .eh_frame too. And where addresses
-        // are not words, we leave some functions out.
+        // are not words, we leave some functions out. So we do where they are indirect, for which
+        // gimli takes the address of the pointer.
         let is_read_alike = |cie: &gimli::CommonInformationEntry<_>| {
             (cie.version() != 4 || self.format == Format::DebugFrame)
                 && cie.address_size() == self.machine.word()
+                && !cie.fde_address_encoding().is_some_and(|e| e.is_indirect())
         };
         ensure!(
             fdes.iter().all(|fde| is_read_alike(fde.cie())),

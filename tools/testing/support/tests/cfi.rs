@@ -162,6 +162,19 @@ fn a_cie_of_version_4_gives_the_size_of_an_address() {
 }
 
 #[test]
+fn a_function_with_an_indirect_address_hides_no_other() {
+    let mut section = EhFrame::default();
+    section.bytes = b"\x12\0\0\0\0\0\0\0\x01zR\0\x01\x78\x10\x01\x80\x0c\x07\x08\x90\x01".to_vec();
+    let section = section
+        .fde(0x1000, 0x100, b"\0")
+        .cie(16, b"\x0c\x07\x10\x90\x01")
+        .fde(0x1010, 0x10, b"");
+    assert_eq!(offsets(&section, [0x1000, 0x1010, 0x1020]), [0, 16, 0]);
+    let declined = compare(X86_64, &[ALL_CODE], &section.sections(), Format::EhFrame).unwrap_err();
+    assert_eq!(declined.to_string(), "a CIE that gimli reads otherwise");
+}
+
+#[test]
 fn the_search_table_bounds_a_section_without_an_end() {
     let section = function(b"\x0e\x10");
     let (fde, bytes) = (
