@@ -5,24 +5,19 @@
 use super::table::Step;
 
 const SLOTS: usize = 8192;
-/// The slots among which an entry can be: two cache lines.
+/// The slots among which an entry can be. Their keys fill a cache line.
 const WAYS: u64 = 8;
 
-#[derive(Clone, Copy)]
-#[repr(C, align(16))]
-struct Slot {
-    key: u64,
-    step: Step,
-}
-
-/// A cache from a table's key for an offset to the short form of its rule. An entry starts in the
-/// slot that is looked at first, and moves to a neighbour when it loses that to another.
+/// A cache from a table's key for an offset to the short form of its rule. An entry goes into the
+/// slot that is looked at first whenever it is used, and what was there moves to a neighbour.
 ///
 /// Keys are never reused, so nothing has to be flushed when a table goes. No key is 0, so a cache
 /// whose bytes are all zero is valid and empty.
 #[repr(C, align(128))]
 pub struct Cache {
-    slots: [Slot; SLOTS],
+    /// Two arrays, since a load can scale an index by 8 but not by 16, and each frame waits for it.
+    steps: [Step; SLOTS],
+    keys: [u64; SLOTS],
     /// Chooses the victim when all neighbours are taken.
     misses: u64,
 }
@@ -30,10 +25,8 @@ pub struct Cache {
 impl Cache {
     /// An empty cache.
     pub const EMPTY: Self = Self {
-        slots: [Slot {
-            key: 0,
-            step: Step::SLOW,
-        }; SLOTS],
+        steps: [Step::SLOW; SLOTS],
+        keys: [0; SLOTS],
         misses: 0,
     };
 
@@ -41,40 +34,44 @@ impl Cache {
     /// the first slot.
     #[inline(always)]
     pub(super) fn get(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> &Step {
-        if self.slot(hint).key == key {
-            return &self.slot(hint).step;
+        if *self.key(hint) != key {
+            self.bring(key, hint, look_up);
         }
-        self.get_further(key, hint, look_up)
+        self.step(hint)
     }
 
+    /// Puts `key` into its first slot.
     #[cold]
     #[inline(never)]
-    fn get_further(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) -> &Step {
-        if let Some(way) = self.neighbour_with(key, hint) {
-            return &self.slot(hint ^ way).step;
-        }
-        let loser = *self.slot(hint);
-        if loser.key != 0 {
-            self.misses = self.misses.wrapping_add(1);
-            let way = self.neighbour_with(0, hint).unwrap_or(self.misses % WAYS);
-            *self.slot(hint ^ way) = loser;
-        }
-        let slot = self.slot(hint);
-        *slot = Slot {
-            key,
-            step: look_up(),
+    fn bring(&mut self, key: u64, hint: u64, look_up: impl FnOnce() -> Step) {
+        let (way, step) = match self.way_with(key, hint) {
+            Some(way) => (way, *self.step(hint ^ way)),
+            None => {
+                self.misses = self.misses.wrapping_add(1);
+                let way = self.way_with(0, hint).unwrap_or(self.misses % WAYS);
+                (way, look_up())
+            }
         };
-        &slot.step
+        *self.key(hint ^ way) = *self.key(hint);
+        *self.step(hint ^ way) = *self.step(hint);
+        *self.key(hint) = key;
+        *self.step(hint) = step;
     }
 
     #[inline(always)]
     #[expect(clippy::indexing_slicing, reason = "the index is masked")]
-    fn slot(&mut self, number: u64) -> &mut Slot {
-        &mut self.slots[number as usize % SLOTS]
+    fn key(&mut self, slot: u64) -> &mut u64 {
+        &mut self.keys[slot as usize % SLOTS]
     }
 
     #[inline(always)]
-    fn neighbour_with(&mut self, key: u64, hint: u64) -> Option<u64> {
-        (1..WAYS).find(|way| self.slot(hint ^ way).key == key)
+    #[expect(clippy::indexing_slicing, reason = "the index is masked")]
+    fn step(&mut self, slot: u64) -> &mut Step {
+        &mut self.steps[slot as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    fn way_with(&mut self, key: u64, hint: u64) -> Option<u64> {
+        (0..WAYS).find(|way| *self.key(hint ^ way) == key)
     }
 }
