@@ -86,7 +86,7 @@ fn file(name: &str, path: &str) -> Result<()> {
     };
     let (table, peak) = with_peak(build);
     let times = fastest(
-        3,
+        10,
         &mut [&mut || drop(black_box(build())), &mut || {
             iterate_with_gimli(&eh_frame.bytes, eh_frame.address.0).unwrap()
         }],
