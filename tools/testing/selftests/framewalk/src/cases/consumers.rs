@@ -27,6 +27,7 @@ tests![
     perf_system_wide,
     off_cpu,
     exit_and_exec,
+    sample_after_the_deferred_chain,
     paged_out_stack,
     bpf_get_stackid,
     bpftrace_ustack,
@@ -167,6 +168,31 @@ fn exit_and_exec() -> Result<()> {
                 .collect::<Vec<_>>()
         };
         assert_eq!(shape(&at_exit[2..]), shape(&named[1..]), "{mode:?}");
+    }
+    Ok(())
+}
+
+/// The kernel writes one deferred chain for each entry, and does so before it delivers a signal.
+fn sample_after_the_deferred_chain() -> Result<()> {
+    let mut subject = Subject::start("frames realigned nested_signals")?;
+    subject.sample()?;
+    let mut codes = Codes::default();
+    codes.refresh(&subject.process()?)?;
+
+    let thread = Scope::Thread(subject.child.id());
+    let open = |name| Event::open(Trigger::Tracepoint(name, None), thread, Mode::Deferred);
+    let events = [
+        open("signal/signal_generate")?,
+        open("signal/signal_deliver")?,
+    ];
+    subject.sample()?;
+    for mut event in events {
+        let samples = event.take();
+        assert_eq!(samples.len(), 2);
+        assert_chain(
+            &words(&codes, &samples[0].user),
+            "interrupted nested_signals …",
+        )?;
     }
     Ok(())
 }
