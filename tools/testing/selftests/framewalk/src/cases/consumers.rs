@@ -44,7 +44,7 @@ fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.resume()?;
     for mode in MODES {
         shell(&format!(
-            "perf record -q -N -o perf.data -e cpu-clock -F 99 {mode} -p {} -- sleep 7",
+            "perf record -q -N -o perf.data -e cpu-clock -F 499 {mode} -p {} -- sleep 4",
             subject.child.id()
         ))?;
         let profile = Profile::read("perf.data")?;
