@@ -114,20 +114,22 @@ fn jit_ranges() -> Result<()> {
     println!("\nRegistering one more JIT range");
     let mut count = 0;
     for goal in [10, 100, 1000, 10_000] {
-        let (start, first) = (Instant::now(), count);
+        let mut times = Vec::new();
         while count < goal {
             let at = Address(memory.as_ptr() as u64 + 64 * count);
-            device.set_sections(
-                &me,
-                at..at.plus(64),
-                None,
-                &EhFrame::native().fde(at.0, 64, b"\x44\x0e\x10").sections(),
-            )?;
+            let section = EhFrame::native().fde(at.0, 64, b"\x44\x0e\x10");
+            let start = Instant::now();
+            device.set_sections(&me, at..at.plus(64), None, &section.sections())?;
+            times.push(start.elapsed().as_nanos());
             count += 1;
         }
+        // The clock also runs for other tasks, so a few calls take far longer than they cost.
+        times.sort();
         println!(
-            "  up to {goal:>6}: {} each",
-            start.elapsed().as_nanos() / u128::from(goal - first)
+            "  up to {goal:>6}: the median {}, the mean {}, the longest {}",
+            times[times.len() / 2],
+            times.iter().sum::<u128>() / times.len() as u128,
+            times[times.len() - 1]
         );
     }
     Ok(())
