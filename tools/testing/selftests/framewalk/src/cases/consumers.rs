@@ -176,8 +176,6 @@ fn exit_and_exec() -> Result<()> {
 fn sample_after_the_deferred_chain() -> Result<()> {
     let mut subject = Subject::start("frames realigned nested_signals")?;
     subject.sample()?;
-    let mut codes = Codes::default();
-    codes.refresh(&subject.process()?)?;
 
     let thread = Scope::Thread(subject.child.id());
     let open = |name| Event::open(Trigger::Tracepoint(name, None), thread, Mode::Deferred);
@@ -189,10 +187,7 @@ fn sample_after_the_deferred_chain() -> Result<()> {
     for mut event in events {
         let samples = event.take();
         assert_eq!(samples.len(), 2);
-        assert_chain(
-            &words(&codes, &samples[0].user),
-            "interrupted nested_signals …",
-        )?;
+        assert_chain(&name(&samples[0])?, "interrupted nested_signals …")?;
     }
     Ok(())
 }
