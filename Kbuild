@@ -7,28 +7,31 @@ endif
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
 framewalk-y := rust/framewalk.o rust/sys/shim.o
 
-CFLAGS_rust/sys/shim.o += -I$(src)/rust/sys -I$(src)/include/uapi
+ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 
-# Both headers use fixed-width types alone, so bindgen needs none of the kernel's C flags.
+# The headers use fixed-width types alone, so bindgen needs none of the kernel's C flags.
 framewalk-bindgen-paths := $(srctree)/arch/$(SRCARCH)/include/uapi \
-	$(objtree)/arch/$(SRCARCH)/include/generated/uapi $(srctree)/include/uapi
+	$(objtree)/arch/$(SRCARCH)/include/generated/uapi $(srctree)/include/uapi $(srctree)/include
 
 quiet_cmd_framewalk_bindgen = BINDGEN $@
-      cmd_framewalk_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
+      cmd_framewalk_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --formatter none \
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --with-derive-default \
 	--allowlist-item '(framewalk|FRAMEWALK)_.*' --no-recursive-allowlist \
-	--allowlist-type '__[us][0-9]+' $(framewalk-bindgen-flags) \
-	-- -nostdinc -D__EXPORTED_HEADERS__ -w $(addprefix -I,$(framewalk-bindgen-paths))
+	--allowlist-type '__[us][0-9]+' \
+	-- -nostdinc -D__EXPORTED_HEADERS__ -w $(addprefix -I,$(framewalk-bindgen-paths)) \
+	$(if $(framewalk-stock),-DFRAMEWALK_STOCK)
 
-$(obj)/uapi_generated.rs: private framewalk-bindgen-flags := --with-derive-custom-struct \
-	'framewalk_.*=zerocopy_derive::FromBytes,zerocopy_derive::IntoBytes,zerocopy_derive::Immutable'
 $(obj)/uapi_generated.rs: $(src)/include/uapi/linux/framewalk.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
-$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h FORCE
+$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h $(src)/rust/sys/stock/shim.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
 targets += uapi_generated.rs shim_generated.rs
 
 $(obj)/rust/framewalk.o: $(obj)/uapi_generated.rs $(obj)/shim_generated.rs
 $(obj)/rust/framewalk.o: export FRAMEWALK_GENERATED := $(abspath $(obj))
+
+ifneq ($(framewalk-stock),)
+include $(src)/Kbuild.stock
+endif

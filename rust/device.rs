@@ -6,25 +6,24 @@ use crate::{
     listing, sections,
     state::State,
     sys::{
-        backend,
+        self, backend,
         mm::{self, Access},
         task,
         uapi::{
             self, framewalk_clear_sections, framewalk_info, framewalk_list, framewalk_stats,
             framewalk_target,
         },
+        user::{self, Plain},
     },
     unwind::{limits, End, Machine, Method, SectionKind},
 };
+use core::{mem::offset_of, sync::atomic::Ordering::Relaxed};
 use kernel::{
-    fs::File,
     ioctl::{_IO, _IOC_DIR, _IOC_NR, _IOC_SIZE, _IOC_TYPE, _IOR, _IOW, _IOWR},
-    miscdevice::{MiscDevice, MiscDeviceRegistration},
     prelude::*,
-    sync::{atomic::Relaxed, Arc, ArcBorrow},
+    sync::Arc,
     uaccess::UserSlice,
 };
-use zerocopy::Immutable;
 
 // The unwinder's numbers are the ABI's.
 static_assert!(Method::Ehabi as u32 == uapi::FRAMEWALK_METHOD_EHABI);
@@ -38,15 +37,17 @@ const IN: u32 = _IOC_DIR(_IOW::<()>(0, 0));
 const IN_OUT: u32 = _IOC_DIR(_IOWR::<()>(0, 0));
 
 /// Reads a struct of `size` bytes. What this kernel does not know of it must be zero.
-fn read_sized<T: FromBytes + IntoBytes>(from: UserPtr, size: usize) -> Result<T> {
+fn read_sized<T: Plain>(from: UserPtr, size: usize) -> Result<T> {
     if size < size_of::<T>() {
         return Err(EINVAL);
     }
     let mut reader = UserSlice::new(from, size).reader();
-    let mut value = T::new_zeroed();
+    let mut value = T::default();
     reader.read_slice(value.as_mut_bytes())?;
     while !reader.is_empty() {
-        if reader.read::<u8>()? != 0 {
+        let mut byte = [0];
+        reader.read_slice(&mut byte)?;
+        if byte != [0] {
             return Err(E2BIG);
         }
     }
@@ -54,14 +55,18 @@ fn read_sized<T: FromBytes + IntoBytes>(from: UserPtr, size: usize) -> Result<T>
 }
 
 /// Writes a struct of `size` bytes. What this kernel does not know of it becomes zero.
-pub(crate) fn write_sized<T: IntoBytes + Immutable>(to: UserPtr, size: usize, value: &T) -> Result {
+pub(crate) fn write_sized<T: Plain>(to: UserPtr, size: usize, value: &T) -> Result {
     if size < size_of::<T>() {
         return Err(EINVAL);
     }
+    write_padded(to, size, value.as_bytes())
+}
+
+fn write_padded(to: UserPtr, size: usize, bytes: &[u8]) -> Result {
     let mut writer = UserSlice::new(to, size).writer();
-    writer.write_slice(value.as_bytes())?;
+    writer.write_slice(bytes)?;
     while !writer.is_empty() {
-        writer.write(&0u8)?;
+        writer.write_slice(&[0])?;
     }
     Ok(())
 }
@@ -108,8 +113,15 @@ fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
         max_process_bytes: settings.max_process_bytes as u64,
         max_user_bytes: settings.max_user_bytes as u64,
         max_total_bytes: settings.max_total_bytes as u64,
+        kernel: sys::kernel_flags() | state.vdsos.kernel_flags(),
+        reserved: 0,
     };
-    write_sized(at, size, &info)
+    // The struct of the first release ends before `kernel`.
+    const FIRST_SIZE: usize = offset_of!(framewalk_info, kernel);
+    match info.as_bytes().get(..FIRST_SIZE) {
+        Some(first) if size == FIRST_SIZE => write_padded(at, size, first),
+        _ => write_sized(at, size, &info),
+    }
 }
 
 #[inline(never)]
@@ -136,25 +148,23 @@ fn set_sections(state: &State, at: UserPtr, size: usize) -> Result {
     sections::set(state, &read_sized(at, size)?)
 }
 
-pub(crate) struct Device;
+pub(crate) struct Device(Arc<State>);
 
-#[vtable]
-impl MiscDevice for Device {
-    type Ptr = Arc<State>;
-
-    fn open(_file: &File, _misc: &MiscDeviceRegistration<Self>) -> Result<Arc<State>> {
-        backend::registered().ok_or(ENODEV)
+impl user::Device for Device {
+    fn open() -> Result<Self> {
+        backend::registered().map(Self).ok_or(ENODEV)
     }
 
-    fn ioctl(state: ArcBorrow<'_, State>, _file: &File, cmd: u32, arg: usize) -> Result<isize> {
+    fn ioctl(&self, cmd: u32, arg: usize) -> Result<isize> {
+        let state = &*self.0;
         if _IOC_TYPE(cmd) != uapi::FRAMEWALK_IOCTL_TYPE {
             return Err(ENOTTY);
         }
         let (at, size) = (UserPtr::from_addr(arg), _IOC_SIZE(cmd));
         match (_IOC_NR(cmd), _IOC_DIR(cmd)) {
-            (uapi::FRAMEWALK_NR_GET_INFO, OUT) => write_info(&state, at, size)?,
-            (uapi::FRAMEWALK_NR_GET_STATS, OUT) => write_stats(&state, at, size)?,
-            (uapi::FRAMEWALK_NR_SET_SECTIONS, IN) => set_sections(&state, at, size)?,
+            (uapi::FRAMEWALK_NR_GET_INFO, OUT) => write_info(state, at, size)?,
+            (uapi::FRAMEWALK_NR_GET_STATS, OUT) => write_stats(state, at, size)?,
+            (uapi::FRAMEWALK_NR_SET_SECTIONS, IN) => set_sections(state, at, size)?,
             (uapi::FRAMEWALK_NR_CLEAR_SECTIONS, IN) => {
                 let request: framewalk_clear_sections = read_sized(at, size)?;
                 if request.flags != 0 {
@@ -176,7 +186,7 @@ impl MiscDevice for Device {
             (uapi::FRAMEWALK_NR_LIST_TABLES, IN_OUT) => {
                 let mut request: framewalk_list = read_sized(at, size)?;
                 let pidfd = target(request.pidfd, request.flags)?;
-                listing::list(&state, &mut request, pidfd)?;
+                listing::list(state, &mut request, pidfd)?;
                 write_sized(at, size, &request)?;
             }
             (uapi::FRAMEWALK_NR_DROP_UNUSED, NONE) if size == 0 => {

@@ -5,18 +5,19 @@
 use crate::{
     heap::{Kernel, Table},
     quota::Held,
+    settings::Native,
     state::State,
     sys::{
         file::{self, Name, Stamp},
         gfp,
         mm::Object,
-        rcu_map::InRcu,
+        rcu_map::{InRcu, RcuMap},
+        uapi,
     },
-    unwind::{self, elf, Env, FileOffset},
+    unwind::{self, arch::Arch, elf, Env, FileOffset},
 };
 use core::{
     ops::Range,
-    // The sample path reads the flag, and the kernel's loads are not inlined.
     sync::atomic::{AtomicBool, Ordering},
 };
 use kernel::{fs::File, prelude::*, sync::Arc};
@@ -113,28 +114,44 @@ impl Entry {
 }
 
 /// The vDSOs of 64-bit and of 32-bit tasks.
-pub(crate) struct Vdsos([Option<(Object, Arc<Entry>)>; 2]);
+pub(crate) struct Vdsos(RcuMap<Entry, 4>);
 
 impl Vdsos {
-    pub(crate) fn new(mut build: impl FnMut(&'static [u8]) -> Result<Image>) -> Result<Self> {
-        let mut entry = |compat: bool| -> Result<_> {
-            let Some(bytes) = file::vdso(compat) else {
-                return Ok(None);
-            };
-            let mut name = Name::default();
-            name.path.extend_from_slice(b"[vdso]", GFP_KERNEL)?;
-            let version = Version::new(None, name, Stamp::default())?;
-            Ok(Some((
-                Object::of_vdso(bytes),
-                Entry::new(version, &[], Some(build(bytes)?))?,
-            )))
-        };
-        Ok(Self([entry(false)?, entry(true)?]))
+    pub(crate) fn new() -> Result<Self> {
+        RcuMap::new().map(Self)
     }
 
-    #[inline]
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Object, Arc<Entry>)> {
-        self.0.iter().flatten()
+    /// Adds the vDSO `object`, unless it is known.
+    pub(crate) fn add(&self, object: Object, build: impl Fn() -> Result<Image>) -> Result {
+        let entry = || {
+            let mut name = Name::default();
+            name.path.extend_from_slice(b"[vdso]", gfp())?;
+            let version = Version::new(None, name, Stamp::default())?;
+            Entry::new(version, &[], Some(build()?))
+        };
+        let known_or_new = |known: Option<&Arc<Entry>>| known.cloned().map_or_else(entry, Ok);
+        self.0.update(object.key(), known_or_new).map(drop)
+    }
+
+    pub(crate) fn for_each(&self, f: impl FnMut(&Entry) -> Result) -> Result {
+        self.0.for_each(f)
+    }
+
+    /// `FRAMEWALK_KERNEL_NO_VDSO_RULES`, if that of 64-bit tasks has none.
+    pub(crate) fn kernel_flags(&self) -> u32 {
+        let has_rules = |image: &Image| {
+            image.table.as_ref().is_ok_and(|held| {
+                held.table.machine() == Native::MACHINE && held.table.summary().formats != 0
+            })
+        };
+        let mut flags = uapi::FRAMEWALK_KERNEL_NO_VDSO_RULES;
+        let _ = self.for_each(|entry| {
+            if entry.images.iter().any(has_rules) {
+                flags = 0;
+            }
+            Ok(())
+        });
+        flags
     }
 }
 
@@ -185,12 +202,7 @@ impl State {
         if object == Object::ANONYMOUS {
             return None;
         }
-        let vdso = || {
-            self.vdsos
-                .iter()
-                .find(|vdso| vdso.0 == object)
-                .map(|vdso| &vdso.1)
-        };
+        let vdso = || self.vdsos.0.get(object.key(), rcu);
         self.files.get(object, rcu).or_else(vdso)
     }
 

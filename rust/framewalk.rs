@@ -29,13 +29,9 @@ mod sys;
 mod unwind;
 mod walker;
 
-use kernel::{
-    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
-    prelude::*,
-    sync::Arc,
-};
+use kernel::{prelude::*, sync::Arc};
 use state::State;
-use sys::backend::Registration;
+use sys::{backend::Registration, gfp, Node};
 
 module! {
     type: Framewalk,
@@ -93,18 +89,18 @@ module! {
 
 /// Fields are dropped in this order: the device needs the backend.
 struct Framewalk {
-    _device: Pin<KBox<MiscDeviceRegistration<device::Device>>>,
+    _device: Node<device::Device>,
     _backend: Registration<State>,
 }
 
 impl kernel::Module for Framewalk {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let state = Arc::pin_init(State::new(settings::Settings::load()?), GFP_KERNEL)?;
+        let state = Arc::new(State::new(settings::Settings::load()?)?, gfp())?;
         let backend = Registration::new(state.clone(), module)?;
-        let options = MiscDeviceOptions { name: c"framewalk" };
-        let device = KBox::pin_init(MiscDeviceRegistration::register(options), GFP_KERNEL)?;
+        let device = Node::register()?;
 
         // From here on other tasks can be inside the module, so loading it must not fail.
+        backend.commit();
         if module_parameters::attach_all.value() {
             if let Err(error) = state.attach_all() {
                 pr_notice!("some running processes have no tables: {:?}\n", error);

@@ -6,10 +6,8 @@ use crate::{
     sys::{array::Array, task},
     unwind::{self, error::Result, Buffer, Env, Error, Format},
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use kernel::prelude::*;
 
 /// A table in kernel memory.
 pub(crate) type Table = unwind::Table<Kernel>;
@@ -34,14 +32,9 @@ impl Env for Kernel {
     }
 
     fn fresh_keys(count: u64) -> Result<u64> {
-        static NEXT: Atomic<u64> = Atomic::new(1);
-        loop {
-            let first = NEXT.load(Relaxed);
-            let next = first.checked_add(count).ok_or(Error::NoMemory)?;
-            if NEXT.cmpxchg(first, next, Relaxed).is_ok() {
-                return Ok(first);
-            }
-        }
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        NEXT.fetch_update(Relaxed, Relaxed, |first| first.checked_add(count))
+            .map_err(|_| Error::NoMemory)
     }
 }
 

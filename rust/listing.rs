@@ -155,10 +155,7 @@ pub(crate) fn list(state: &State, request: &mut framewalk_list, pidfd: Option<i3
     let attached = match pidfd {
         Some(pidfd) => output.add_process(state, pidfd)?,
         None => {
-            state
-                .vdsos
-                .iter()
-                .try_for_each(|(_, entry)| output.add_file(entry))?;
+            state.vdsos.for_each(|entry| output.add_file(entry))?;
             state.files.for_each(|entry| output.add_file(entry))?;
             false
         }

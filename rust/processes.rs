@@ -22,9 +22,7 @@ pub(crate) struct Process {
 }
 
 /// The address spaces for which there is something to keep.
-#[pin_data]
 pub(crate) struct Processes {
-    #[pin]
     map: RcuMap<Process>,
     /// What an attached process is after exec.
     attached: Arc<Process>,
@@ -32,10 +30,16 @@ pub(crate) struct Processes {
 }
 
 impl Processes {
-    pub(crate) fn new(max_bytes: usize) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            map <- RcuMap::new(),
-            attached: Arc::new(Process { attached: true, ranges: Ranges::default() }, GFP_KERNEL)?,
+    pub(crate) fn new(max_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            map: RcuMap::new()?,
+            attached: Arc::new(
+                Process {
+                    attached: true,
+                    ranges: Ranges::default(),
+                },
+                gfp(),
+            )?,
             max_bytes,
         })
     }
@@ -60,7 +64,7 @@ impl Processes {
             Some(process) if !exec && (process.attached || !process.ranges.is_empty()) => process,
             _ => return,
         };
-        let _ = self.map.update(mm.0, |_| Ok(inherited.clone()));
+        let _ = self.map.insert_atomic(mm.0, inherited);
     }
 
     pub(crate) fn exit(&self, mm: MmId) {

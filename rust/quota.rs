@@ -7,27 +7,22 @@ use crate::{
     settings::Settings,
     sys::{gfp, rcu_map::RcuMap, task},
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use kernel::{prelude::*, sync::Arc};
 
 /// What a table is taken to cost in the structures that point to it, and in rounding.
 const OVERHEAD: usize = 256;
 
 /// Some tables, and a limit on their memory.
 pub(crate) struct Account {
-    pub(crate) tables: Atomic<usize>,
-    pub(crate) bytes: Atomic<usize>,
+    pub(crate) tables: AtomicUsize,
+    pub(crate) bytes: AtomicUsize,
     limit: usize,
 }
 
 impl Account {
     fn new(limit: usize) -> Result<Arc<Self>> {
-        let (tables, bytes) = (Atomic::new(0), Atomic::new(0));
+        let (tables, bytes) = (AtomicUsize::new(0), AtomicUsize::new(0));
         Ok(Arc::new(
             Self {
                 tables,
@@ -47,17 +42,9 @@ struct Charge {
 
 impl Charge {
     fn new(account: Arc<Account>, bytes: usize) -> Option<Self> {
-        let mut used = account.bytes.load(Relaxed);
-        loop {
-            let more = used
-                .checked_add(bytes)
-                .filter(|&more| more <= account.limit)?;
-            match account.bytes.cmpxchg(used, more, Relaxed) {
-                Ok(_) => break,
-                Err(now) => used = now,
-            }
-        }
-        account.tables.add(1, Relaxed);
+        let more = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= account.limit);
+        account.bytes.fetch_update(Relaxed, Relaxed, more).ok()?;
+        account.tables.fetch_add(1, Relaxed);
         Some(Self { account, bytes })
     }
 }
@@ -83,20 +70,18 @@ impl Held {
     }
 }
 
-#[pin_data]
 pub(crate) struct Quota {
     pub(crate) total: Arc<Account>,
-    #[pin]
     users: RcuMap<Account, 256>,
     user_limit: usize,
 }
 
 impl Quota {
-    pub(crate) fn new(settings: &Settings) -> impl PinInit<Self, Error> {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let (total_limit, user_limit) = (settings.max_total_bytes, settings.max_user_bytes);
-        try_pin_init!(Self {
+        Ok(Self {
             total: Account::new(total_limit)?,
-            users <- RcuMap::new(),
+            users: RcuMap::new()?,
             user_limit,
         })
     }

@@ -5,7 +5,7 @@
 use crate::{
     heap::Kernel,
     module_parameters as parameters,
-    sys::task,
+    sys::{gfp, task},
     unwind::{arch, walk::Fallbacks, Env, Format, Method, Options},
 };
 use kernel::prelude::*;
@@ -67,7 +67,7 @@ impl Settings {
                 Format::Ehabi => &parameters::ehabi,
             };
             if wanted.value() && Kernel::decodes(format) {
-                formats.push(format, GFP_KERNEL)?;
+                formats.push(format, gfp())?;
             }
         }
 

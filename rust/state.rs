@@ -13,7 +13,7 @@ use crate::{
     sys::{
         backend::Backend,
         inode_map::InodeMap,
-        mm::{self, Access, Mapping, MmId},
+        mm::{self, Access, Mapping, MmId, Object},
         percpu::PerCpu,
         rcu_map::InRcu,
         sample::Sample,
@@ -21,51 +21,39 @@ use crate::{
     unwind::{Address, FileOffset},
     walker,
 };
-// Each executable mapping reads the flag, and the kernel's loads are not inlined.
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use kernel::{
     fs::File,
     mm::MmWithUser,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Atomic, Relaxed},
-        rcu, Arc,
-    },
+    sync::{aref::ARef, rcu, Arc},
 };
 
-#[pin_data]
 pub(crate) struct State {
-    #[pin]
     pub(crate) files: InodeMap<Entry>,
-    #[pin]
     pub(crate) processes: Processes,
-    #[pin]
     pub(crate) quota: Quota,
     pub(crate) vdsos: Vdsos,
     pub(crate) cpus: PerCpu,
     pub(crate) settings: Settings,
     /// The whole system is attached.
     all: AtomicBool,
-    pub(crate) builds: Atomic<u64>,
-    pub(crate) failed_builds: Atomic<u64>,
+    pub(crate) builds: AtomicU64,
+    pub(crate) failed_builds: AtomicU64,
 }
 
 impl State {
-    pub(crate) fn new(settings: Settings) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            files <- InodeMap::new(),
-            processes <- Processes::new(settings.max_process_bytes),
-            quota <- Quota::new(&settings),
-            vdsos: Vdsos::new(|image| {
-                let all = FileOffset(0)..FileOffset(image.len() as u64);
-                files::build_image(image, all, 0, settings.options(false), |table| quota.hold(table, || false))
-            })?,
+    pub(crate) fn new(settings: Settings) -> Result<Self> {
+        Ok(Self {
+            files: InodeMap::new()?,
+            processes: Processes::new(settings.max_process_bytes)?,
+            quota: Quota::new(&settings)?,
+            vdsos: Vdsos::new()?,
             cpus: PerCpu::new()?,
             settings,
             all: AtomicBool::new(false),
-            builds: Atomic::new(0),
-            failed_builds: Atomic::new(0),
+            builds: AtomicU64::new(0),
+            failed_builds: AtomicU64::new(0),
         })
     }
 
@@ -75,7 +63,7 @@ impl State {
         } else {
             &self.failed_builds
         }
-        .add(1, Relaxed);
+        .fetch_add(1, Ordering::Relaxed);
     }
 
     /// Pays for a new table, if need be with the room that unused ones take.
@@ -156,7 +144,7 @@ impl State {
 
     #[inline(always)]
     fn is_current_attached(&self, rcu: InRcu<'_>) -> bool {
-        let process = || MmId::current().and_then(|mm| self.processes.get(mm, rcu));
+        let process = || self.processes.get(MmId::current(), rcu);
         self.is_all_attached() || process().is_some_and(|process| process.attached)
     }
 }
@@ -197,6 +185,17 @@ impl Backend for State {
             let _ = self.load_file(file, mapping.offsets());
         } else {
             let _ = self.refresh_file(file);
+        }
+    }
+
+    fn vdso_found(&self, object: Object, image: &'static [u8]) {
+        let build = || {
+            let all = FileOffset(0)..FileOffset(image.len() as u64);
+            let options = self.settings.options(false);
+            files::build_image(image, all, 0, options, |table| self.hold(table))
+        };
+        if let Err(error) = self.vdsos.add(object, build) {
+            pr_notice!("a vDSO has no table: {:?}\n", error);
         }
     }
 }

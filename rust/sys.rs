@@ -11,12 +11,47 @@ pub(crate) mod percpu;
 pub(crate) mod rcu_map;
 pub(crate) mod sample;
 pub(crate) mod task;
+pub(crate) mod user;
 
-use kernel::{alloc::Flags, prelude::*};
+#[cfg(not(FRAMEWALK_STOCK))]
+mod series;
+#[cfg(FRAMEWALK_STOCK)]
+mod stock;
+
+/// What the module needs from a kernel, and gets in one way with the series and in another without.
+mod port {
+    #[cfg(not(FRAMEWALK_STOCK))]
+    use super::series as kernel;
+    #[cfg(FRAMEWALK_STOCK)]
+    use super::stock as kernel;
+
+    // To be asked for stacks, and told of new code, vDSOs, fork, exec and the end of an mm or inode.
+    pub(super) use kernel::{watch_inode, Hooks};
+    // In any context: what is mapped at an address, and what a uretprobe has replaced.
+    pub(super) use kernel::{find_mapping, return_address};
+    // To read a mapped file, and to get another process's mm if ptrace would be allowed.
+    pub(super) use kernel::{get_mm, read_file};
+    // The device node, and the `FRAMEWALK_KERNEL_*` flags that describe this kernel.
+    pub(crate) use kernel::{kernel_flags, Node};
+}
+
+pub(crate) use port::{kernel_flags, Node};
+
+use kernel::alloc::Flags;
+
+fn flags(may_sleep: bool) -> Flags {
+    // SAFETY: The shim has no requirements, and `Flags` is nothing but a `gfp_t`.
+    unsafe { core::mem::transmute::<u32, Flags>(shim::framewalk_gfp(may_sleep)) }
+}
 
 /// Memory is charged to the caller's cgroup, and a failure is the caller's to report.
 pub(crate) fn gfp() -> Flags {
-    GFP_KERNEL_ACCOUNT | __GFP_NOWARN
+    flags(true)
+}
+
+/// The same, for a caller that cannot sleep.
+fn gfp_atomic() -> Flags {
+    flags(false)
 }
 
 /// `include/uapi/linux/framewalk.h`.
@@ -34,7 +69,7 @@ pub(crate) mod uapi {
     clippy::undocumented_unsafe_blocks
 )]
 mod shim {
-    use kernel::bindings::{file, inode, mm_struct, unwind_user_mapping};
+    use kernel::bindings::{callback_head, file, inode, mm_struct, shrink_control, shrinker};
 
     include!(concat!(env!("FRAMEWALK_GENERATED"), "/shim_generated.rs"));
 }

@@ -1,23 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A growable array for the unwinder. The kernel's `Vec` has overflow and bounds checks that end
-//! in a panic, and the unwinder's machine code must have none.
+//! Arrays of any size. The kernel's `Vec` has overflow and bounds checks that end in a panic, and
+//! the unwinder's machine code must have none.
 
-use super::gfp;
+use super::shim;
 use core::{
     alloc::Layout,
     ops::{Deref, DerefMut},
-    ptr::NonNull,
+    ptr::{self, NonNull},
     slice,
 };
-use kernel::alloc::{allocator::KVmalloc, AllocError, Allocator, NumaNode};
+use kernel::alloc::AllocError;
+
+/// Room for `count` elements, which is all zeros if `zeroed`. It dangles if that takes no memory.
+#[inline]
+fn allocate<T>(count: usize, zeroed: bool) -> Result<NonNull<T>, AllocError> {
+    let size = Layout::array::<T>(count).map_err(|_| AllocError)?.size();
+    if size == 0 {
+        return Ok(NonNull::dangling());
+    }
+    // SAFETY: It has no requirements. The allocator aligns to the largest power of two that divides
+    // the size, up to a page, and a type's alignment divides its size.
+    NonNull::new(unsafe { shim::framewalk_allocate(size, zeroed) }.cast()).ok_or(AllocError)
+}
+
+/// # Safety
+///
+/// `start` came from `allocate` with that `count`, and is not used again.
+#[inline]
+unsafe fn free<T>(start: NonNull<T>, count: usize) {
+    if count != 0 && size_of::<T>() != 0 {
+        // SAFETY: By the safety requirements.
+        unsafe { shim::framewalk_free(start.as_ptr().cast()) };
+    }
+}
 
 /// An array in memory that is charged to the caller's cgroup. It can be dropped in softirq context.
 ///
 /// # Invariants
 ///
-/// `start` points to an array of `capacity` elements from `KVmalloc`, or dangles if that takes no
-/// memory. The first `len` are initialised.
+/// `start` came from `allocate` for `capacity` elements. The first `len` are initialised.
 pub(crate) struct Array<T: Copy> {
     start: NonNull<T>,
     capacity: usize,
@@ -40,20 +62,17 @@ impl<T: Copy> Default for Array<T> {
 }
 
 impl<T: Copy> Array<T> {
-    #[inline]
-    fn layout(capacity: usize) -> Result<Layout, AllocError> {
-        Layout::array::<T>(capacity).map_err(|_| AllocError)
-    }
-
     /// Makes room for `capacity` elements in all.
     #[inline(never)]
     pub(crate) fn reserve(&mut self, capacity: usize) -> Result<(), AllocError> {
         if capacity > self.capacity {
-            let (layout, old_layout) = (Self::layout(capacity)?, Self::layout(self.capacity)?);
-            let (old, any) = (Some(self.start.cast()), NumaNode::NO_NODE);
-            // SAFETY: By the type invariants, that is the allocation and its layout.
-            let start = unsafe { KVmalloc::realloc(old, layout, old_layout, gfp(), any) }?;
-            (self.start, self.capacity) = (start.cast(), capacity);
+            let start = allocate(capacity, false)?;
+            // SAFETY: By the type invariants. The new array is larger, and takes the old one's place.
+            unsafe {
+                ptr::copy_nonoverlapping(self.start.as_ptr(), start.as_ptr(), self.len);
+                free(self.start, self.capacity);
+            }
+            (self.start, self.capacity) = (start, capacity);
         }
         Ok(())
     }
@@ -101,9 +120,48 @@ impl<T: Copy> DerefMut for Array<T> {
 
 impl<T: Copy> Drop for Array<T> {
     fn drop(&mut self) {
-        if let Ok(layout) = Self::layout(self.capacity) {
-            // SAFETY: By the type invariants, that is the allocation and its layout.
-            unsafe { KVmalloc::free(self.start.cast(), layout) };
-        }
+        // SAFETY: By the type invariants.
+        unsafe { free(self.start, self.capacity) };
+    }
+}
+
+/// An array of a fixed length that starts as all zeros. Its elements are never dropped.
+///
+/// # Invariants
+///
+/// `start` came from `allocate` for `len` elements, which are initialised.
+pub(super) struct Zeroed<T> {
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: It owns its elements, and has nothing else.
+unsafe impl<T: Send> Send for Zeroed<T> {}
+// SAFETY: As above.
+unsafe impl<T: Sync> Sync for Zeroed<T> {}
+
+impl<T> Zeroed<T> {
+    /// # Safety
+    ///
+    /// All zeros are a valid `T`.
+    pub(super) unsafe fn new(len: usize) -> Result<Self, AllocError> {
+        allocate(len, true).map(|start| Self { start, len })
+    }
+}
+
+impl<T> Deref for Zeroed<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: By the type invariants.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Zeroed<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        unsafe { free(self.start, self.len) };
     }
 }

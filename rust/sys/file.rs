@@ -2,8 +2,8 @@
 
 //! Files that are mapped into a process.
 
-use super::{gfp, shim};
-use kernel::{bindings, error::from_err_ptr, fs::File, prelude::*};
+use super::{array::Array, gfp, port, shim};
+use kernel::{error::from_err_ptr, fs::File, prelude::*};
 
 /// Changes whenever a file's contents may have.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -41,9 +41,11 @@ pub(crate) struct Name {
 impl Name {
     /// The name of `file` as the current task sees it. A path that is too long is left empty.
     pub(crate) fn of(file: &File) -> Result<Self> {
-        const SIZE: usize = bindings::PATH_MAX as usize;
+        const SIZE: usize = 4096;
         let mut name = Self::default();
-        let mut buffer = KVec::<u8>::zeroed(SIZE, gfp())?;
+        let mut buffer = Array::default();
+        buffer.reserve(SIZE)?;
+        buffer.fill_up(SIZE, 0u8);
         // SAFETY: The pointers come from references, and the buffer has `SIZE` bytes.
         let path = from_err_ptr(unsafe {
             let (inode, device) = (&mut name.inode, &mut name.device);
@@ -57,7 +59,7 @@ impl Name {
         });
         if let Ok(path) = path {
             // SAFETY: d_path() has returned a terminated string inside `buffer`.
-            let path = unsafe { CStr::from_char_ptr(path) };
+            let path = unsafe { CStr::from_ptr(path.cast()) };
             name.path.extend_from_slice(path.to_bytes(), gfp())?;
         }
         Ok(name)
@@ -69,7 +71,7 @@ pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<usize>
     let offset = offset.try_into()?;
     // SAFETY: The pointers come from references, and the length is the buffer's.
     let count = unsafe {
-        bindings::unwind_user_read_file(
+        port::read_file(
             file.as_ptr(),
             buffer.as_mut_ptr().cast(),
             buffer.len(),
@@ -77,13 +79,4 @@ pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<usize>
         )
     };
     usize::try_from(count).map_err(|_| EIO)
-}
-
-/// The ELF image of the vDSO for 64-bit or for 32-bit tasks.
-pub(crate) fn vdso(compat: bool) -> Option<&'static [u8]> {
-    let mut size = 0;
-    // SAFETY: The pointer comes from a reference.
-    let image = unsafe { bindings::unwind_user_vdso(compat, &mut size) };
-    // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
-    (!image.is_null()).then(|| unsafe { core::slice::from_raw_parts(image.cast(), size) })
 }

@@ -4,18 +4,15 @@
 
 use super::{
     mm::Object,
+    port,
     rcu_map::{InRcu, RcuMap, MANY},
     shim,
 };
-use kernel::{
-    bindings,
-    fs::File,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release},
-        Arc,
-    },
+use core::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
 };
+use kernel::{bindings, fs::File, prelude::*, sync::Arc};
 
 /// A map from inodes to `Arc<V>`, whose entries go with their inodes.
 ///
@@ -23,23 +20,21 @@ use kernel::{
 ///
 /// While `watching` is set, each key is the address of an inode that has not been destroyed: the
 /// backend's registration removes its entry first, under the bucket's lock.
-#[pin_data]
 pub(crate) struct InodeMap<V: Send + Sync + 'static> {
-    #[pin]
     map: RcuMap<V>,
-    watching: AtomicFlag,
-    len: Atomic<isize>,
+    watching: AtomicBool,
+    len: AtomicIsize,
     /// The bucket at which the shrinker goes on.
-    hand: Atomic<usize>,
+    hand: AtomicUsize,
 }
 
 impl<V: Send + Sync + 'static> InodeMap<V> {
-    pub(crate) fn new() -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            map <- RcuMap::new(),
-            watching: AtomicFlag::new(false),
-            len: Atomic::new(0),
-            hand: Atomic::new(0),
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            map: RcuMap::new()?,
+            watching: AtomicBool::new(false),
+            len: AtomicIsize::new(0),
+            hand: AtomicUsize::new(0),
         })
     }
 
@@ -51,9 +46,10 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
         self.watching.store(watching, Release);
     }
 
+    #[inline]
     pub(super) fn inode_gone(&self, inode: *mut bindings::inode) {
         if self.map.remove(inode.addr()) {
-            self.len.add(-1, Relaxed);
+            self.len.fetch_add(-1, Relaxed);
         }
     }
 
@@ -83,14 +79,14 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
             return Err(ENODEV);
         }
         // SAFETY: The file is valid, and holds a reference to its inode.
-        unsafe { bindings::unwind_user_watch_inode(shim::framewalk_file_inode(file.as_ptr())) };
+        unsafe { port::watch_inode(shim::framewalk_file_inode(file.as_ptr())) };
 
         let mut is_new = false;
         let value = self.map.update(Object::of_file(file).0, |old| {
             is_new = old.is_none();
             change(old)
         })?;
-        self.len.add(is_new.into(), Relaxed);
+        self.len.fetch_add(is_new.into(), Relaxed);
         Ok(value)
     }
 

@@ -2,17 +2,10 @@
 
 //! Address spaces and their mappings.
 
-use super::{shim, task};
+use super::{port, shim, task};
 use crate::unwind::{Address, FileOffset};
 use core::{ops::Range, ptr::NonNull};
-use kernel::{
-    bindings,
-    error::{from_err_ptr, to_result},
-    fs::File,
-    mm::MmWithUser,
-    prelude::*,
-    sync::aref::ARef,
-};
+use kernel::{error::to_result, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef};
 
 /// Names an address space while it has users. The number can be reused afterwards.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,8 +18,9 @@ impl MmId {
 
     /// That of the current task.
     #[inline]
-    pub(crate) fn current() -> Option<Self> {
-        current!().mm().map(Self::of)
+    pub(crate) fn current() -> Self {
+        // SAFETY: It has no requirements.
+        Self(unsafe { shim::framewalk_current_mm() }.addr())
     }
 }
 
@@ -37,13 +31,14 @@ pub(crate) struct Object(pub(super) usize);
 impl Object {
     pub(crate) const ANONYMOUS: Self = Self(0);
 
+    #[inline]
+    pub(crate) fn key(self) -> usize {
+        self.0
+    }
+
     pub(crate) fn of_file(file: &File) -> Self {
         // SAFETY: The pointer comes from a reference.
         Self(unsafe { shim::framewalk_file_inode(file.as_ptr()) }.addr())
-    }
-
-    pub(crate) fn of_vdso(image: &'static [u8]) -> Self {
-        Self(image.as_ptr().addr())
     }
 }
 
@@ -57,9 +52,9 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     #[inline]
-    pub(super) fn from_raw(raw: &bindings::unwind_user_mapping) -> Self {
+    pub(super) fn from_raw(raw: &shim::framewalk_mapping) -> Self {
         Self {
-            addresses: Address(raw.start as u64)..Address(raw.end as u64),
+            addresses: Address(raw.start)..Address(raw.end),
             offset: FileOffset(raw.offset),
             object: Object(raw.object.addr()),
         }
@@ -132,10 +127,7 @@ pub(crate) enum Access {
 
 /// The address space of the process `pidfd`, or for `FRAMEWALK_SELF` the caller's.
 pub(crate) fn of_process(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    // SAFETY: It checks its arguments.
-    let mm = from_err_ptr(unsafe { shim::framewalk_get_mm(pidfd, access == Access::Modify) })?;
-    // SAFETY: It has returned a reference of the kind that mmput() drops.
-    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
+    port::get_mm(pidfd, access)
 }
 
 /// The address space of every thread in the system.

@@ -2,11 +2,10 @@
 
 //! What each CPU's walks write to, so that no two CPUs share a cache line.
 
-use super::sample::Sample;
+use super::{array::Zeroed, sample::Sample, shim};
 use crate::unwind::{walk::Cache, End, Method};
 use core::{
     cell::UnsafeCell,
-    // See `rcu_map` for why these are not the kernel's.
     sync::atomic::{compiler_fence, AtomicU64, AtomicUsize, Ordering},
 };
 use kernel::prelude::*;
@@ -53,21 +52,19 @@ struct Cpu {
     scratch: UnsafeCell<Scratch>,
 }
 
-// SAFETY: It consists of integers, and of a `Cache`, which says that it may be all zeros.
-unsafe impl Zeroable for Cpu {}
-
 // SAFETY: `scratch` is reached only in `PerCpu::enter`, by one walk at a time.
 unsafe impl Sync for Cpu {}
 
 /// The state of all CPUs. It is too large for the per-CPU allocator.
-pub(crate) struct PerCpu(VVec<Cpu>);
+pub(crate) struct PerCpu(Zeroed<Cpu>);
 
 impl PerCpu {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(VVec::zeroed(
-            kernel::cpu::nr_cpu_ids() as usize,
-            GFP_KERNEL,
-        )?))
+        // SAFETY: The shim has no requirements. A `Cpu` consists of integers, and of a `Cache`,
+        // which says that it may be all zeros.
+        Ok(Self(unsafe {
+            Zeroed::new(shim::framewalk_cpus() as usize)
+        }?))
     }
 
     /// Runs `f` with counters that nothing else writes, and with the CPU's scratch space unless it

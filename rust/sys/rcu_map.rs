@@ -5,44 +5,47 @@
 //! Values are immutable; a writer replaces one with a changed copy. Its locks are the innermost,
 //! and nothing is allocated or freed under them, so they can be taken in reclaim.
 
-use super::{gfp, task};
+use super::{array::Zeroed, gfp, gfp_atomic, shim, task};
 use core::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    mem::MaybeUninit,
     ptr::{self, NonNull},
-    // Unlike the kernel's, their loads are inlined without link-time optimisation. They only ever
-    // meet each other, so the two memory models do not mix.
+    // The module uses these throughout. Unlike the kernel's, their loads are inlined without
+    // link-time optimisation. They only ever meet each other, so the two memory models do not mix.
     sync::atomic::{AtomicPtr, Ordering},
 };
 use kernel::{
+    alloc::Flags,
     bindings,
     prelude::*,
-    sync::{new_spinlock, rcu, Arc, SpinLock},
-    types::{NotThreadSafe, Opaque},
+    sync::{rcu, Arc},
 };
 
 /// The buckets of a map that has an entry for each file or process.
 pub(super) const MANY: usize = 1 << 14;
-const LOCKS: usize = 64;
 
 /// Proof of being inside an RCU read-side critical section for `'a`.
 #[derive(Clone, Copy)]
-pub(crate) struct InRcu<'a>(core::marker::PhantomData<&'a NotThreadSafe>);
+pub(crate) struct InRcu<'a>(PhantomData<&'a *mut ()>);
 
 impl<'a> InRcu<'a> {
     pub(crate) fn new(_guard: &'a rcu::Guard) -> Self {
-        Self(core::marker::PhantomData)
+        Self(PhantomData)
     }
 
     /// # Safety
     ///
     /// The caller holds the RCU read lock throughout `'a`.
     pub(super) unsafe fn assume() -> Self {
-        Self(core::marker::PhantomData)
+        Self(PhantomData)
     }
 }
 
 #[repr(C)]
 struct Node<V> {
-    rcu: Opaque<bindings::callback_head>,
+    /// A `struct rcu_head`.
+    rcu: UnsafeCell<MaybeUninit<[usize; 2]>>,
     next: AtomicPtr<Node<V>>,
     key: usize,
     value: Arc<V>,
@@ -54,19 +57,15 @@ struct Node<V> {
 ///
 /// Each bucket is a list of leaked `KBox<Node<V>>`, changed only under the bucket's lock. A node
 /// that is unlinked is freed after a grace period.
-#[pin_data(PinnedDrop)]
 pub(crate) struct RcuMap<V: Send + Sync + 'static, const BUCKETS: usize = MANY> {
-    buckets: KVBox<[AtomicPtr<Node<V>>; BUCKETS]>,
-    #[pin]
-    locks: [SpinLock<()>; LOCKS],
+    buckets: Zeroed<AtomicPtr<Node<V>>>,
 }
 
 impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
-    pub(crate) fn new() -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            buckets: KVBox::init(pin_init::init_array_from_fn(|_| AtomicPtr::default()), GFP_KERNEL)?,
-            locks <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(())),
-        })
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: Zeros are a null pointer.
+        let buckets = unsafe { Zeroed::new(BUCKETS) }?;
+        Ok(Self { buckets })
     }
 
     #[inline]
@@ -112,8 +111,12 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     /// Runs `f` with the bucket locked.
     fn locked<R>(&self, bucket: usize, f: impl FnOnce(InRcu<'_>) -> R) -> R {
         let guard = rcu::read_lock();
-        let _locked = self.locks.get(bucket % LOCKS).map(SpinLock::lock);
-        f(InRcu::new(&guard))
+        // SAFETY: It takes any number.
+        unsafe { shim::framewalk_lock(bucket) };
+        let result = f(InRcu::new(&guard));
+        // SAFETY: This task has just taken that lock.
+        unsafe { shim::framewalk_unlock(bucket) };
+        result
     }
 
     /// Runs `f` on the value for `key`, which cannot be replaced or removed meanwhile.
@@ -139,7 +142,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
         link.store(replacement, Ordering::Release);
         // SAFETY: The node is unlinked, so this happens once. The map's drop waits for the
         // callback, so its code is still there.
-        unsafe { bindings::call_rcu(old.cast(), Some(free::<V>)) };
+        unsafe { shim::framewalk_call_rcu(old.cast(), Some(free::<V>)) };
     }
 
     /// Removes the entries of a bucket for which `doomed`, called under its lock, says so.
@@ -172,8 +175,14 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     }
 
     /// Removes the entry for `key`, and returns whether there was one. Does not sleep.
+    #[inline]
     pub(crate) fn remove(&self, key: usize) -> bool {
         self.remove_in(self.bucket_of(key), |found, _| found == key) != 0
+    }
+
+    /// Gives `key` a value if it has none. Does not sleep.
+    pub(crate) fn insert_atomic(&self, key: usize, value: Arc<V>) -> Result<bool> {
+        self.replace(key, None, value, gfp_atomic())
     }
 
     /// Gives `key` the value that `change` makes of its present one, and returns it. `change` may
@@ -187,7 +196,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
             let seen = self.get_owned(key);
             let value = change(seen.as_ref())?;
             if seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &value))
-                || self.replace(key, seen.as_ref(), value.clone())?
+                || self.replace(key, seen.as_ref(), value.clone(), gfp())?
             {
                 return Ok(value);
             }
@@ -196,8 +205,14 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     }
 
     /// Gives `key` a value if it still has `expected`, and returns whether it had.
-    fn replace(&self, key: usize, expected: Option<&Arc<V>>, value: Arc<V>) -> Result<bool> {
-        let (rcu, next) = (Opaque::zeroed(), AtomicPtr::default());
+    fn replace(
+        &self,
+        key: usize,
+        expected: Option<&Arc<V>>,
+        value: Arc<V>,
+        flags: Flags,
+    ) -> Result<bool> {
+        let (rcu, next) = (UnsafeCell::new(MaybeUninit::zeroed()), AtomicPtr::default());
         let new = KBox::new(
             Node {
                 rcu,
@@ -205,7 +220,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
                 key,
                 value,
             },
-            gfp(),
+            flags,
         )?;
         let bucket = self.bucket_of(key);
         let head = self.buckets.get(bucket).ok_or(EINVAL)?;
@@ -256,9 +271,8 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     }
 }
 
-#[pinned_drop]
-impl<V: Send + Sync + 'static, const BUCKETS: usize> PinnedDrop for RcuMap<V, BUCKETS> {
-    fn drop(self: Pin<&mut Self>) {
+impl<V: Send + Sync + 'static, const BUCKETS: usize> Drop for RcuMap<V, BUCKETS> {
+    fn drop(&mut self) {
         for bucket in self.buckets.iter() {
             let mut next = bucket.swap(ptr::null_mut(), Ordering::Relaxed);
             while let Some(node) = NonNull::new(next) {

@@ -3,22 +3,34 @@
 //! The current task as a walk sees it, in any context up to NMI.
 
 use super::{
+    backend::Backend,
     mm::{Mapping, MmId},
+    port,
     rcu_map::InRcu,
     shim,
 };
 use crate::unwind::{arch::Memory, Address, End, FileOffset, Reg};
 use core::{cell::Cell, mem::MaybeUninit};
-use kernel::bindings;
+
+/// What the kernel has found out about a task whose stack it wants.
+pub(super) struct Request {
+    /// Its `struct pt_regs`.
+    pub(super) regs: *const Registers,
+    /// In place of the instruction pointer in there.
+    pub(super) ip: Address,
+    pub(super) compat: bool,
+    pub(super) at_function_start: bool,
+    pub(super) may_fault: bool,
+}
 
 /// One request for a user stack.
 ///
 /// # Invariants
 ///
-/// It exists only inside the backend's `walk` callback: under RCU, with preemption and page faults
+/// It exists only inside [`serve`]: under RCU, with preemption and page faults
 /// off, in a task that has an mm. Its raw pointer keeps it from leaving that task.
 pub(crate) struct Sample<'a> {
-    regs: &'a bindings::pt_regs,
+    regs: &'a Registers,
     context: shim::framewalk_context,
     ip: Address,
     compat: bool,
@@ -38,26 +50,19 @@ pub(crate) struct Trace<'a> {
     pub(crate) offset: FileOffset,
 }
 
-/// Runs `walk` on the request at `raw` and the free part of its callchain. It returns how many
-/// entries it has stored, or the address that must be faulted in first.
+/// Has `backend` store the return addresses in `entries`. Returns how many it has stored, or the
+/// address that must be faulted in first.
 ///
 /// # Safety
 ///
-/// The caller is the backend's `walk` callback, and `raw` its argument.
+/// The caller runs under RCU, with preemption and page faults off, in a task whose mm is loaded.
+/// `request` has that task's registers.
 #[inline(always)]
 pub(super) unsafe fn serve(
-    raw: *mut bindings::unwind_user_walk,
-    walk: impl FnOnce(&Sample<'_>, &mut [u64]) -> Result<usize, Address>,
-) {
-    // SAFETY: The request is valid, and this callback's alone.
-    let request = unsafe { &mut *raw };
-    // SAFETY: So is its callchain. The kernel has only 64-bit backends, so a long is a `u64`.
-    let entries = unsafe {
-        core::slice::from_raw_parts_mut(request.entries.cast::<u64>(), request.max_entries as usize)
-    };
-    let Some((&mut ip, free)) = entries.split_first_mut() else {
-        return;
-    };
+    backend: &impl Backend,
+    request: Request,
+    entries: &mut [u64],
+) -> Result<usize, Address> {
     let mut context = MaybeUninit::uninit();
     // INVARIANT: By the safety requirements.
     let sample = Sample {
@@ -69,16 +74,14 @@ pub(super) unsafe fn serve(
             shim::framewalk_get_context(context.as_mut_ptr());
             context.assume_init()
         },
-        ip: Address(ip),
-        compat: request.ws == 4,
+        ip: request.ip,
+        compat: request.compat,
         at_function_start: request.at_function_start,
         may_fault: request.may_fault,
         fault: Cell::new(Address(0)),
     };
-    match walk(&sample, free) {
-        Ok(count) => request.nr = (count.min(free.len()) as u32).wrapping_add(1),
-        Err(fault) => request.fault_addr = fault.0 as usize,
-    }
+    let count = backend.walk(&sample, entries)?;
+    Ok(count.min(entries.len()))
 }
 
 impl Sample<'_> {
@@ -139,9 +142,9 @@ impl Sample<'_> {
     /// The executable mapping that holds `address`.
     #[inline]
     pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {
-        let mut raw = pin_init::zeroed();
+        let mut raw = shim::framewalk_mapping::default();
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        let found = unsafe { bindings::unwind_user_find_mapping(address.0 as usize, &mut raw) };
+        let found = unsafe { port::find_mapping(address.0 as usize, &mut raw) };
         found.then(|| Mapping::from_raw(&raw))
     }
 
@@ -153,7 +156,7 @@ impl Sample<'_> {
         }
         let (ra, slot) = (ra.0 as usize, slot.0 as usize);
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        let real = unsafe { bindings::unwind_user_return_address(ra, slot) };
+        let real = unsafe { port::return_address(ra, slot) };
         Address(real as u64)
     }
 
@@ -204,6 +207,32 @@ impl Memory for Sample<'_> {
     }
 }
 
+/// The start of `struct pt_regs`, whose layout is the ABI of ptrace.
+#[cfg(CONFIG_X86_64)]
+#[repr(C)]
+pub(super) struct Registers {
+    r15: u64,
+    r14: u64,
+    r13: u64,
+    r12: u64,
+    bp: u64,
+    bx: u64,
+    r11: u64,
+    r10: u64,
+    r9: u64,
+    r8: u64,
+    ax: u64,
+    cx: u64,
+    dx: u64,
+    si: u64,
+    di: u64,
+    _orig_ax: u64,
+    _ip: u64,
+    _cs: u64,
+    _flags: u64,
+    sp: u64,
+}
+
 #[cfg(CONFIG_X86_64)]
 impl Sample<'_> {
     #[inline]
@@ -233,34 +262,38 @@ impl Sample<'_> {
             (false, 14) => r.r14,
             (false, 15) => r.r15,
             _ => return None,
-        } as u64;
+        };
         Some(if compat { value & 0xffff_ffff } else { value })
     }
 }
 
+/// The start of `struct pt_regs`, whose layout is the ABI of ptrace.
+#[cfg(CONFIG_ARM64)]
+#[repr(C)]
+pub(super) struct Registers {
+    regs: [u64; 31],
+    sp: u64,
+    _pc: u64,
+    pstate: u64,
+}
+
 #[cfg(CONFIG_ARM64)]
 impl Sample<'_> {
-    #[inline]
-    fn user_regs(&self) -> &bindings::user_pt_regs {
-        // SAFETY: Both members of the union are the same integers.
-        unsafe { &self.regs.__bindgen_anon_1.user_regs }
-    }
-
     /// The pc, with the lowest bit set in Thumb state.
     #[inline]
     pub(crate) fn pc(&self) -> Address {
-        let thumb =
-            self.compat && self.user_regs().pstate & u64::from(bindings::PSR_AA32_T_BIT) != 0;
+        const THUMB: u64 = 1 << 5;
+        let thumb = self.compat && self.regs.pstate & THUMB != 0;
         self.ip.plus(thumb.into())
     }
 
     /// A register by its DWARF number.
     #[inline]
     pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
-        let numbered = self.user_regs().regs.get(usize::from(reg.0)).copied();
+        let numbered = self.regs.regs.get(usize::from(reg.0)).copied();
         match reg {
             _ if compat => numbered.map(|value| value & 0xffff_ffff),
-            Reg(31) => Some(self.user_regs().sp),
+            Reg(31) => Some(self.regs.sp),
             // SAFETY: It has no requirements.
             Reg::VG => Some(unsafe { shim::framewalk_vector_granules() }).filter(|&vg| vg != 0),
             _ => numbered,

@@ -3,7 +3,6 @@
 #include <linux/compat.h>
 #include <linux/cred.h>
 #include <linux/file.h>
-#include <linux/framewalk.h>
 #include <linux/fs.h>
 #include <linux/iversion.h>
 #include <linux/mm.h>
@@ -13,13 +12,25 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
+#include <linux/shrinker.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
-#include <linux/unwind_user_backend.h>
 #include <linux/uprobes.h>
 #include <linux/user_namespace.h>
-#include <uapi/linux/pidfd.h>
+
+/* The structs of the ioctls are copied as bytes. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+#include <linux/framewalk.h>
+#pragma GCC diagnostic pop
 
 #include "shim.h"
+
+#ifdef FRAMEWALK_STOCK
+#include "stock/vma.h"
+#else
+#include "series.h"
+#endif
 
 #define CREATE_TRACE_POINTS
 #include "trace.h"
@@ -34,29 +45,31 @@ const char *framewalk_unwinder_parameter(void)
 	return unwinder;
 }
 
-/* As get_user(), these mask the address against speculation. */
+/* As get_user(), this masks the address against speculation. */
+#define READ_WORD(type, address) ({						\
+	const type __user *from = u64_to_user_ptr(address);			\
+	struct framewalk_word word = {};					\
+	type value;								\
+										\
+	if (can_do_masked_user_access())					\
+		from = masked_user_access_begin(from);				\
+	if (can_do_masked_user_access() || user_read_access_begin(from, sizeof(type))) { \
+		unsafe_get_user(value, from, fault);				\
+		word = (struct framewalk_word){ value, true };			\
+fault:										\
+		user_read_access_end();						\
+	}									\
+	word;									\
+})
+
 struct framewalk_word framewalk_read_u32(u64 address)
 {
-	const u32 __user *from = u64_to_user_ptr(address);
-	u32 value;
-
-	scoped_user_read_access(from, fault)
-		unsafe_get_user(value, from, fault);
-	return (struct framewalk_word){ value, true };
-fault:
-	return (struct framewalk_word){};
+	return READ_WORD(u32, address);
 }
 
 struct framewalk_word framewalk_read_u64(u64 address)
 {
-	const u64 __user *from = u64_to_user_ptr(address);
-	u64 value;
-
-	scoped_user_read_access(from, fault)
-		unsafe_get_user(value, from, fault);
-	return (struct framewalk_word){ value, true };
-fault:
-	return (struct framewalk_word){};
+	return READ_WORD(u64, address);
 }
 
 void framewalk_get_context(struct framewalk_context *context)
@@ -131,7 +144,7 @@ bool framewalk_inode_is_mapped(struct inode *inode)
 }
 
 /* Describes the first VMA that ends after @address. */
-int framewalk_next_vma(struct mm_struct *mm, u64 address, struct unwind_user_mapping *mapping,
+int framewalk_next_vma(struct mm_struct *mm, u64 address, struct framewalk_mapping *mapping,
 		       struct framewalk_vma *result)
 {
 	struct vm_area_struct *vma;
@@ -141,7 +154,7 @@ int framewalk_next_vma(struct mm_struct *mm, u64 address, struct unwind_user_map
 
 	vma = find_vma(mm, address);
 	if (vma) {
-		unwind_user_describe_vma(mm, vma, mapping);
+		describe_vma(mm, vma, mapping);
 		result->file = vma->vm_file ? get_file(vma->vm_file) : NULL;
 		result->executable = vma->vm_flags & VM_EXEC;
 		result->shared = vma->vm_flags & VM_MAYSHARE;
@@ -167,10 +180,78 @@ struct mm_struct *framewalk_next_mm(int *nr)
 	return mm;
 }
 
-struct mm_struct *framewalk_get_mm(int pidfd, bool modify)
+struct mm_struct *framewalk_current_mm(void)
 {
-	return unwind_user_get_mm(pidfd == FRAMEWALK_SELF ? PIDFD_SELF_THREAD : pidfd,
-				  modify ? PTRACE_MODE_ATTACH_REALCREDS : PTRACE_MODE_READ_REALCREDS);
+	return current->mm;
+}
+
+u32 framewalk_gfp(bool may_sleep)
+{
+	return (__force u32)((may_sleep ? GFP_KERNEL_ACCOUNT : GFP_ATOMIC) | __GFP_NOWARN);
+}
+
+void *framewalk_allocate(unsigned long size, bool zeroed)
+{
+	return kvmalloc(size, (__force gfp_t)framewalk_gfp(true) | (zeroed ? __GFP_ZERO : 0));
+}
+
+void framewalk_free(void *memory)
+{
+	kvfree(memory);
+}
+
+struct shrinker *framewalk_add_shrinker(unsigned long (*count)(struct shrinker *,
+							       struct shrink_control *),
+					unsigned long (*scan)(struct shrinker *,
+							      struct shrink_control *))
+{
+	struct shrinker *shrinker = shrinker_alloc(0, "framewalk");
+
+	if (shrinker) {
+		shrinker->count_objects = count;
+		shrinker->scan_objects = scan;
+		shrinker_register(shrinker);
+	}
+	return shrinker;
+}
+
+void framewalk_remove_shrinker(struct shrinker *shrinker)
+{
+	shrinker_free(shrinker);
+}
+
+unsigned long framewalk_to_scan(struct shrink_control *control)
+{
+	return control->nr_to_scan;
+}
+
+/* The buckets of all maps share these locks, which never nest. */
+static spinlock_t locks[128] = { [0 ... 127] = __SPIN_LOCK_UNLOCKED(framewalk_locks) };
+
+void framewalk_lock(unsigned long bucket)
+{
+	spin_lock(&locks[bucket % ARRAY_SIZE(locks)]);
+}
+
+void framewalk_unlock(unsigned long bucket)
+{
+	spin_unlock(&locks[bucket % ARRAY_SIZE(locks)]);
+}
+
+void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct callback_head *))
+{
+	static_assert(sizeof(*head) == 2 * sizeof(long));
+	call_rcu(head, callback);
+}
+
+u32 framewalk_cpus(void)
+{
+	return nr_cpu_ids;
+}
+
+bool framewalk_is_admin(void)
+{
+	return capable(CAP_SYS_ADMIN);
 }
 
 /* A user who makes a user namespace pays for all the ids in it. */

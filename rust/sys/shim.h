@@ -8,10 +8,20 @@
 
 #include <linux/types.h>
 
+struct callback_head;
 struct file;
 struct inode;
 struct mm_struct;
-struct unwind_user_mapping;
+struct shrink_control;
+struct shrinker;
+
+/* What a VMA maps. @object is its inode, a vDSO or NULL, and is only a name. */
+struct framewalk_mapping {
+	__u64 start;
+	__u64 end;
+	__u64 offset;
+	const void *object;
+};
 
 /* Small enough to be returned in two registers. */
 struct framewalk_word {
@@ -70,14 +80,36 @@ void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp);
 char *framewalk_file_path(struct file *file, char *buffer, int size, __u64 *inode, __u32 *device);
 _Bool framewalk_inode_is_mapped(struct inode *inode);
 
-int framewalk_next_vma(struct mm_struct *mm, __u64 address, struct unwind_user_mapping *mapping,
+int framewalk_next_vma(struct mm_struct *mm, __u64 address, struct framewalk_mapping *mapping,
 		       struct framewalk_vma *vma);
 struct mm_struct *framewalk_next_mm(int *pid);
-struct mm_struct *framewalk_get_mm(int pidfd, _Bool modify);
+struct mm_struct *framewalk_current_mm(void);
 
+__u32 framewalk_gfp(_Bool may_sleep);
+void *framewalk_allocate(unsigned long size, _Bool zeroed);
+void framewalk_free(void *memory);
+struct shrinker *framewalk_add_shrinker(unsigned long (*count)(struct shrinker *,
+							       struct shrink_control *),
+					unsigned long (*scan)(struct shrinker *,
+							      struct shrink_control *));
+void framewalk_remove_shrinker(struct shrinker *shrinker);
+unsigned long framewalk_to_scan(struct shrink_control *control);
+
+void framewalk_lock(unsigned long bucket);
+void framewalk_unlock(unsigned long bucket);
+void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct callback_head *));
+
+__u32 framewalk_cpus(void);
+_Bool framewalk_is_admin(void);
 __u32 framewalk_paying_uid(void);
 _Bool framewalk_in_compat_syscall(void);
 _Bool framewalk_pause(void);
 const char *framewalk_unwinder_parameter(void);
+
+#ifdef FRAMEWALK_STOCK
+#include "stock/shim.h"
+#else
+struct mm_struct *framewalk_get_mm(int pidfd, _Bool modify);
+#endif
 
 #endif /* FRAMEWALK_SHIM_H */

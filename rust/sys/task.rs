@@ -3,7 +3,7 @@
 //! The calling task, in process context.
 
 use super::shim;
-use kernel::{bindings, prelude::*};
+use kernel::prelude::*;
 
 /// Lets other tasks run. Fails if this one is being killed.
 pub(crate) fn pause() -> Result {
@@ -15,8 +15,8 @@ pub(crate) fn pause() -> Result {
 
 /// Fails unless the task has `CAP_SYS_ADMIN` in the initial user namespace.
 pub(crate) fn require_admin() -> Result {
-    // SAFETY: The capability exists.
-    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
+    // SAFETY: It has no requirements.
+    unsafe { shim::framewalk_is_admin() }
         .then_some(())
         .ok_or(EPERM)
 }
@@ -36,5 +36,5 @@ pub(crate) fn in_compat_syscall() -> bool {
 /// The module parameter `unwinder`.
 pub(crate) fn unwinder_parameter() -> &'static CStr {
     // SAFETY: It is a static, terminated string that is read-only once the module is loaded.
-    unsafe { CStr::from_char_ptr(shim::framewalk_unwinder_parameter()) }
+    unsafe { CStr::from_ptr(shim::framewalk_unwinder_parameter().cast()) }
 }

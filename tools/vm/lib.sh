@@ -22,11 +22,20 @@ arm64 | aarch64)
 	;;
 *) die "ARCH is x86_64 or arm64, not $ARCH" ;;
 esac
+DEBIAN_ARCH=${ARCH/x86_64/amd64}
 [ "${DEBUG:-0}" != 0 ] || DEBUG=
+
+export KERNEL
+case ${KERNEL:=patched}-$ARCH${DEBUG:+-debug} in
+patched-*) STOCK= ;;
+debian-x86_64 | debian-arm64 | backports-x86_64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
+*) die "KERNEL is patched, debian, or on x86-64 backports; DEBUG=1 takes patched" ;;
+esac
 
 LINUX=$CACHE/linux
 # Everything built for one guest. $STAGE becomes its /usr/local.
-OUT=$CACHE/$ARCH${DEBUG:+-debug}
+GUEST=$ARCH${DEBUG:+-debug}${STOCK:+-$KERNEL}
+OUT=$CACHE/$GUEST
 STAGE=$OUT/stage
 RUST_TARGET=${TRIPLE/-/-unknown-}
 
@@ -108,8 +117,40 @@ overlay() {
 	mount -t overlay -o "userxattr,lowerdir=$1,upperdir=$layer/upper,workdir=$layer/work" none "$1"
 }
 
+# debian_apt get|cache ARGUMENT...: apt in the tool root, which is read-only. It also knows $ARCH's
+# packages. Its lists last until the tool root is left.
+debian_apt() {
+	local state=/tmp/apt-$ARCH
+	local options=(-qq -o Dir::State::lists="$state/lists" -o Dir::Cache="$state" -o APT::Sandbox::User=root
+		-o APT::Architectures::="$DEBIAN_ARCH" -o Acquire::Languages=none)
+	if [ ! -e "$state/done" ]; then
+		mkdir -p "$state"/{lists,archives}/partial
+		apt-get "${options[@]}" update && touch "$state/done"
+	fi
+	"apt-$1" "${options[@]}" "${@:2}"
+}
+
+# The release of the guest's kernel, as uname -r gives it.
+release() {
+	if [ -n "$STOCK" ]; then ls "$STOCK/usr/lib/modules"; else cat "$OUT/kernel/include/config/kernel.release"; fi
+}
+
 # module_in DIR MAKE-ARGUMENT...: builds the module for the guest's kernel.
 module_in() {
 	mkdir -p "$1"
-	"${KBUILD[@]}" --no-print-directory -s -C "$OUT/kernel" M="$TOP" MO="$1" "${@:2}"
+	if [ -z "$STOCK" ]; then
+		"${KBUILD[@]}" --no-print-directory -s -C "$OUT/kernel" M="$TOP" MO="$1" "${@:2}"
+	else
+		# Linux 6.12 builds only beside the source.
+		rsync -a "$TOP"/{Kbuild*,include,rust} "$1"
+		against_headers "$@"
+	fi
+}
+
+# against_headers DIR MAKE-ARGUMENT...: runs Kbuild on DIR, with a stock kernel's headers.
+against_headers() {
+	local modules
+	modules=$STOCK/usr/lib/modules/$(release)
+	make -j"$(nproc)" --no-print-directory -s -C "$modules/source" O="$(realpath "$modules/build")" \
+		M="$1" "${@:2}"
 }

@@ -50,6 +50,13 @@
 /* The whole system, for ATTACH, DETACH and LIST_TABLES. The pidfd must be 0. */
 #define FRAMEWALK_ALL			0x1
 
+/* In framewalk_info.kernel. The kernel lacks the series, and the module attaches by ftrace. */
+#define FRAMEWALK_KERNEL_STOCK		0x1
+/* It has no deferred callchains, so no walk can fault a page in. */
+#define FRAMEWALK_KERNEL_NO_DEFERRED	0x2
+/* The vDSO of 64-bit tasks has no unwind section in a format that is on. */
+#define FRAMEWALK_KERNEL_NO_VDSO_RULES	0x4
+
 /**
  * struct framewalk_info - What the module can do
  * @abi_version: FRAMEWALK_ABI_VERSION.
@@ -67,6 +74,8 @@
  * @max_process_bytes: Limit on the private tables of a process.
  * @max_user_bytes: Limit on the tables that one user has caused.
  * @max_total_bytes: Limit on all tables.
+ * @kernel: FRAMEWALK_KERNEL_*. The struct may also end before this field.
+ * @reserved: 0.
  */
 struct framewalk_info {
 	__u32	abi_version;
@@ -84,6 +93,8 @@ struct framewalk_info {
 	__u64	max_process_bytes;
 	__u64	max_user_bytes;
 	__u64	max_total_bytes;
+	__u32	kernel;
+	__u32	reserved;
 };
 
 /**

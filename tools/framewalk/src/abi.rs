@@ -28,6 +28,9 @@ pub const FRAMEWALK_SECTION_EXIDX: u32 = 4;
 pub const FRAMEWALK_SECTION_EXTAB: u32 = 5;
 pub const FRAMEWALK_SECTION_SLOTS: u32 = 8;
 pub const FRAMEWALK_ALL: u32 = 1;
+pub const FRAMEWALK_KERNEL_STOCK: u32 = 1;
+pub const FRAMEWALK_KERNEL_NO_DEFERRED: u32 = 2;
+pub const FRAMEWALK_KERNEL_NO_VDSO_RULES: u32 = 4;
 pub const FRAMEWALK_TABLE_PRIVATE: u32 = 1;
 pub const FRAMEWALK_STATE_ATTACHED: u32 = 1;
 pub const FRAMEWALK_IOCTL_TYPE: u32 = 247;
@@ -62,6 +65,8 @@ pub struct framewalk_info {
     pub max_process_bytes: __u64,
     pub max_user_bytes: __u64,
     pub max_total_bytes: __u64,
+    pub kernel: __u32,
+    pub reserved: __u32,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]

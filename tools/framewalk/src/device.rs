@@ -33,8 +33,48 @@ pub struct Info {
     pub methods: Vec<&'static str>,
     /// The instruction sets that it unwinds.
     pub machines: Vec<&'static str>,
+    /// The kernel lacks the patches, and the module attaches by ftrace.
+    pub stock: bool,
+    /// What this kernel cannot do.
+    pub lacks: Vec<Lack>,
     /// Its limits, by their names in `struct framewalk_info`.
     pub limits: BTreeMap<&'static str, u64>,
+}
+
+/// Something that a kernel cannot do.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Lack {
+    /// Its row in the manual's table of kernels.
+    pub name: &'static str,
+    /// What follows from it.
+    pub effect: &'static str,
+}
+
+impl Lack {
+    fn all_in(flags: u32) -> Vec<Self> {
+        let all = [
+            (
+                abi::FRAMEWALK_KERNEL_NO_DEFERRED,
+                "deferred",
+                "no `--call-graph fp,defer`, so a stack ends where it is paged out",
+            ),
+            (
+                abi::FRAMEWALK_KERNEL_NO_VDSO_RULES,
+                "vdso_rules",
+                "the vDSO has no rules, so a sample in it can miss a caller",
+            ),
+            (
+                abi::FRAMEWALK_KERNEL_STOCK,
+                "setuid_callers",
+                "a setuid or setgid caller needs CAP_SYS_PTRACE to act on another process",
+            ),
+        ];
+        let present = all.into_iter().filter(|(flag, ..)| flags & flag != 0);
+        present
+            .map(|(_, name, effect)| Self { name, effect })
+            .collect()
+    }
 }
 
 /// Counts of walks and tables.
@@ -155,9 +195,16 @@ impl Device {
                     Error::on(PATH)(error)
                 }
                 _ if Path::new("/sys/module/framewalk").exists() => Error::NoDevice,
-                _ if Self::is_kernel_patched() == Some(false) => Error::NotPatched,
                 _ => Error::NotLoaded,
             })
+    }
+
+    /// Opens the device, after loading the module if that is needed and the caller may.
+    pub fn load() -> Result<Self> {
+        match Self::open() {
+            Err(Error::NotLoaded) => crate::module::load().and_then(|()| Self::open()),
+            opened => opened,
+        }
     }
 
     /// Whether the running kernel has the patches, if it lists its symbols.
@@ -187,6 +234,8 @@ impl Device {
                 .chain(others.map(Method::name))
                 .collect(),
             machines: machines.map(Machine::name).collect(),
+            stock: raw.kernel & abi::FRAMEWALK_KERNEL_STOCK != 0,
+            lacks: Lack::all_in(raw.kernel),
             limits: BTreeMap::from([
                 ("max_nesting", raw.max_nesting.into()),
                 ("max_rows", raw.max_rows.into()),

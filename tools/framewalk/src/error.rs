@@ -14,9 +14,13 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("the framewalk module is not loaded; run `modprobe framewalk` as root")]
+    #[error("the framewalk module is not loaded; {}", crate::module::cure())]
     NotLoaded,
-    #[error("this kernel is not patched for framewalk; boot one that is built with its patches/")]
+    /// The kernel has refused to load it.
+    #[error("the framewalk module is not loaded, and cannot be: {0}")]
+    NotLoadable(String),
+    /// No function returns this, since the module also runs on a kernel without the patches.
+    #[error("this kernel is not patched for framewalk")]
     NotPatched,
     #[error(
         "the module is loaded, but /dev/framewalk is missing; in a container, pass the device in"

@@ -27,6 +27,7 @@ mod debug;
 mod device;
 mod dump;
 mod error;
+mod module;
 mod process;
 mod register;
 #[allow(unsafe_code)]
@@ -37,7 +38,7 @@ mod walks;
 pub use binary::{Binary, Symbols};
 pub use coverage::{Coverage, Gap};
 pub use debug::DebugFiles;
-pub use device::{Device, Info, Stats, TableInfo, Tables};
+pub use device::{Device, Info, Lack, Stats, TableInfo, Tables};
 pub use dump::{dump, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};

@@ -16,7 +16,7 @@ Exit status:
   0 success               4 no permission
   1 other failure         5 no such process
   2 bad usage             6 not a usable ELF file
-  3 no module or patches  7 limit reached
+  3 no module             7 limit reached
 A command that is run passes on its own status, or 126 or 127 if it cannot start.";
 
 /// Whole user stacks for perf, BPF and ftrace, without frame pointers

@@ -14,7 +14,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt};
 
 /// Becomes the command, so that its status and its signals need no passing on.
 pub fn run(command: &[OsString]) -> Result<Status> {
-    Device::open()?.attach(&Process::current())?;
+    Device::load()?.attach(&Process::current())?;
     Ok(child::not_started(
         &command[0],
         child::command(command).exec(),
@@ -22,7 +22,7 @@ pub fn run(command: &[OsString]) -> Result<Status> {
 }
 
 pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
-    let device = Device::open()?;
+    let device = Device::load()?;
     let (mut supplier, mut used) = (Supplier::new(&device, debug), Vec::new());
     let status = if targets.all {
         out.working("building tables for all running processes".into());
@@ -57,7 +57,7 @@ pub fn detach(targets: &Targets, out: &mut Output) -> Result<Status> {
 }
 
 pub fn register(pid: u32, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
-    let (device, process) = (Device::open()?, Process::open(pid)?);
+    let (device, process) = (Device::load()?, Process::open(pid)?);
     out.working(format!("registering the files of process {pid}"));
     let steps = framewalk::register(&device, &process, debug, Supply::Everything)?;
     let mut used = Vec::new();

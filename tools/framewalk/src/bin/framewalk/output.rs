@@ -26,7 +26,7 @@ impl Status {
 
     fn of(error: &Error) -> Self {
         Self(match error {
-            Error::NotLoaded | Error::NotPatched | Error::NoDevice => 3,
+            Error::NotLoaded | Error::NotLoadable(_) | Error::NoDevice => 3,
             Error::Permission { .. } => 4,
             Error::NoSuchProcess(_) => 5,
             Error::Limit(_)

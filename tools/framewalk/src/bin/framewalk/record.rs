@@ -111,7 +111,7 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
         return Ok(Status::USAGE);
     }
 
-    let (device, debug) = (Device::open()?, DebugFiles::default());
+    let (device, debug) = (Device::load()?, DebugFiles::default());
     device.attach(&Process::current())?;
     let mut supplier = Supplier::new(&device, &debug);
     for process in arguments.processes()? {

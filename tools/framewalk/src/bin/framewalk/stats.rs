@@ -15,7 +15,10 @@ const SAMPLES_PER_SECOND: u64 = 499;
 const BREAKS: usize = 10;
 
 pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
-    let device = Device::open()?;
+    let device = match options.watch.is_none() && options.command.is_empty() {
+        true => Device::open()?,
+        false => Device::load()?,
+    };
     if let Some(seconds) = options.watch {
         return watch(seconds, out);
     }

@@ -11,12 +11,8 @@ pub fn status(pid: Option<u32>, out: &mut Output) -> Result<Status> {
         (Ok(device), None) => machine(&device, out),
         (Ok(device), Some(pid)) => process(&device, &Process::open(pid)?, out),
         (Err(error), _) => {
-            let loaded = !matches!(error, Error::NotLoaded | Error::NotPatched);
-            let patched = if loaded {
-                Some(true)
-            } else {
-                Device::is_kernel_patched()
-            };
+            let loaded = !matches!(error, Error::NotLoaded);
+            let patched = Device::is_kernel_patched();
             out.item(&json!({ "patched": patched, "loaded": loaded }), || {
                 header(patched, loaded)
             })?;
@@ -27,12 +23,14 @@ pub fn status(pid: Option<u32>, out: &mut Output) -> Result<Status> {
 }
 
 fn header(patched: Option<bool>, loaded: bool) -> String {
-    let answer = |yes: bool, word: &str| match yes {
-        true => format!("{GOOD}{word}{GOOD:#}"),
-        false => format!("{BAD}not {word}{BAD:#}"),
-    };
-    let kernel = patched.map_or("unknown".into(), |patched| answer(patched, "patched"));
-    format!("kernel    {kernel}\nmodule    {}", answer(loaded, "loaded"))
+    let kernel = patched.map_or(
+        "unknown",
+        |patched| if patched { "patched" } else { "stock" },
+    );
+    match loaded {
+        true => format!("kernel    {kernel}\nmodule    {GOOD}loaded{GOOD:#}"),
+        false => format!("kernel    {kernel}\nmodule    {BAD}not loaded{BAD:#}"),
+    }
 }
 
 fn machine(device: &Device, out: &mut Output) -> Result {
@@ -53,7 +51,7 @@ fn machine(device: &Device, out: &mut Output) -> Result {
         .map(|(pid, name)| json!({ "pid": pid, "name": name }))
         .collect();
     let value = json!({
-        "patched": true, "loaded": true, "module": info, "attached": processes,
+        "patched": !info.stock, "loaded": true, "module": info, "attached": processes,
         "table_count": stats.tables, "table_bytes": stats.table_bytes, "tables": tables,
     });
     out.item(&value, || {
@@ -62,8 +60,10 @@ fn machine(device: &Device, out: &mut Output) -> Result {
             .into_iter()
             .chain(attached.iter().map(|(pid, name)| format!("{pid} ({name})")))
             .collect();
+        let lacks = info.lacks.iter();
+        let lacks = lacks.map(|lack| format!("\nlacks     {}: {}", lack.name, lack.effect));
         [
-            header(Some(true), true),
+            header(Some(!info.stock), true) + &lacks.collect::<String>(),
             format!("unwinds   {}", info.machines.join(", ")),
             format!("methods   {}", info.methods.join(", ")),
             format!(

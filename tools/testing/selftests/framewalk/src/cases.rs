@@ -17,6 +17,7 @@ mod consumers;
 mod exactness;
 mod formats;
 mod frames;
+mod hooks;
 mod hostile;
 mod ioctls;
 mod kernel_stack;
@@ -33,6 +34,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
     let groups = [
         ("ioctls", ioctls::TESTS),
         ("settings", settings::TESTS),
+        ("hooks", hooks::TESTS),
         ("private", private::TESTS),
         ("shared", shared::TESTS),
         ("loading", loading::TESTS),

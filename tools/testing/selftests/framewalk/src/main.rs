@@ -6,6 +6,7 @@
 mod bpf;
 mod cases;
 mod chain;
+mod kernel;
 mod kernel_log;
 mod raw;
 mod stalling;
@@ -38,13 +39,13 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(Options::parse);
 
 pub const ARM64: bool = cfg!(target_arch = "aarch64");
 
-/// The error of a test that cannot run here.
+/// The error of a test that cannot run here, with what it needs.
 #[derive(Debug)]
 pub struct Skip(pub &'static str);
 
 impl fmt::Display for Skip {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        write!(f, "needs {}", self.0)
     }
 }
 
@@ -100,6 +101,7 @@ fn main() -> Result<ExitCode> {
         );
         return Ok(ExitCode::from(4));
     }
+    LazyLock::force(&kernel::KERNEL);
     println!("1..{}", tests.len());
     fs::write("/proc/sys/kernel/perf_event_max_stack", "1024")?;
 

@@ -185,13 +185,11 @@ pub fn check(line: &str, expected: &[&str]) -> Result<()> {
 }
 
 pub fn check_with(command: impl Fn() -> Result<Command>, expected: &[&str]) -> Result<()> {
-    [Mode::Immediate, Mode::Deferred]
-        .into_iter()
-        .try_for_each(|mode| {
-            Subject::sampled(command()?, PROBE, mode)?
-                .expect_all(expected)
-                .with_context(|| format!("{mode:?}"))
-        })
+    crate::kernel::modes().try_for_each(|mode| {
+        Subject::sampled(command()?, PROBE, mode)?
+            .expect_all(expected)
+            .with_context(|| format!("{mode:?}"))
+    })
 }
 
 /// The stack of each probe of the `chain` subjects.

@@ -11,7 +11,7 @@
 #define AT(type, field, offset) \
 	_Static_assert(offsetof(struct framewalk_##type, field) == (offset), #field)
 
-_Static_assert(FRAMEWALK_GET_INFO == 0x8058f700, "GET_INFO");
+_Static_assert(FRAMEWALK_GET_INFO == 0x8060f700, "GET_INFO");
 _Static_assert(FRAMEWALK_SET_SECTIONS == 0x40e0f701, "SET_SECTIONS");
 _Static_assert(FRAMEWALK_CLEAR_SECTIONS == 0x4018f702, "CLEAR_SECTIONS");
 _Static_assert(FRAMEWALK_ATTACH == 0x4008f703, "ATTACH");
@@ -24,7 +24,10 @@ AT(info, flags, 4); AT(info, methods, 8); AT(info, order, 12); AT(info, machines
 AT(info, max_nesting, 20); AT(info, max_rows, 24); AT(info, max_rules, 28);
 AT(info, max_section_bytes, 32); AT(info, max_code_bytes, 40); AT(info, base_work, 48);
 AT(info, work_per_byte, 56); AT(info, max_process_bytes, 64); AT(info, max_user_bytes, 72);
-AT(info, max_total_bytes, 80);
+AT(info, max_total_bytes, 80); AT(info, kernel, 88);
+
+/* With the struct of the first release. */
+#define FIRST_GET_INFO 0x8058f700
 
 SIZE(section, 24); AT(section, length, 8); AT(section, bytes, 16);
 
@@ -72,7 +75,10 @@ int main(void)
 	int fd = open("/dev/framewalk", O_RDONLY);
 
 	eh_frame[7] = set.start;
-	if (ioctl(fd, FRAMEWALK_GET_INFO, &info) || info.abi_version != 1)
+	info.kernel = ~0;
+	if (ioctl(fd, FIRST_GET_INFO, &info) || info.abi_version != 1 || info.kernel != ~0)
+		return 7;
+	if (ioctl(fd, FRAMEWALK_GET_INFO, &info) || info.abi_version != 1 || info.kernel == ~0)
 		return 1;
 	if (ioctl(fd, FRAMEWALK_SET_SECTIONS, &set) || ioctl(fd, FRAMEWALK_ATTACH, &target))
 		return 2;

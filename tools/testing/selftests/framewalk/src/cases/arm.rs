@@ -30,7 +30,7 @@ tests![
 
 fn pointer_authentication() -> Result<()> {
     if !std::fs::read_to_string("/proc/cpuinfo")?.contains(" paca") {
-        return Err(Skip("the processor has no pointer authentication").into());
+        return Err(Skip("a processor with pointer authentication").into());
     }
     for variant in ["a", "b", "a-fp", "b-fp"] {
         let expected = [
@@ -58,7 +58,7 @@ fn pointer_authentication() -> Result<()> {
 
 fn sve_frames() -> Result<()> {
     if !std::fs::read_to_string("/proc/cpuinfo")?.contains(" sve") {
-        return Err(Skip("the processor has no SVE").into());
+        return Err(Skip("a processor with SVE").into());
     }
     ["sve 16", "sve 64", "sve-clang 16", "sve-clang 64"]
         .into_iter()
@@ -80,7 +80,7 @@ fn every_instruction_of_32_bits() -> Result<()> {
 
 fn pmu_samples_in_nmi() -> Result<()> {
     if !shell("dmesg")?.contains("counters available, using NMIs") {
-        return Err(Skip("the PMU's interrupt is not an NMI").into());
+        return Err(Skip("nmi").into());
     }
     let mut subject = Subject::sampled(
         attached(command("chain 100000"))?,
@@ -112,10 +112,12 @@ fn perf_adds_a_leafs_caller() -> Result<()> {
             path("chain").display()
         ))
     };
-    assert_eq!(
-        script("--call-graph fp,defer")?,
-        "inner middle outer main\n"
-    );
+    if crate::kernel::has("deferred") {
+        assert_eq!(
+            script("--call-graph fp,defer")?,
+            "inner middle outer main\n"
+        );
+    }
     let immediate = script("-g")?;
     note(format!("perf record -g: {immediate}"));
     assert!(["inner middle middle outer\n", "inner middle outer main\n"].contains(&&*immediate));

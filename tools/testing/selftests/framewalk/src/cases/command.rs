@@ -5,6 +5,7 @@
 use super::private::framewalk;
 use crate::{
     chain::assert_broken,
+    kernel::{self, KERNEL},
     subject::{command, path, Subject, CHAIN},
 };
 use anyhow::Result;
@@ -21,6 +22,8 @@ tests![
     record_what_is_running,
     record_into_a_pipe,
     errors,
+    loads_the_module,
+    cures_for_a_missing_module,
     odd_names
 ];
 
@@ -68,7 +71,8 @@ fn status() -> Result<()> {
     subject.sample()?;
     let text = shell("framewalk status")?;
     assert!(
-        text.starts_with("kernel    patched\nmodule    loaded\n")
+        text.starts_with(&format!("kernel    {}\nmodule    loaded\n", kernel::kind()))
+            && text.contains("\nlacks     deferred: ") != kernel::has("deferred")
             && text.contains("(chain-both)")
             && !text.contains('\x1b'),
         "{text}"
@@ -76,6 +80,7 @@ fn status() -> Result<()> {
 
     let all = json("framewalk status --json")?;
     assert_eq!(all["attached"][0]["pid"], subject.child.id());
+    assert_eq!(all["patched"], !KERNEL.stock);
     let is_libc = |table: &&Value| table["path"].as_str().unwrap().ends_with("/libc.so.6");
     let libc = all["tables"]
         .as_array()
@@ -214,35 +219,37 @@ fn record_into_a_pipe() -> Result<()> {
     Ok(())
 }
 
+fn fails(script: &str, status: i32, words: &[&str]) {
+    let found = outcome(script).unwrap();
+    assert!(
+        found.0 == status && words.iter().all(|word| found.1.contains(word)),
+        "{script}: {found:?}"
+    );
+}
+
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
 fn errors() -> Result<()> {
-    let fails = |script: &str, status: i32, words: &[&str]| {
-        let found = outcome(script).unwrap();
-        assert!(
-            found.0 == status && words.iter().all(|word| found.1.contains(word)),
-            "{script}: {found:?}"
-        );
-    };
-    let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     fails("framewalk attach 999999", 5, &["no such process: 999999"]);
     fails("framewalk register 0", 5, &["no such process"]);
     fails(
-        &format!("{nobody} framewalk status"),
+        &format!("{AS_NOBODY} framewalk status"),
         4,
         &["no permission", "udev rule"],
     );
     shell("chmod 666 /dev/framewalk")?;
     fails(
-        &format!("{nobody} framewalk attach 1"),
+        &format!("{AS_NOBODY} framewalk attach 1"),
         4,
         &["no permission", "ptrace"],
     );
     fails(
-        &format!("{nobody} framewalk attach --all"),
+        &format!("{AS_NOBODY} framewalk attach --all"),
         4,
         &["CAP_SYS_ADMIN"],
     );
     fails(
-        &format!("{nobody} bash -c 'framewalk register $$ && framewalk status $$ && true'"),
+        &format!("{AS_NOBODY} bash -c 'framewalk register $$ && framewalk status $$ && true'"),
         0,
         &["libc.so.6 (private"],
     );
@@ -250,22 +257,39 @@ fn errors() -> Result<()> {
     module::reload("max_user_kb=16")?;
     fails("framewalk attach $$", 7, &["limit reached", "max_user_kb"]);
     fails("framewalk register $$", 7, &["limit reached"]);
+    Ok(())
+}
+
+fn loads_the_module() -> Result<()> {
     module::unload()?;
-    fails(
-        "framewalk run -- true",
-        3,
-        &["not loaded", "modprobe framewalk"],
-    );
-    fails(
-        "framewalk status",
-        3,
-        &["kernel    patched\nmodule    not loaded"],
-    );
-    fails(
-        "unshare -m sh -c 'mount --bind /dev/null /proc/kallsyms; framewalk status'",
-        3,
-        &["not patched", "patches/"],
-    );
+    let header = format!("kernel    {}\nmodule    not loaded", kernel::kind());
+    fails("framewalk status", 3, &[&header, "modprobe framewalk"]);
+    let script = format!("{AS_NOBODY} framewalk run -- true");
+    fails(&script, 3, &["not loaded", "`modprobe framewalk` as root"]);
+    assert!(!fs::exists("/dev/framewalk")?);
+    assert!(shell("framewalk run -- framewalk status")?.contains("module    loaded"));
+    Ok(())
+}
+
+/// Each machine is mocked in a mount namespace, by what it has in `/lib/modules` and of DKMS.
+fn cures_for_a_missing_module() -> Result<()> {
+    module::unload()?;
+    let (modules, dkms) = ("/lib/modules/$(uname -r)", "/var/lib/dkms/framewalk");
+    for (directories, is_patched, cure) in [
+        (String::new(), false, "load it on the host"),
+        (modules.into(), true, "install framewalk-module-"),
+        (modules.into(), false, "install the package framewalk-dkms"),
+        (format!("{modules} {dkms}"), false, "install linux-headers-"),
+        (format!("{modules}/build {dkms}"), false, "dpkg-reconfigure"),
+    ] {
+        let symbol = ["0 T other", "0 T unwind_user_register_backend"][usize::from(is_patched)];
+        let script = format!(
+            "unshare -m sh -ec 'echo {symbol} > symbols; mount --bind symbols /proc/kallsyms
+            for top in /lib/modules /var; do mount -t tmpfs none $top; done
+            mkdir -p . {directories}; framewalk run -- true'"
+        );
+        fails(&script, 3, &["not loaded", cure]);
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@
 use super::private::framewalk;
 use crate::{
     chain::{assert_chain, words, START},
-    note,
+    kernel, note,
     subject::{attached, command, name, path, Subject, CHAIN, PROBE},
     ARM64,
 };
@@ -26,9 +26,11 @@ tests![
     perf_inside_and_outside_run,
     perf_system_wide,
     off_cpu,
-    exit_and_exec,
+    exec,
+    exit,
     sample_after_the_deferred_chain,
     paged_out_stack,
+    paged_out_stack_is_faulted_in,
     bpf_get_stackid,
     bpftrace_ustack,
     ftrace,
@@ -42,7 +44,7 @@ fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.sample()?;
     framewalk("register", &subject)?;
     subject.resume()?;
-    for mode in MODES {
+    for mode in MODES.into_iter().take(kernel::modes().count()) {
         shell(&format!(
             "perf record -q -N -o perf.data -e cpu-clock -F 499 {mode} -p {} -- sleep 4",
             subject.child.id()
@@ -126,38 +128,48 @@ fn perf_system_wide() -> Result<()> {
 fn off_cpu() -> Result<()> {
     // The sleep comes between two probes, which are switches too.
     let asleep = Trigger::Tracepoint("sched/sched_switch", Some("prev_state == 1"));
-    for mode in [Mode::Immediate, Mode::Deferred] {
+    for mode in kernel::modes() {
         let mut subject = Subject::sampled(attached(command("loader sleeps leaf"))?, asleep, mode)?;
         subject.expect("libc sleeps …")?;
     }
     Ok(())
 }
 
-fn exit_and_exec() -> Result<()> {
-    for mode in [Mode::Immediate, Mode::Deferred] {
-        let mut command = command("loader leaf executes");
-        command
-            .env("PROGRAM", path("loader"))
-            .env("ARGUMENT", "exits");
-        let mut subject = Subject::spawn(attached(command)?)?;
-        subject.sample()?;
-        let mut codes = Codes::default();
-        codes.refresh(&subject.process()?)?;
+/// A waiting subject that will go on to execute a program that exits at once.
+fn about_to_execute() -> Result<Subject> {
+    let mut command = command("loader leaf executes");
+    command
+        .env("PROGRAM", path("loader"))
+        .env("ARGUMENT", "exits");
+    let mut subject = Subject::spawn(attached(command)?)?;
+    subject.sample()?;
+    Ok(subject)
+}
 
-        let open = |name, mode| {
-            Event::open(
-                Trigger::Tracepoint(name, None),
-                Scope::Thread(subject.child.id()),
-                mode,
-            )
-        };
-        // The first has the old address space, the second the new one and the old registers.
-        let mut before = open("sched/sched_prepare_exec", Mode::Immediate)?;
-        let mut within = open("task/task_rename", Mode::Immediate)?;
-        let mut exit = open("sched/sched_process_exit", mode)?;
+fn tracepoint(subject: &Subject, name: &str, mode: Mode) -> Result<Event> {
+    let thread = Scope::Thread(subject.child.id());
+    Event::open(Trigger::Tracepoint(name, None), thread, mode)
+}
+
+fn exec() -> Result<()> {
+    let subject = about_to_execute()?;
+    let mut codes = Codes::default();
+    codes.refresh(&subject.process()?)?;
+    // The first has the old address space, the second the new one and the old registers.
+    let mut before = tracepoint(&subject, "sched/sched_prepare_exec", Mode::Immediate)?;
+    let mut within = tracepoint(&subject, "task/task_rename", Mode::Immediate)?;
+    subject.finish()?;
+    assert_chain(&words(&codes, &before.take()[0].user), "libc executes …")?;
+    assert_eq!(within.take()[0].user.len(), 1);
+    Ok(())
+}
+
+fn exit() -> Result<()> {
+    kernel::require("exit_tracepoint")?;
+    for mode in kernel::modes() {
+        let subject = about_to_execute()?;
+        let mut exit = tracepoint(&subject, "sched/sched_process_exit", mode)?;
         subject.finish()?;
-        assert_chain(&words(&codes, &before.take()[0].user), "libc executes …")?;
-        assert_eq!(within.take()[0].user.len(), 1);
 
         let at_exit = exit.take().pop().context("no sample at exit")?.user;
         let named = Subject::start("loader leaf")?.sample()?.user;
@@ -174,11 +186,11 @@ fn exit_and_exec() -> Result<()> {
 
 /// The kernel writes one deferred chain for each entry, and does so before it delivers a signal.
 fn sample_after_the_deferred_chain() -> Result<()> {
+    kernel::require("deferred")?;
     let mut subject = Subject::start("frames realigned nested_signals")?;
     subject.sample()?;
 
-    let thread = Scope::Thread(subject.child.id());
-    let open = |name| Event::open(Trigger::Tracepoint(name, None), thread, Mode::Deferred);
+    let open = |name| tracepoint(&subject, name, Mode::Deferred);
     let events = [
         open("signal/signal_generate")?,
         open("signal/signal_deliver")?,
@@ -192,34 +204,31 @@ fn sample_after_the_deferred_chain() -> Result<()> {
     Ok(())
 }
 
-fn paged_out_stack() -> Result<()> {
+/// Checks the one sample of a stack whose outer part is in swap, and how its walk ended.
+fn check_paged_out(mode: Mode, expected: &str, end: End) -> Result<()> {
     shell("mkswap /dev/vda; swapon /dev/vda")?;
-    let chain =
-        |mode| Subject::sampled(attached(command("loader paged_out"))?, PROBE, mode)?.next();
-    let chains = (chain(Mode::Immediate), chain(Mode::Deferred));
+    let chain = Subject::sampled(attached(command("loader paged_out"))?, PROBE, mode)?.next();
     shell("swapoff /dev/vda")?;
-    // On arm64, a return address is at the bottom of its frame.
-    assert_chain(
-        &chains.0?,
-        if ARM64 {
-            "page_out big_frame big_frame"
-        } else {
-            "page_out big_frame"
-        },
-    )?;
-    assert_chain(
-        &chains.1?,
-        "page_out big_frame big_frame big_frame big_frame paged_out …",
-    )?;
+    assert_chain(&chain?, expected)?;
     let stats = Device::open()?.stats()?;
-    assert_eq!(
-        (
-            stats.ended(End::UnreadableStack),
-            stats.ended(End::Complete)
-        ),
-        (1, 1)
-    );
+    assert_eq!((stats.ended(end), stats.all_walks()), (1, 1));
     Ok(())
+}
+
+fn paged_out_stack() -> Result<()> {
+    // On arm64, a return address is at the bottom of its frame.
+    let expected = if ARM64 {
+        "page_out big_frame big_frame"
+    } else {
+        "page_out big_frame"
+    };
+    check_paged_out(Mode::Immediate, expected, End::UnreadableStack)
+}
+
+fn paged_out_stack_is_faulted_in() -> Result<()> {
+    kernel::require("deferred")?;
+    let expected = "page_out big_frame big_frame big_frame big_frame paged_out …";
+    check_paged_out(Mode::Deferred, expected, End::Complete)
 }
 
 /// Names the hexadecimal addresses in `text`, which are from a waiting subject.
@@ -316,7 +325,7 @@ fn uprobe(
 fn uprobes() -> Result<()> {
     for (program, mode) in ["chain", "chain-frame-pointers"]
         .into_iter()
-        .flat_map(|p| [(p, Mode::Immediate), (p, Mode::Deferred)])
+        .flat_map(|p| kernel::modes().map(move |mode| (p, mode)))
     {
         fs::copy(path(program), program)?;
         let mut subject =

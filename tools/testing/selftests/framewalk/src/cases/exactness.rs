@@ -87,9 +87,7 @@ fn hard_cases() -> Result<()> {
 
 /// glibc's `memcpy` is among them, which pushes a register that its CFI leaves out.
 fn hard_cases_of_i386() -> Result<()> {
-    if ARM64 {
-        return Err(crate::Skip("needs x86").into());
-    }
+    crate::kernel::require("i386")?;
     pin(0)?;
     let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
     assert!(verdict.covered.percent() >= 99.99 && verdict.overall.percent() >= 99.9);

@@ -91,7 +91,7 @@ fn sframe_alone() -> Result<()> {
 
 fn sframe_versions() -> Result<()> {
     if !path("frames-sframe3").exists() {
-        return Err(Skip("the other binutils were not given").into());
+        return Err(Skip("the other binutils").into());
     }
     module::reload("unwinder=sframe")?;
     for version in 1..=3 {

@@ -218,9 +218,12 @@ fn depth() -> Result<()> {
     );
     assert_eq!(Device::open()?.stats()?.ended(End::Complete), 1);
     assert_eq!(sample(1019, Mode::Immediate)?.0, 1024);
-    // The deferred mode has one page for its entries.
-    assert_eq!(sample(1019, Mode::Deferred)?.0, 510);
-    assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 2);
+    assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 1);
+    if crate::kernel::has("deferred") {
+        // The deferred mode has one page for its entries.
+        assert_eq!(sample(1019, Mode::Deferred)?.0, 510);
+        assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 2);
+    }
     Ok(())
 }
 

@@ -12,7 +12,6 @@ use crate::{
     raw::{request, Arena, Raw},
     stalling::Stalling,
     subject::{attached, command, path, Subject, CHAIN, NOBODY},
-    Skip,
 };
 use anyhow::Result;
 use framewalk::{abi::*, Device, Process};
@@ -208,9 +207,8 @@ fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> R
 }
 
 fn every_allocation_can_fail() -> Result<()> {
-    if shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose").is_err() {
-        return Err(Skip("the kernel has no FAILSLAB").into());
-    }
+    crate::kernel::require("failslab")?;
+    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
     let (device, raw, me, arena) = (
         Device::open()?,
         Raw::open()?,

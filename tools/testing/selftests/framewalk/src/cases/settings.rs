@@ -82,9 +82,6 @@ fn methods_switch_off() -> Result<()> {
 /// The variant is built with SFrame first, and without `.debug_frame`.
 fn kconfig_options() -> Result<()> {
     let variant = path("../framewalk-variant.ko");
-    if !variant.exists() {
-        return Err(crate::Skip("the variant of the module is not built").into());
-    }
     let variant = variant.to_str().context("path")?;
     module::load_file(variant, "")?;
     assert_eq!(methods("chain-both")?, ["sframe"]);
@@ -98,9 +95,8 @@ fn kconfig_options() -> Result<()> {
 
 /// With no backend, both of perf's modes follow frame pointers as they always have.
 fn without_the_module() -> Result<()> {
-    use framewalk_testing::perf::Mode;
     module::unload()?;
-    for mode in [Mode::Immediate, Mode::Deferred] {
+    for mode in crate::kernel::modes() {
         let chain = |name| Subject::sampled(command(name), crate::subject::PROBE, mode)?.next();
         assert!(
             chain("chain-frame-pointers")?.contains("outer main libc"),

@@ -4,7 +4,7 @@
 
 use super::hostile::random_ioctl;
 use crate::{
-    note,
+    kernel, note,
     raw::{Arena, Raw},
     subject::{command, path, Subject, CHAIN, PROBE},
     ARM64, OPTIONS,
@@ -89,7 +89,7 @@ impl Storm {
         let kinds = [
             (nmi(period * 4), Mode::Immediate),
             (Trigger::Timer(period), Mode::Immediate),
-            (Trigger::Timer(period * 7), Mode::Deferred),
+            (Trigger::Timer(period * 7), kernel::modes().last().unwrap()),
             (Trigger::ContextSwitch, Mode::Immediate),
         ];
         let cpus = 0..thread::available_parallelism()?.get() as i32;
@@ -272,6 +272,7 @@ fn walk_under_nmis() -> Result<u64> {
 }
 
 fn nmi_inside_a_walk() -> Result<()> {
+    kernel::require("nmi")?;
     let storm = &Storm::default();
     thread::scope(|scope| {
         scope.spawn(|| storm.inject_nmis().unwrap());

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel with the series: being its `unwind_user` backend.
+
+use super::{
+    backend::{instance, Backend},
+    mm::{Access, Mapping, MmId, Object},
+    rcu_map::InRcu,
+    sample::{self, Request},
+    shim,
+    user::Device,
+};
+use crate::unwind::Address;
+use core::{
+    marker::PhantomData,
+    ptr::{self, NonNull},
+    slice,
+};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, to_result},
+    fs::File,
+    miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration},
+    mm::MmWithUser,
+    prelude::*,
+    sync::aref::ARef,
+};
+
+pub(super) use bindings::{
+    unwind_user_read_file as read_file, unwind_user_return_address as return_address,
+    unwind_user_watch_inode as watch_inode,
+};
+
+pub(crate) fn kernel_flags() -> u32 {
+    0
+}
+
+/// # Safety
+///
+/// The caller holds the RCU read lock, in a task that has an mm.
+#[inline(always)]
+pub(super) unsafe fn find_mapping(address: usize, mapping: &mut shim::framewalk_mapping) -> bool {
+    // SAFETY: By the safety requirements. `shim.c` checks that the two structs are alike.
+    unsafe { bindings::unwind_user_find_mapping(address, ptr::from_mut(mapping).cast()) }
+}
+
+pub(super) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
+    // SAFETY: It checks its arguments.
+    let mm = from_err_ptr(unsafe { shim::framewalk_get_mm(pidfd, access == Access::Modify) })?;
+    // SAFETY: It has returned a reference of the kind that mmput() drops.
+    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
+}
+
+/// # Invariants
+///
+/// The callbacks are registered.
+pub(super) struct Hooks(KBox<bindings::unwind_user_backend>);
+
+impl Hooks {
+    /// # Safety
+    ///
+    /// [`instance`] gives a `B` until this is dropped.
+    pub(super) unsafe fn register<B: Backend>(module: &'static ThisModule) -> Result<Self> {
+        let callbacks = bindings::unwind_user_backend {
+            walk: Some(Callbacks::<B>::walk),
+            mm_inherit: Some(Callbacks::<B>::mm_inherit),
+            mm_exit: Some(Callbacks::<B>::mm_exit),
+            file_mapped: Some(Callbacks::<B>::file_mapped),
+            file_load: Some(Callbacks::<B>::file_load),
+            inode_gone: Some(Callbacks::<B>::inode_gone),
+            owner: module.as_ptr(),
+        };
+        let callbacks = KBox::new(callbacks, GFP_KERNEL)?;
+        // SAFETY: `callbacks` stays valid until `drop` has unregistered it.
+        to_result(unsafe { bindings::unwind_user_register_backend(&*callbacks) })?;
+        Ok(Self(callbacks))
+    }
+
+    pub(super) fn commit(&self, backend: &impl Backend) {
+        for compat in [false, true] {
+            let mut size = 0;
+            // SAFETY: The pointer comes from a reference.
+            let image = unsafe { bindings::unwind_user_vdso(compat, &mut size) };
+            if !image.is_null() {
+                // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
+                let bytes = unsafe { slice::from_raw_parts(image.cast(), size) };
+                backend.vdso_found(Object(image.addr()), bytes);
+            }
+        }
+    }
+}
+
+impl Drop for Hooks {
+    fn drop(&mut self) {
+        // SAFETY: They are registered by the type invariants.
+        unsafe { bindings::unwind_user_unregister_backend(&*self.0) };
+    }
+}
+
+/// The functions that C calls. Each may be called only as the callback of its name, and only while
+/// `Hooks` has it registered.
+struct Callbacks<B>(PhantomData<B>);
+
+#[allow(clippy::missing_safety_doc, reason = "the type has it for all")]
+impl<B: Backend> Callbacks<B> {
+    unsafe extern "C" fn walk(raw: *mut bindings::unwind_user_walk) {
+        // SAFETY: The request is valid, and this callback's alone.
+        let raw = unsafe { &mut *raw };
+        // SAFETY: So is its callchain. The kernel has only 64-bit backends, so a long is a `u64`.
+        let entries =
+            unsafe { slice::from_raw_parts_mut(raw.entries.cast(), raw.max_entries as usize) };
+        let Some((&mut ip, free)) = entries.split_first_mut() else {
+            return;
+        };
+        let request = Request {
+            regs: raw.regs.cast(),
+            ip: Address(ip),
+            compat: raw.ws == 4,
+            at_function_start: raw.at_function_start,
+            may_fault: raw.may_fault,
+        };
+        // SAFETY: This is the callback, which runs in the context that `serve` asks for.
+        match unsafe { sample::serve(instance::<B>(), request, free) } {
+            Ok(count) => raw.nr = (count as u32).wrapping_add(1),
+            Err(fault) => raw.fault_addr = fault.0 as usize,
+        }
+    }
+
+    unsafe extern "C" fn mm_inherit(
+        mm: *mut bindings::mm_struct,
+        old: *mut bindings::mm_struct,
+        exec: bool,
+    ) {
+        // SAFETY: This is a callback.
+        unsafe { instance::<B>() }.mm_inherit(MmId(mm.addr()), MmId(old.addr()), exec);
+    }
+
+    unsafe extern "C" fn mm_exit(mm: *mut bindings::mm_struct) {
+        // SAFETY: This is a callback.
+        unsafe { instance::<B>() }.mm_exit(MmId(mm.addr()));
+    }
+
+    unsafe extern "C" fn file_mapped(
+        file: *mut bindings::file,
+        mapping: *const bindings::unwind_user_mapping,
+    ) -> bool {
+        // SAFETY: This is a callback. It runs under RCU, with arguments that are valid until it
+        // returns. The file's position is never used.
+        unsafe {
+            let mapping = Mapping::from_raw(&*mapping.cast());
+            instance::<B>().file_mapped(File::from_raw_file(file), &mapping, InRcu::assume())
+        }
+    }
+
+    unsafe extern "C" fn file_load(
+        file: *mut bindings::file,
+        mapping: *const bindings::unwind_user_mapping,
+    ) {
+        // SAFETY: This is a callback that pins the module, with arguments that are valid until it
+        // returns. The file's position is never used.
+        unsafe {
+            let mapping = Mapping::from_raw(&*mapping.cast());
+            instance::<B>().file_load(File::from_raw_file(file), &mapping)
+        }
+    }
+
+    unsafe extern "C" fn inode_gone(inode: *mut bindings::inode) {
+        // SAFETY: This is a callback.
+        unsafe { instance::<B>() }.files().inode_gone(inode);
+    }
+}
+
+/// Keeps `/dev/framewalk` registered.
+pub(crate) struct Node<D: Device>(
+    #[allow(dead_code, reason = "it is kept to be dropped")]
+    Pin<KBox<MiscDeviceRegistration<Misc<D>>>>,
+);
+
+impl<D: Device> Node<D> {
+    pub(crate) fn register() -> Result<Self> {
+        let options = MiscDeviceOptions { name: c"framewalk" };
+        KBox::pin_init(MiscDeviceRegistration::register(options), GFP_KERNEL).map(Self)
+    }
+}
+
+struct Misc<D>(PhantomData<D>);
+
+#[vtable]
+impl<D: Device> MiscDevice for Misc<D> {
+    type Ptr = KBox<D>;
+
+    fn open(_file: &File, _misc: &MiscDeviceRegistration<Self>) -> Result<KBox<D>> {
+        Ok(KBox::new(D::open()?, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    fn ioctl(device: &D, _file: &File, cmd: u32, arg: usize) -> Result<isize> {
+        device.ioctl(cmd, arg)
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel without the series: ftrace tells the module of calls to some of its functions.
+//!
+//! Each of them is in another file than its callers, so it cannot have been inlined in some and
+//! left in others. `Kbuild.stock` refuses kernels with link-time optimisation.
+
+mod access;
+mod events;
+mod hook;
+mod node;
+mod walk;
+
+use super::{backend::Backend, shim, uapi};
+use core::sync::atomic::{AtomicBool, Ordering};
+use hook::{Group, Hook};
+use kernel::{bindings, prelude::*};
+
+pub(super) use access::get_mm;
+pub(crate) use node::Node;
+pub(super) use shim::{
+    framewalk_find_mapping as find_mapping, framewalk_read_file as read_file,
+    framewalk_return_address as return_address,
+};
+
+pub(crate) fn kernel_flags() -> u32 {
+    if cfg!(CONFIG_UNWIND_USER) {
+        uapi::FRAMEWALK_KERNEL_STOCK
+    } else {
+        uapi::FRAMEWALK_KERNEL_STOCK | uapi::FRAMEWALK_KERNEL_NO_DEFERRED
+    }
+}
+
+/// The hook tells of every inode.
+///
+/// # Safety
+///
+/// None. The series' function of this name needs a valid inode.
+pub(super) unsafe fn watch_inode(_inode: *mut bindings::inode) {}
+
+/// A pin does not keep a module whose loading fails, so no hook takes one until this is set.
+static COMMITTED: AtomicBool = AtomicBool::new(false);
+
+fn is_committed() -> bool {
+    COMMITTED.load(Ordering::Acquire)
+}
+
+pub(super) struct Hooks {
+    _groups: KVec<Group>,
+    _proc: access::Proc,
+}
+
+impl Hooks {
+    /// # Safety
+    ///
+    /// [`super::backend::instance`] gives a `B` until this is dropped.
+    pub(super) unsafe fn register<B: Backend>(_module: &'static ThisModule) -> Result<Self> {
+        // The most frequent come first.
+        let watched = [
+            Hook::new(c"perf_callchain_user", walk::for_perf::<B>),
+            Hook::new(c"perf_event_mmap", events::mapped::<B>),
+            Hook::new(c"security_inode_free", events::inode_gone::<B>),
+            Hook::new(c"exit_mmap", events::mm_exit::<B>),
+            Hook::new(c"uprobe_dup_mmap", events::fork::<B>),
+            Hook::new(c"membarrier_exec_mmap", events::exec::<B>),
+        ];
+        let replaced = [
+            Hook::new(c"stack_trace_save_user", walk::for_ftrace::<B>),
+            #[cfg(CONFIG_UNWIND_USER)]
+            Hook::new(c"unwind_user", walk::deferred::walk::<B>),
+            #[cfg(CONFIG_UNWIND_USER)]
+            Hook::new(c"unwind_deferred_request", walk::deferred::request),
+        ];
+
+        let (proc, mut groups) = (access::Proc::mount()?, KVec::new());
+        // SAFETY: Each callback is written for its function, and `instance` serves them all.
+        groups.push(unsafe { Group::watching(&watched) }?, super::gfp())?;
+        for hook in replaced {
+            // SAFETY: As above.
+            groups.push(unsafe { Group::replacing(hook) }?, super::gfp())?;
+        }
+        Ok(Self {
+            _groups: groups,
+            _proc: proc,
+        })
+    }
+
+    pub(super) fn commit(&self, backend: &impl Backend) {
+        COMMITTED.store(true, Ordering::Release);
+        events::find_vdsos(backend);
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/framewalk`.
+
+use crate::sys::{gfp, shim, user::Device};
+use core::{marker::PhantomData, ptr};
+use kernel::{error::to_result, prelude::*};
+
+/// Keeps the node registered. There can be only one.
+pub(crate) struct Node<D>(PhantomData<D>);
+
+impl<D: Device> Node<D> {
+    pub(crate) fn register() -> Result<Self> {
+        let callbacks = shim::framewalk_node {
+            open: Some(Self::open),
+            ioctl: Some(Self::ioctl),
+            release: Some(Self::release),
+        };
+        // SAFETY: The shim copies the callbacks, and an open file pins the module.
+        to_result(unsafe { shim::framewalk_add_node(&callbacks) }).map(|()| Self(PhantomData))
+    }
+
+    /// Returns a leaked `KBox<D>`, or an errno as a pointer.
+    extern "C" fn open() -> *mut c_void {
+        match D::open().and_then(|device| Ok(KBox::new(device, gfp())?)) {
+            Ok(device) => KBox::into_raw(device).cast(),
+            Err(error) => ptr::without_provenance_mut(error.to_errno() as usize),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `device` came from `open`, and has not been released.
+    unsafe extern "C" fn ioctl(device: *mut c_void, cmd: c_uint, arg: c_ulong) -> c_long {
+        // SAFETY: By the safety requirements.
+        let result = unsafe { &*device.cast::<D>() }.ioctl(cmd, arg);
+        result.unwrap_or_else(|error| error.to_errno() as c_long)
+    }
+
+    /// # Safety
+    ///
+    /// `device` came from `open`, and is not used again.
+    unsafe extern "C" fn release(device: *mut c_void) {
+        // SAFETY: By the safety requirements.
+        drop(unsafe { KBox::from_raw(device.cast::<D>()) });
+    }
+}
+
+impl<D> Drop for Node<D> {
+    fn drop(&mut self) {
+        // SAFETY: It is registered.
+        unsafe { shim::framewalk_remove_node() };
+    }
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loading the module, and the cure on this machine if that cannot be done.
+
+use crate::{Device, Error, Result, Text};
+use rustix::thread::{capabilities, CapabilitySet};
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Output},
+};
+
+/// An ordinary user's `PATH` does not have kmod's programs.
+const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const DKMS: &str = "/var/lib/dkms/framewalk";
+const DKMS_KEY: &str = "/var/lib/dkms/mok.pub";
+
+fn modprobe(options: &[&str]) -> std::io::Result<Output> {
+    let mut command = Command::new("modprobe");
+    command.env("PATH", SYSTEM_PATH).env("LC_ALL", "C");
+    command.args(options).arg("framewalk").output()
+}
+
+fn is_installed() -> bool {
+    modprobe(&["--dry-run"]).is_ok_and(|output| output.status.success())
+}
+
+fn may_load() -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_MODULE))
+}
+
+fn exists(path: &str) -> bool {
+    Path::new(path).exists()
+}
+
+/// What gets the module loaded on this machine.
+pub(crate) fn cure() -> String {
+    let system = rustix::system::uname();
+    let release = Text::from(system.release().to_bytes());
+    if is_installed() {
+        "run `modprobe framewalk` as root".into()
+    } else if !exists(&format!("/lib/modules/{release}")) {
+        format!(
+            "there are no modules for Linux {release} here: in a container, load it on the host and \
+            pass /dev/framewalk in; after an upgrade, reboot"
+        )
+    } else if Device::is_kernel_patched() == Some(true) {
+        format!("install framewalk-module-{release}, or run `make install KDIR=...` in its source")
+    } else if !exists(DKMS) {
+        "install the package framewalk-dkms, which `make deb` makes".into()
+    } else if !exists(&format!("/lib/modules/{release}/build")) {
+        format!("DKMS needs this kernel's headers to build it: install linux-headers-{release}")
+    } else {
+        format!(
+            "DKMS has not built it for Linux {release}: `dpkg-reconfigure framewalk-dkms` tries \
+            again, and says what is wrong"
+        )
+    }
+}
+
+fn cure_for_signature() -> String {
+    let key = match exists(DKMS_KEY) {
+        true => DKMS_KEY,
+        false => "CERTIFICATE",
+    };
+    let enrol = format!("run `mokutil --import {key}`, reboot, and confirm the key");
+    match exists("/sys/firmware/efi") {
+        true => format!("the kernel does not trust its signature; {enrol}"),
+        false => format!(
+            "the kernel does not trust its signature; boot without module.sig_enforce=1, or with \
+            Secure Boot, and then {enrol}"
+        ),
+    }
+}
+
+/// Loads the module. Fails with [`Error::NotLoaded`] if it is not installed, or the caller may not.
+pub(crate) fn load() -> Result {
+    if !may_load() || !is_installed() {
+        return Err(Error::NotLoaded);
+    }
+    let output = modprobe(&[]).map_err(Error::on("modprobe"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let said = Text::from(output.stderr.trim_ascii()).to_string();
+    let is_set = |file| fs::read_to_string(file).is_ok_and(|value| value.trim() == "1");
+    // The texts of EKEYREJECTED and ENOKEY.
+    let cure = if said.contains("Key was rejected") || said.contains("key not available") {
+        cure_for_signature()
+    } else if is_set("/proc/sys/kernel/modules_disabled") {
+        "kernel.modules_disabled is set; name it in /etc/modules-load.d, and reboot".into()
+    } else {
+        format!("{said}; `dmesg | grep framewalk` names the cause")
+    };
+    Err(Error::NotLoadable(cure))
+}

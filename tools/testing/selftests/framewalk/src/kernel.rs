@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the running kernel can do, by the rows of the manual's table of kernels.
+
+use crate::{Skip, ARM64};
+use anyhow::Result;
+use framewalk::{Device, Info};
+use framewalk_testing::perf::Mode;
+use std::{fs, sync::LazyLock};
+
+/// What the module says of it, with its default parameters.
+pub static KERNEL: LazyLock<Info> = LazyLock::new(|| Device::open().unwrap().info().unwrap());
+
+/// As `framewalk status` names it.
+pub fn kind() -> &'static str {
+    if KERNEL.stock {
+        "stock"
+    } else {
+        "patched"
+    }
+}
+
+pub fn has(row: &str) -> bool {
+    let contains = |file, text| fs::read_to_string(file).is_ok_and(|all| all.contains(text));
+    match row {
+        "ftrace_hooks" => KERNEL.stock,
+        "i386" => !ARM64,
+        "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),
+        // Debian's arm64 kernel is built without pseudo-NMIs.
+        "nmi" => !(ARM64 && KERNEL.stock),
+        // The field came when the tracepoint moved to before the task lets go of its memory.
+        "exit_tracepoint" => contains(
+            "/sys/kernel/tracing/events/sched/sched_process_exit/format",
+            "group_dead",
+        ),
+        _ => !KERNEL.lacks.iter().any(|lack| lack.name == row),
+    }
+}
+
+/// Skips the test unless the kernel has what `row` names.
+pub fn require(row: &'static str) -> Result<()> {
+    has(row).then_some(()).ok_or(Skip(row).into())
+}
+
+/// Those of perf's two modes that it has.
+pub fn modes() -> impl Iterator<Item = Mode> {
+    let deferred = has("deferred").then_some(Mode::Deferred);
+    [Mode::Immediate].into_iter().chain(deferred)
+}
