@@ -69,8 +69,9 @@ static bool at_function_start(struct uprobe_task *utask, struct pt_regs *regs)
  * Returns false if the stack is for the kernel's own walker, as a guest's is.
  * Otherwise this enters the context of a walk, until framewalk_end_walk().
  */
-bool framewalk_begin_walk(void *regs, struct framewalk_top *top)
+bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
 {
+	struct pt_regs *regs = user_regs;
 	struct uprobe_task *utask = current->utask;
 	struct mm_struct *mm = current->mm;
 
