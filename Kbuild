@@ -5,7 +5,7 @@ include $(src)/Kbuild.external
 endif
 
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
-framewalk-y := rust/framewalk.o rust/sys/shim.o
+framewalk-y := rust/framewalk.o rust/sys/shim.o rust/sys/worker.o
 
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 

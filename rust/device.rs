@@ -3,10 +3,11 @@
 //! `/dev/framewalk`: copying the ioctls' arguments, and the ioctls that only report.
 
 use crate::{
+    attachment::{Holder, Lease},
     listing, sections,
     state::State,
     sys::{
-        self, backend,
+        self, backend, gfp,
         mm::{self, Access},
         task,
         uapi::{
@@ -56,15 +57,17 @@ fn read_sized<T: Plain>(from: UserPtr, size: usize) -> Result<T> {
 
 /// Writes a struct of `size` bytes. What this kernel does not know of it becomes zero.
 pub(crate) fn write_sized<T: Plain>(to: UserPtr, size: usize, value: &T) -> Result {
-    if size < size_of::<T>() {
-        return Err(EINVAL);
-    }
-    write_padded(to, size, value.as_bytes())
+    write_grown(to, size, value, size_of::<T>())
 }
 
-fn write_padded(to: UserPtr, size: usize, bytes: &[u8]) -> Result {
+/// The same for a struct that had `first_size` bytes when it was released. A caller gets what fits.
+fn write_grown<T: Plain>(to: UserPtr, size: usize, value: &T, first_size: usize) -> Result {
+    if size < first_size {
+        return Err(EINVAL);
+    }
+    let bytes = value.as_bytes();
     let mut writer = UserSlice::new(to, size).writer();
-    writer.write_slice(bytes)?;
+    writer.write_slice(bytes.get(..size).unwrap_or(bytes))?;
     while !writer.is_empty() {
         writer.write_slice(&[0])?;
     }
@@ -90,7 +93,7 @@ fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
         .filter(|&method| settings.uses(method));
     let info = framewalk_info {
         abi_version: uapi::FRAMEWALK_ABI_VERSION,
-        flags: if state.is_all_attached() {
+        flags: if state.machine.holds() {
             uapi::FRAMEWALK_ALL
         } else {
             0
@@ -114,23 +117,19 @@ fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
         max_user_bytes: settings.max_user_bytes as u64,
         max_total_bytes: settings.max_total_bytes as u64,
         kernel: sys::kernel_flags() | state.vdsos.kernel_flags(),
-        reserved: 0,
+        max_wait_ms: settings.max_wait_ms as u32,
     };
-    // The struct of the first release ends before `kernel`.
-    const FIRST_SIZE: usize = offset_of!(framewalk_info, kernel);
-    match info.as_bytes().get(..FIRST_SIZE) {
-        Some(first) if size == FIRST_SIZE => write_padded(at, size, first),
-        _ => write_sized(at, size, &info),
-    }
+    write_grown(at, size, &info, offset_of!(framewalk_info, kernel))
 }
 
 #[inline(never)]
 fn write_stats(state: &State, at: UserPtr, size: usize) -> Result {
     let mut stats = framewalk_stats {
-        builds: state.builds.load(Relaxed),
-        failed_builds: state.failed_builds.load(Relaxed),
-        tables: state.quota.total.tables.load(Relaxed) as u64,
-        table_bytes: state.quota.total.bytes.load(Relaxed) as u64,
+        builds: state.files.builds.load(Relaxed),
+        failed_builds: state.files.failed_builds.load(Relaxed),
+        tables: state.files.quota.total.tables.load(Relaxed) as u64,
+        table_bytes: state.files.quota.total.table_bytes.load(Relaxed) as u64,
+        peak_bytes: state.files.quota.total.peak_bytes.load(Relaxed) as u64,
         ..Default::default()
     };
     for counters in state.cpus.counters() {
@@ -140,7 +139,7 @@ fn write_stats(state: &State, at: UserPtr, size: usize) -> Result {
             *sum = sum.wrapping_add(counter.get());
         }
     }
-    write_sized(at, size, &stats)
+    write_grown(at, size, &stats, offset_of!(framewalk_stats, peak_bytes))
 }
 
 #[inline(never)]
@@ -148,15 +147,43 @@ fn set_sections(state: &State, at: UserPtr, size: usize) -> Result {
     sections::set(state, &read_sized(at, size)?)
 }
 
-pub(crate) struct Device(Arc<State>);
+pub(crate) struct Device {
+    state: Arc<State>,
+    lease: Arc<Lease>,
+}
+
+impl Device {
+    fn set_attached(&self, request: framewalk_target, attached: bool) -> Result {
+        let holder = match request.flags & uapi::FRAMEWALK_WHILE_OPEN {
+            0 => Holder::Lasting,
+            _ => Holder::File(&self.lease),
+        };
+        let pidfd = target(request.pidfd, request.flags & !uapi::FRAMEWALK_WHILE_OPEN)?;
+        match pidfd {
+            _ if attached => self.state.attach(pidfd, holder)?,
+            Some(pidfd) => drop(self.state.set_attached(pidfd, holder, false)?),
+            None => self.state.machine.set(holder, false),
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.state.machine.close(&self.lease);
+    }
+}
 
 impl user::Device for Device {
     fn open() -> Result<Self> {
-        backend::registered().map(Self).ok_or(ENODEV)
+        Ok(Self {
+            state: backend::registered().ok_or(ENODEV)?,
+            lease: Arc::new(Lease::default(), gfp())?,
+        })
     }
 
     fn ioctl(&self, cmd: u32, arg: usize) -> Result<isize> {
-        let state = &*self.0;
+        let state = &*self.state;
         if _IOC_TYPE(cmd) != uapi::FRAMEWALK_IOCTL_TYPE {
             return Err(ENOTTY);
         }
@@ -175,13 +202,7 @@ impl user::Device for Device {
                 state.processes.clear(&mm, addresses)?;
             }
             (number @ (uapi::FRAMEWALK_NR_ATTACH | uapi::FRAMEWALK_NR_DETACH), IN) => {
-                let request: framewalk_target = read_sized(at, size)?;
-                match (number, target(request.pidfd, request.flags)?) {
-                    (uapi::FRAMEWALK_NR_ATTACH, Some(pidfd)) => state.attach(pidfd)?,
-                    (uapi::FRAMEWALK_NR_ATTACH, None) => state.attach_all()?,
-                    (_, Some(pidfd)) => state.detach(pidfd)?,
-                    (_, None) => state.detach_all(),
-                }
+                self.set_attached(read_sized(at, size)?, number == uapi::FRAMEWALK_NR_ATTACH)?;
             }
             (uapi::FRAMEWALK_NR_LIST_TABLES, IN_OUT) => {
                 let mut request: framewalk_list = read_sized(at, size)?;
@@ -191,7 +212,7 @@ impl user::Device for Device {
             }
             (uapi::FRAMEWALK_NR_DROP_UNUSED, NONE) if size == 0 => {
                 task::require_admin()?;
-                return Ok(state.drop_unused() as isize);
+                return Ok(state.files.drop_unused() as isize);
             }
             _ => return Err(ENOTTY),
         }

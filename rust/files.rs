@@ -1,276 +1,303 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shared tables: one for each file, made from nothing but that file's bytes.
+//! The owner of the state of every file: each step from one entry to the next is here.
+//!
+//! ```text
+//! unknown ── a worker ──> building ──> ready, or refused with a term
+//!    ^                       ^            │ the file's stamp changes
+//!    │                       └────────────┤ and somebody needs its rules
+//!    └────────────────────────────────────┘ and nobody does
+//! ```
+//!
+//! No process builds a table. It waits for a worker, for a bounded time, so it pays with neither
+//! memory nor processor time, and to freeze or kill it holds up no other.
 
+mod job;
+
+use self::job::{Ending, Job};
 use crate::{
-    heap::{Kernel, Table},
-    quota::Held,
-    settings::Native,
-    state::State,
+    build::{self, Contents},
+    entry::{Asker, Build, Entry, Image, Refusal, Status},
+    quota::{Quota, Tab, User},
+    settings::Settings,
+    slots::Slots,
     sys::{
-        file::{self, Name, Stamp},
+        file::{Name, Stamp},
         gfp,
+        inode_map::InodeMap,
         mm::Object,
-        rcu_map::{InRcu, RcuMap},
-        uapi,
+        task,
+        time::{Instant, News},
+        worker::Workers,
     },
-    unwind::{self, arch::Arch, elf, Env, FileOffset},
+    unwind::FileOffset,
+    version::Version,
 };
 use core::{
     ops::Range,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-use kernel::{fs::File, prelude::*, sync::Arc};
+use kernel::{
+    fs::File,
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
-/// The ELF images and failed searches that are remembered for one file.
-const IMAGES: usize = 256;
-
-/// An ELF image in a file, or a part of the file in which there is none.
-#[derive(Clone)]
-pub(crate) struct Image {
-    pub(crate) offsets: Range<FileOffset>,
-    /// Only a failure that follows from the file's contents is kept.
-    pub(crate) table: Result<Arc<Held>>,
+/// A part of a file that has been mapped.
+pub(crate) struct Request<'a> {
+    pub(crate) file: &'a File,
+    pub(crate) mapped: Range<FileOffset>,
+    /// `None` for a process that is not attached. It only must not get old rules.
+    pub(crate) asker: Option<Asker>,
+    /// Says whether anybody needs the rules that the file has had.
+    pub(crate) is_needed: &'a dyn Fn() -> bool,
 }
 
-/// A file as it was at some time. Private tables point to it, to know the file again.
-pub(crate) struct Version {
-    /// The same for all versions of a file, and never for two files.
-    pub(crate) file: u64,
-    pub(crate) name: Name,
-    stamp: Stamp,
-    stale: AtomicBool,
+/// How far a request has got.
+enum Progress {
+    /// There is a table, or none is wanted, or this is why there is none.
+    Done(Result),
+    Building(Arc<Build>),
+    /// There is no slot. The youngest build that is in the way began then.
+    Queued(Instant),
 }
 
-impl Version {
-    fn new(file: Option<u64>, name: Name, stamp: Stamp) -> Result<Arc<Self>> {
-        let file = file.map_or_else(|| Kernel::fresh_keys(1), Ok)?;
-        let stale = AtomicBool::new(false);
-        Ok(Arc::new(
-            Self {
-                file,
-                name,
-                stamp,
-                stale,
-            },
-            gfp(),
-        )?)
+pub(crate) struct Files {
+    pub(crate) entries: InodeMap<Entry>,
+    pub(crate) quota: Quota,
+    pub(crate) builds: AtomicU64,
+    pub(crate) failed_builds: AtomicU64,
+    settings: Arc<Settings>,
+    slots: Slots,
+    workers: Workers,
+}
+
+impl Files {
+    pub(crate) fn new(settings: Arc<Settings>) -> Result<Arc<Self>> {
+        let files = Self {
+            entries: InodeMap::new()?,
+            quota: Quota::new(&settings)?,
+            builds: AtomicU64::new(0),
+            failed_builds: AtomicU64::new(0),
+            settings,
+            slots: Slots::new()?,
+            workers: Workers::new()?,
+        };
+        Ok(Arc::new(files, gfp())?)
     }
 
-    /// Whether the file has been seen to change.
-    #[inline]
-    pub(crate) fn is_stale(&self) -> bool {
-        self.stale.load(Ordering::Relaxed)
+    pub(crate) fn count_build(&self, succeeded: bool) {
+        let counter = match succeeded {
+            true => &self.builds,
+            false => &self.failed_builds,
+        };
+        counter.fetch_add(1, Relaxed);
     }
 
-    /// Notes whether the file has changed, and returns whether it is still this version.
-    fn check(&self, stamp: Stamp) -> bool {
-        if self.stamp != stamp {
-            self.stale.store(true, Ordering::Relaxed);
+    /// Frees the tables of files that nobody maps, and counts the files.
+    pub(crate) fn drop_unused(&self) -> usize {
+        let dropped = self.entries.shrink(usize::MAX);
+        if dropped != 0 {
+            rcu::rcu_barrier();
         }
-        !self.is_stale()
-    }
-}
-
-/// What is known of a file or a vDSO.
-pub(crate) struct Entry {
-    pub(crate) version: Arc<Version>,
-    pub(crate) images: KVec<Image>,
-}
-
-impl Entry {
-    fn new(version: Arc<Version>, images: &[Image], more: Option<Image>) -> Result<Arc<Self>> {
-        let mut all =
-            KVec::with_capacity(images.len().saturating_add(more.is_some().into()), gfp())?;
-        all.extend_from_slice(images, gfp())?;
-        all.extend_from_slice(more.as_slice(), gfp())?;
-        Ok(Arc::new(
-            Self {
-                version,
-                images: all,
-            },
-            gfp(),
-        )?)
+        dropped
     }
 
-    /// The images that have a part in `offsets`.
-    pub(crate) fn images_in(&self, offsets: Range<FileOffset>) -> impl Iterator<Item = &Image> {
-        let overlaps = move |image: &&Image| {
-            image.offsets.start < offsets.end && offsets.start < image.offsets.end
-        };
-        self.images.iter().filter(overlaps)
+    /// Runs `f` with a tab that can also use the room that unused tables take.
+    pub(crate) fn on_tab<R>(&self, user: User, f: impl FnOnce(&Tab<'_>) -> R) -> Result<R> {
+        let make_room = || self.drop_unused() != 0;
+        let tab = self.quota.tab(user, &make_room)?;
+        Ok(f(&tab))
     }
 
-    /// Whether there is nothing more to learn about `offsets`.
-    fn settles(&self, offsets: Range<FileOffset>) -> bool {
-        let within = |image: &Image| {
-            image.offsets.start <= offsets.start && offsets.end <= image.offsets.end
-        };
-        self.images.len() >= IMAGES
-            || self
-                .images_in(offsets.clone())
-                .any(|image| image.table.is_ok() || within(image))
-    }
-}
-
-/// The vDSOs of 64-bit and of 32-bit tasks.
-pub(crate) struct Vdsos(RcuMap<Entry, 4>);
-
-impl Vdsos {
-    pub(crate) fn new() -> Result<Self> {
-        RcuMap::new().map(Self)
-    }
-
-    /// Adds the vDSO `object`, unless it is known.
-    pub(crate) fn add(&self, object: Object, build: impl Fn() -> Result<Image>) -> Result {
-        let entry = || {
-            let mut name = Name::default();
-            name.path.extend_from_slice(b"[vdso]", gfp())?;
-            let version = Version::new(None, name, Stamp::default())?;
-            Entry::new(version, &[], Some(build()?))
-        };
-        let known_or_new = |known: Option<&Arc<Entry>>| known.cloned().map_or_else(entry, Ok);
-        self.0.update(object.key(), known_or_new).map(drop)
-    }
-
-    pub(crate) fn for_each(&self, f: impl FnMut(&Entry) -> Result) -> Result {
-        self.0.for_each(f)
-    }
-
-    /// `FRAMEWALK_KERNEL_NO_VDSO_RULES`, if that of 64-bit tasks has none.
-    pub(crate) fn kernel_flags(&self) -> u32 {
-        let has_rules = |image: &Image| {
-            image.table.as_ref().is_ok_and(|held| {
-                held.table.machine() == Native::MACHINE && held.table.summary().formats != 0
-            })
-        };
-        let mut flags = uapi::FRAMEWALK_KERNEL_NO_VDSO_RULES;
-        let _ = self.for_each(|entry| {
-            if entry.images.iter().any(has_rules) {
-                flags = 0;
-            }
-            Ok(())
-        });
-        flags
-    }
-}
-
-/// Finds and compiles the image among the `mapped` bytes of `source`. `hold` pays for the table.
-pub(crate) fn build_image(
-    source: &(impl elf::Source + ?Sized),
-    mapped: Range<FileOffset>,
-    reach: u64,
-    options: unwind::Options<'_>,
-    hold: impl FnOnce(Table) -> Result<Arc<Held>>,
-) -> Result<Image> {
-    let built = elf::Image::<Kernel>::find(source, &mapped, reach)
-        .and_then(|image| Ok((image.range(), image.compile(source, options)?)));
-    let (offsets, table) = match built {
-        Ok((offsets, table)) => (offsets, Ok(hold(table)?)),
-        Err(error) if error.is_transient() => return Err(error.into()),
-        Err(error) => (mapped, Err(error.into())),
-    };
-    Ok(Image { offsets, table })
-}
-
-/// A file, up to the size that it had when its stamp was taken.
-struct Contents<'a>(&'a File, u64);
-
-impl elf::Source for Contents<'_> {
-    fn size(&self) -> u64 {
-        self.1
-    }
-
-    fn read(&self, mut offset: FileOffset, mut buffer: &mut [u8]) -> unwind::error::Result {
-        while !buffer.is_empty() {
-            Kernel::pause()?;
-            let count = file::read(self.0, offset.0, buffer)
-                .ok()
-                .filter(|&count| count != 0);
-            let count = count.ok_or(unwind::Error::Io)?;
-            buffer = buffer.get_mut(count..).unwrap_or_default();
-            offset = offset.plus(count as u64);
-        }
-        Ok(())
-    }
-}
-
-impl State {
-    /// What is known of the object that a mapping maps. Any context.
-    #[inline]
-    pub(crate) fn entry<'a>(&'a self, object: Object, rcu: InRcu<'a>) -> Option<&'a Arc<Entry>> {
-        if object == Object::ANONYMOUS {
-            return None;
-        }
-        let vdso = || self.vdsos.0.get(object.key(), rcu);
-        self.files.get(object, rcu).or_else(vdso)
-    }
-
-    /// Retires the tables of a file that has changed. Returns whether [`Self::load_file`] has work
-    /// to do for a new mapping. Does not sleep.
+    /// Whether a new mapping of a known file has to go through [`Self::obtain`]. Does not sleep.
     #[inline(never)]
-    pub(crate) fn check_file(
+    pub(crate) fn is_unsettled(
         &self,
         file: &File,
         mapped: Range<FileOffset>,
-        attached: bool,
+        asker: Option<Asker>,
     ) -> bool {
         let stamp = Stamp::of(file);
-        self.files.with_mapped(file, |entry| match entry {
-            Some(entry) if !entry.version.check(stamp) => true,
-            Some(entry) => attached && !entry.settles(mapped),
-            None => attached,
+        self.entries.with_mapped(file, |entry| match entry {
+            None => asker.is_some(),
+            Some(entry) if entry.is_current(stamp) => asker.is_some_and(|asker| {
+                let status = entry.status(&mapped, asker, &self.quota);
+                matches!(status, Status::Unknown | Status::Building(_))
+            }),
+            Some(entry) if entry.has_rules() => {
+                let deadline = Instant::now().plus(self.settings.max_wait_ms);
+                entry.version.doubt(deadline);
+                true
+            }
+            // It may be about to give rules for the old contents.
+            Some(entry) if entry.build().is_some() => true,
+            Some(entry) => {
+                entry.version.retire();
+                asker.is_some_and(|asker| !entry.is_resting(asker))
+            }
         })
     }
 
-    /// The entry for the present version of `file`. Older tables go.
-    pub(crate) fn refresh_file(&self, file: &File) -> Result<Arc<Entry>> {
-        self.files.update(file, |old| {
-            let stamp = Stamp::of(file);
-            match old {
-                Some(old) if old.version.check(stamp) => Ok(old.clone()),
-                _ => {
-                    let number = old.map(|old| old.version.file);
-                    Entry::new(Version::new(number, Name::of(file)?, stamp)?, &[], None)
+    /// Sees a request through, but waits for no build that is older than `patience` milliseconds,
+    /// nor past `deadline`. Unless `to_the_end`, it only waits until a build has begun, and returns it.
+    pub(crate) fn obtain(
+        this: &Arc<Self>,
+        request: &Request<'_>,
+        (patience, deadline): (u64, Instant),
+        to_the_end: bool,
+    ) -> Result<Option<Arc<Build>>> {
+        // After a build has failed, to insist would be to start the next.
+        let mut asker = request.asker;
+        let result = loop {
+            let news = News::so_far();
+            let (since, is_queued) = match Self::advance(this, request, asker) {
+                Err(EAGAIN) if !deadline.has_passed() && task::pause().is_ok() => continue,
+                Err(error) => break Err(error),
+                Ok(Progress::Done(result)) => break result,
+                Ok(Progress::Building(build)) if !to_the_end => return Ok(Some(build)),
+                Ok(Progress::Building(build)) => {
+                    asker.iter_mut().for_each(|asker| asker.insists = false);
+                    (build.since, false)
                 }
+                Ok(Progress::Queued(since)) => (since, true),
+            };
+            match (news.wait(deadline.min(since.plus(patience))), asker) {
+                (Ok(()), _) if !deadline.has_passed() => {}
+                (Err(ETIMEDOUT), Some(asker)) if is_queued => {
+                    break this.refuse(request, Refusal::for_now(EBUSY, asker.user));
+                }
+                (result, _) => break result.and(Err(ETIMEDOUT)),
             }
+        };
+        // The caller goes on to run the file, and must not do so with the rules of other contents.
+        let entry = this.entries.get_owned(Object::of_file(request.file));
+        if let Some(entry) = entry.filter(|entry| entry.stamp != Stamp::of(request.file)) {
+            entry.version.suspend();
+        }
+        result.map(|()| None)
+    }
+
+    /// Takes the next step for a request. Fails with `EAGAIN` if another task has taken one.
+    fn advance(this: &Arc<Self>, request: &Request<'_>, asker: Option<Asker>) -> Result<Progress> {
+        let (file, stamp) = (request.file, Stamp::of(request.file));
+        let asker = asker.filter(|_| !this.settings.formats.is_empty());
+        let mut known = this.entries.get_owned(Object::of_file(file));
+
+        if let Some(old) = known.as_ref().filter(|old| !old.is_current(stamp)) {
+            match old.build() {
+                Some(build) => return Ok(Progress::Building(build.clone())),
+                None if old.has_rules() && (request.is_needed)() => {
+                    return Self::start(this, request, old, None);
+                }
+                None if asker.is_some_and(|asker| old.is_resting(asker)) => {
+                    old.version.retire();
+                    return Ok(Progress::Done(Err(ENOEXEC)));
+                }
+                None => known = Some(this.renew(file)?),
+            }
+        }
+        let Some(asker) = asker else {
+            return Ok(Progress::Done(Ok(())));
+        };
+        let entry = known.map_or_else(|| this.renew(file), Ok)?;
+        Ok(match entry.status(&request.mapped, asker, &this.quota) {
+            Status::Unknown => Self::start(this, request, &entry, Some(asker.user))?,
+            Status::Building(build) => Progress::Building(build.clone()),
+            Status::Ready => Progress::Done(Ok(())),
+            Status::Refused(error) => Progress::Done(Err(error)),
         })
     }
 
-    /// Builds the table for the `mapped` part of `file`, unless there is one.
-    ///
-    /// Tasks that race each build their own, and the first to finish wins. So nobody waits for a
-    /// build that another cgroup throttles, or for a read that stalls.
-    pub(crate) fn load_file(&self, file: &File, mapped: Range<FileOffset>) -> Result {
-        let entry = self.refresh_file(file)?;
-        if entry.settles(mapped.clone()) || self.settings.formats.is_empty() {
-            return Ok(());
-        }
-        let version = &entry.version;
-        // A JIT's file has no header to find, and many mappings.
-        let mut failures = entry.images.iter().filter(|image| image.table.is_err());
-        let reach = if failures.nth(3).is_none() {
-            elf::SEARCH_BYTES
-        } else {
-            0
-        };
-        let contents = Contents(file, version.stamp.size);
-        let options = self.settings.options(false);
-        let image = build_image(&contents, mapped.clone(), reach, options, |table| {
-            self.hold(table)
-        });
-        self.count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
-        let image = image?;
-
-        self.files.update(file, |now| {
-            // What was read of a file that has changed meanwhile may be of neither version.
-            let now = now
-                .filter(|now| Arc::ptr_eq(&now.version, version) && version.check(Stamp::of(file)));
-            match now.ok_or(EAGAIN)? {
-                now if now.settles(mapped.clone()) => Ok(now.clone()),
-                now => Entry::new(version.clone(), &now.images, Some(image.clone())),
+    /// The entry for the present contents of `file`. What was known of other contents goes.
+    fn renew(&self, file: &File) -> Result<Arc<Entry>> {
+        self.entries.update(file, |old| {
+            let stamp = Stamp::of(file);
+            if let Some(old) = old.filter(|old| old.is_current(stamp)) {
+                return Ok(old.clone());
             }
-        })?;
-        Ok(())
+            let old = old.map(|old| &**old).inspect(|old| old.version.retire());
+            let version = Version::new(old.map(|old| &*old.version), Name::of(file)?)?;
+            let blank = Entry::blank(old, version, stamp, User::current());
+            Ok(Arc::new(blank, gfp())?)
+        })
+    }
+
+    /// Changes the entry of `file`. Fails with `EAGAIN` unless it is one that `is_meant`.
+    fn change(
+        &self,
+        file: &File,
+        is_meant: impl Fn(&Arc<Entry>) -> bool,
+        change: impl Fn(&mut Entry) -> Result,
+    ) -> Result<Arc<Entry>> {
+        self.entries.update(file, |now| {
+            let now = now.filter(|now| is_meant(now));
+            now.ok_or(EAGAIN)?.changed(&change)
+        })
+    }
+
+    fn refuse(&self, request: &Request<'_>, refusal: Refusal) -> Result {
+        let image = || Image {
+            offsets: request.mapped.clone(),
+            table: Err(refusal),
+        };
+        let _ = self.change(request.file, |_| true, |entry| entry.add_image(image()));
+        Err(refusal.error)
+    }
+
+    /// Has a worker build the mapped part for `user`, or else what the file had before it changed.
+    fn start(
+        this: &Arc<Self>,
+        request: &Request<'_>,
+        entry: &Arc<Entry>,
+        user: Option<User>,
+    ) -> Result<Progress> {
+        let (adds, user) = (user.is_some(), user.unwrap_or(entry.payer));
+        let slot = match this.slots.claim(user) {
+            Ok(slot) => slot,
+            Err(youngest) => return Ok(Progress::Queued(youngest)),
+        };
+        let spawn = || {
+            let build = Build::new(request.mapped.clone())?;
+            let begin = |entry: &mut Entry| {
+                entry.building = Some(build.clone());
+                Ok(())
+            };
+            let job = Job {
+                entry: this.change(request.file, |now| Arc::ptr_eq(now, entry), begin)?,
+                file: request.file.into(),
+                _slot: slot,
+                files: this.clone(),
+                user,
+                adds,
+                build: Ending(build.clone()),
+            };
+            this.workers.spawn(request.file, move || job.run())?;
+            Ok(Progress::Building(build))
+        };
+        // Others may be waiting for the slot, or for the build.
+        spawn().inspect_err(|_| News::announce())
+    }
+
+    /// The present version of `file`, for a private table. With `code`, the table is for those
+    /// bytes, and outlasts a change that leaves them alone.
+    pub(crate) fn version_for(
+        &self,
+        file: &File,
+        code: Option<Range<FileOffset>>,
+    ) -> Result<Arc<Version>> {
+        let entry = self.renew(file)?;
+        let is_proven = |code: &_| entry.proofs.iter().any(|proof| proof.offsets == *code);
+        if let Some(code) = code.filter(|code| !entry.unproven && !is_proven(code)) {
+            let proof = build::proof(&Contents(file, entry.stamp.size), code);
+            let proof = proof.ok().filter(|_| Stamp::of(file) == entry.stamp);
+            let is_same = |now: &Arc<Entry>| Arc::ptr_eq(&now.version, &entry.version);
+            match self.change(file, is_same, |now| now.add_proof(proof.clone())) {
+                // Then the version is retired, and the table will not be used.
+                Ok(_) | Err(EAGAIN) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(entry.version.clone())
     }
 }

@@ -11,7 +11,10 @@
     clippy::unwrap_used
 )]
 
+mod attachment;
+mod build;
 mod device;
+mod entry;
 mod files;
 mod heap;
 mod listing;
@@ -20,13 +23,17 @@ mod quota;
 mod ranges;
 mod sections;
 mod settings;
+mod slots;
 mod state;
+mod sweep;
 #[allow(unsafe_code)]
 mod sys;
 // The same files make a cargo crate, which has more users.
 #[allow(dead_code, unreachable_pub, unused_imports)]
 #[path = "unwind/lib.rs"]
 mod unwind;
+mod vdsos;
+mod version;
 mod walker;
 
 use kernel::{prelude::*, sync::Arc};
@@ -77,12 +84,16 @@ module! {
             description: "Limit on the private tables of a process, in KiB",
         },
         max_user_kb: u32 {
-            default: 512 << 10,
-            description: "Limit on the tables that one user has caused, in KiB",
+            default: u32::MAX,
+            description: "Limit on one user's tables and builds, in KiB (default: 512 MiB, or 1/16 of memory)",
         },
         max_total_kb: u32 {
-            default: 2048 << 10,
-            description: "Limit on all tables, in KiB",
+            default: u32::MAX,
+            description: "Limit on all tables and builds, in KiB (default: 2 GiB, or 1/4 of memory)",
+        },
+        max_wait_ms: u32 {
+            default: 2000,
+            description: "How long a new mapping waits for its table, in milliseconds",
         },
     },
 }
@@ -102,7 +113,7 @@ impl kernel::Module for Framewalk {
         // From here on other tasks can be inside the module, so loading it must not fail.
         backend.commit();
         if module_parameters::attach_all.value() {
-            if let Err(error) = state.attach_all() {
+            if let Err(error) = state.attach(None, attachment::Holder::Lasting) {
                 pr_notice!("some running processes have no tables: {:?}\n", error);
             }
         }

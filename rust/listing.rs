@@ -4,7 +4,7 @@
 
 use crate::{
     device::write_sized,
-    files::{Entry, Version},
+    entry::{Entry, Image},
     quota::Held,
     state::State,
     sys::{
@@ -13,12 +13,13 @@ use crate::{
         task,
         uapi::{self, framewalk_list, framewalk_table},
     },
-    unwind::Address,
+    unwind::{Address, FileOffset},
+    version::Version,
 };
 use core::ops::Range;
 use kernel::{
     prelude::*,
-    sync::{rcu, Arc},
+    sync::rcu,
     uaccess::UserSlice,
 };
 
@@ -44,7 +45,7 @@ impl Output<'_> {
             start: range.start,
             end: range.end,
             inode: name.map_or(0, |name| name.inode),
-            bytes: table.map_or(0, |held| held.bytes() as u64),
+            bytes: table.map_or(0, |held| held.bytes as u64),
             device: name.map_or(0, |name| name.device),
             flags,
             error: table
@@ -81,15 +82,27 @@ impl Output<'_> {
         task::pause()
     }
 
-    fn add_file(&mut self, entry: &Entry) -> Result {
-        entry
-            .images
-            .iter()
-            .filter(|_| !entry.version.is_stale())
-            .try_for_each(|image| {
-                let offsets = image.offsets.start.0..image.offsets.end.0;
-                self.add(offsets, 0, Some(&entry.version), borrowed(&image.table))
-            })
+    /// Adds what is known of the `mapped` part of a file. It goes under `addresses`, if given.
+    fn add_file(
+        &mut self,
+        entry: &Entry,
+        mapped: Range<FileOffset>,
+        addresses: Option<Range<Address>>,
+    ) -> Result {
+        let mut add = |offsets: &Range<FileOffset>, table| {
+            let range = match &addresses {
+                Some(addresses) => addresses.start.0..addresses.end.0,
+                None => offsets.start.0..offsets.end.0,
+            };
+            self.add(range, 0, Some(&entry.version), table)
+        };
+        let mut has_table = false;
+        for image in entry.images_in(mapped).filter(|_| !entry.version.is_stale()) {
+            has_table |= image.table.is_ok();
+            add(&image.offsets, borrowed(image))?;
+        }
+        let build = entry.build().filter(|_| !has_table);
+        build.map_or(Ok(()), |build| add(&build.mapped, Err(EINPROGRESS)))
     }
 
     /// Adds the tables that walks of a process would use, and its private ones for memory that
@@ -119,27 +132,17 @@ impl Output<'_> {
             }
         }
         mm::for_each_code(&mm, |vma| {
-            let Some(entry) = entry_of(&vma.mapping).filter(|entry| !entry.version.is_stale())
-            else {
-                return Ok(());
-            };
-            let addresses = vma.mapping.addresses.start.0..vma.mapping.addresses.end.0;
-            let mut images = entry.images_in(vma.mapping.offsets());
-            images.try_for_each(|image| {
-                self.add(
-                    addresses.clone(),
-                    0,
-                    Some(&entry.version),
-                    borrowed(&image.table),
-                )
+            entry_of(&vma.mapping).map_or(Ok(()), |entry| {
+                let addresses = vma.mapping.addresses.clone();
+                self.add_file(&entry, vma.mapping.offsets(), Some(addresses))
             })
         })?;
-        Ok(process.attached)
+        Ok(process.attachment.holds())
     }
 }
 
-fn borrowed(table: &Result<Arc<Held>>) -> Result<&Held> {
-    table.as_deref().map_err(|&error| error)
+fn borrowed(image: &Image) -> Result<&Held> {
+    image.table.as_deref().map_err(|refusal| refusal.error)
 }
 
 /// Lists the tables of the process `pidfd`, or all shared ones, and updates the request's counts.
@@ -155,8 +158,9 @@ pub(crate) fn list(state: &State, request: &mut framewalk_list, pidfd: Option<i3
     let attached = match pidfd {
         Some(pidfd) => output.add_process(state, pidfd)?,
         None => {
-            state.vdsos.for_each(|entry| output.add_file(entry))?;
-            state.files.for_each(|entry| output.add_file(entry))?;
+            let mut add = |entry: &Entry| output.add_file(entry, FileOffset(0)..FileOffset(u64::MAX), None);
+            state.vdsos.for_each(&mut add)?;
+            state.files.entries.for_each(&mut add)?;
             false
         }
     };

@@ -3,9 +3,10 @@
 //! What is kept for an address space: whether it is attached, and its private tables.
 
 use crate::{
+    attachment::{Attachment, Holder},
     ranges::{Private, Ranges},
     sys::{
-        gfp,
+        gfp, gfp_atomic,
         mm::MmId,
         rcu_map::{InRcu, RcuMap},
         task,
@@ -13,19 +14,17 @@ use crate::{
     unwind::Address,
 };
 use core::ops::Range;
-use kernel::{mm::MmWithUser, prelude::*, sync::Arc};
+use kernel::{mm::MmWithUser, prelude::*, sync::{rcu, Arc}};
 
 #[derive(Clone, Default)]
 pub(crate) struct Process {
-    pub(crate) attached: bool,
+    pub(crate) attachment: Attachment,
     pub(crate) ranges: Ranges,
 }
 
 /// The address spaces for which there is something to keep.
 pub(crate) struct Processes {
     map: RcuMap<Process>,
-    /// What an attached process is after exec.
-    attached: Arc<Process>,
     max_bytes: usize,
 }
 
@@ -33,13 +32,6 @@ impl Processes {
     pub(crate) fn new(max_bytes: usize) -> Result<Self> {
         Ok(Self {
             map: RcuMap::new()?,
-            attached: Arc::new(
-                Process {
-                    attached: true,
-                    ranges: Ranges::default(),
-                },
-                gfp(),
-            )?,
             max_bytes,
         })
     }
@@ -59,10 +51,20 @@ impl Processes {
 
     /// Fork keeps everything, and exec only the attachment. Neither fails for want of memory here.
     pub(crate) fn inherit(&self, mm: MmId, old: MmId, exec: bool) {
-        let inherited = match self.map.get_owned(old.0) {
-            Some(process) if exec && process.attached => self.attached.clone(),
-            Some(process) if !exec && (process.attached || !process.ranges.is_empty()) => process,
-            _ => return,
+        let guard = rcu::read_lock();
+        let Some(process) = self.map.get(old.0, InRcu::new(&guard)) else {
+            return;
+        };
+        let inherited = match (process.attachment.holds(), process.ranges.is_empty()) {
+            (false, is_empty) if is_empty || exec => return,
+            (true, false) if exec => {
+                let (attachment, ranges) = (process.attachment.clone(), Ranges::default());
+                let Ok(process) = Arc::new(Process { attachment, ranges }, gfp_atomic()) else {
+                    return;
+                };
+                process
+            }
+            _ => process.clone(),
         };
         let _ = self.map.insert_atomic(mm.0, inherited);
     }
@@ -81,11 +83,8 @@ impl Processes {
         Ok(())
     }
 
-    pub(crate) fn set_attached(&self, mm: &MmWithUser, attached: bool) -> Result {
-        self.update(mm, |process| {
-            process.attached = attached;
-            Ok(())
-        })
+    pub(crate) fn set_attached(&self, mm: &MmWithUser, holder: Holder<'_>, attached: bool) -> Result {
+        self.update(mm, |process| process.attachment.set(holder, attached))
     }
 
     /// Puts `private` in place of the tables that it overlaps.

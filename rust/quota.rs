@@ -1,72 +1,167 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counting table memory, by user and in all.
+//! Counting the memory of tables and of builds, by user and in all.
 
 use crate::{
     heap::Table,
     settings::Settings,
-    sys::{gfp, rcu_map::RcuMap, task},
+    sys::{
+        gfp,
+        rcu_map::{InRcu, RcuMap},
+        task,
+    },
 };
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use kernel::{prelude::*, sync::Arc};
+use core::{
+    cell::Cell,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
 /// What a table is taken to cost in the structures that point to it, and in rounding.
 const OVERHEAD: usize = 256;
 
-/// Some tables, and a limit on their memory.
+/// The uid against whose quota something counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct User(pub(crate) u32);
+
+impl User {
+    pub(crate) const ROOT: Self = Self(0);
+
+    pub(crate) fn current() -> Self {
+        Self(task::paying_uid())
+    }
+}
+
+/// Some memory, and a limit on it.
 pub(crate) struct Account {
     pub(crate) tables: AtomicUsize,
-    pub(crate) bytes: AtomicUsize,
+    pub(crate) table_bytes: AtomicUsize,
+    /// Those, and what builds in flight have allocated.
+    bytes: AtomicUsize,
+    pub(crate) peak_bytes: AtomicUsize,
     limit: usize,
 }
 
 impl Account {
     fn new(limit: usize) -> Result<Arc<Self>> {
-        let (tables, bytes) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Ok(Arc::new(
-            Self {
-                tables,
-                bytes,
-                limit,
-            },
-            gfp(),
-        )?)
+        let [tables, table_bytes, bytes, peak_bytes] = Default::default();
+        let account = Self {
+            tables,
+            table_bytes,
+            bytes,
+            peak_bytes,
+            limit,
+        };
+        Ok(Arc::new(account, gfp())?)
+    }
+
+    fn with(&self, used: usize, bytes: usize) -> Option<usize> {
+        used.checked_add(bytes).filter(|&sum| sum <= self.limit)
+    }
+
+    fn fits(&self, bytes: usize) -> bool {
+        self.with(self.bytes.load(Relaxed), bytes).is_some()
+    }
+
+    fn take(&self, bytes: usize) -> bool {
+        let more = |used| self.with(used, bytes);
+        let used = self.bytes.fetch_update(Relaxed, Relaxed, more);
+        used.map(|used| self.peak_bytes.fetch_max(used.saturating_add(bytes), Relaxed))
+            .is_ok()
+    }
+
+    fn give(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
     }
 }
 
-/// One table's share of an account, which it gives back in any context but NMI.
-struct Charge {
-    account: Arc<Account>,
-    bytes: usize,
-}
+/// A user's account, and that of all.
+#[derive(Clone)]
+struct Accounts([Arc<Account>; 2]);
 
-impl Charge {
-    fn new(account: Arc<Account>, bytes: usize) -> Option<Self> {
-        let more = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= account.limit);
-        account.bytes.fetch_update(Relaxed, Relaxed, more).ok()?;
-        account.tables.fetch_add(1, Relaxed);
-        Some(Self { account, bytes })
+impl Accounts {
+    fn take(&self, bytes: usize) -> Result {
+        let [user, total] = &self.0;
+        user.take(bytes).then_some(()).ok_or(EDQUOT)?;
+        let taken = total.take(bytes).then_some(()).ok_or(ENOSPC);
+        taken.inspect_err(|_| user.give(bytes))
     }
-}
 
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.account.tables.fetch_sub(1, Relaxed);
-        self.account.bytes.fetch_sub(self.bytes, Relaxed);
+    /// Any context but NMI.
+    fn give(&self, bytes: usize) {
+        self.0.iter().for_each(|account| account.give(bytes));
     }
 }
 
 /// A table that has been paid for.
 pub(crate) struct Held {
     pub(crate) table: Table,
-    charges: [Charge; 2],
+    /// The memory that it counts as.
+    pub(crate) bytes: usize,
+    accounts: Accounts,
 }
 
-impl Held {
-    /// The memory that it counts as.
-    pub(crate) fn bytes(&self) -> usize {
-        let [charge, _] = &self.charges;
-        charge.bytes
+impl Drop for Held {
+    fn drop(&mut self) {
+        for account in &self.accounts.0 {
+            account.tables.fetch_sub(1, Relaxed);
+            account.table_bytes.fetch_sub(self.bytes, Relaxed);
+        }
+        self.accounts.give(self.bytes);
+    }
+}
+
+/// What one build has taken of a user's quota. It is given back when this is dropped.
+pub(crate) struct Tab<'a> {
+    accounts: Accounts,
+    bytes: Cell<usize>,
+    /// Frees what can be freed, and says whether there was any. It is asked once.
+    make_room: Cell<Option<&'a dyn Fn() -> bool>>,
+    /// Why something did not fit, and the room that would have been enough.
+    shortage: Cell<Option<(Error, usize)>>,
+}
+
+impl Tab<'_> {
+    pub(crate) fn take(&self, bytes: usize) -> Result {
+        let sum = self.bytes.get().saturating_add(bytes);
+        let mut taken = self.accounts.take(bytes);
+        if taken.is_err() && self.make_room.take().is_some_and(|make_room| make_room()) {
+            taken = self.accounts.take(bytes);
+        }
+        taken.inspect_err(|&error| self.shortage.set(Some((error, sum))))?;
+        self.bytes.set(sum);
+        Ok(())
+    }
+
+    pub(crate) fn shortage(&self) -> Option<(Error, usize)> {
+        self.shortage.get()
+    }
+
+    /// Pays for `table`, in the first place with what its build has taken.
+    pub(crate) fn hold(&self, table: Table) -> Result<Arc<Held>> {
+        let bytes = table.bytes().saturating_add(OVERHEAD);
+        self.take(bytes.saturating_sub(self.bytes.get()))?;
+        self.bytes.set(self.bytes.get().saturating_sub(bytes));
+        for account in &self.accounts.0 {
+            account.tables.fetch_add(1, Relaxed);
+            account.table_bytes.fetch_add(bytes, Relaxed);
+        }
+        let accounts = self.accounts.clone();
+        let held = Held {
+            table,
+            bytes,
+            accounts,
+        };
+        Ok(Arc::new(held, gfp())?)
+    }
+}
+
+impl Drop for Tab<'_> {
+    fn drop(&mut self) {
+        self.accounts.give(self.bytes.get());
     }
 }
 
@@ -78,28 +173,30 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        let (total_limit, user_limit) = (settings.max_total_bytes, settings.max_user_bytes);
         Ok(Self {
-            total: Account::new(total_limit)?,
+            total: Account::new(settings.max_total_bytes)?,
             users: RcuMap::new()?,
-            user_limit,
+            user_limit: settings.max_user_bytes,
         })
     }
 
-    /// Charges `table` to the current user. If it does not fit, and `make_room` says that it has
-    /// freed something, there is a second try.
-    pub(crate) fn hold(&self, table: Table, make_room: impl FnOnce() -> bool) -> Result<Arc<Held>> {
-        let user = self.users.update(task::paying_uid() as usize, |account| {
-            account
-                .cloned()
-                .map_or_else(|| Account::new(self.user_limit), Ok)
+    /// Whether `user` has room for `bytes` now. Does not sleep.
+    pub(crate) fn fits(&self, user: User, bytes: usize) -> bool {
+        let guard = rcu::read_lock();
+        let account = self.users.get(user.0 as usize, InRcu::new(&guard));
+        self.total.fits(bytes) && account.map_or(bytes <= self.user_limit, |own| own.fits(bytes))
+    }
+
+    pub(crate) fn tab<'a>(&self, user: User, make_room: &'a dyn Fn() -> bool) -> Result<Tab<'a>> {
+        let own = self.users.update(user.0 as usize, |account| {
+            let new = || Account::new(self.user_limit);
+            account.cloned().map_or_else(new, Ok)
         })?;
-        let bytes = table.bytes().saturating_add(OVERHEAD);
-        let charge = || -> Result<[Charge; 2]> {
-            let user = Charge::new(user.clone(), bytes).ok_or(EDQUOT)?;
-            Ok([user, Charge::new(self.total.clone(), bytes).ok_or(ENOSPC)?])
-        };
-        let charges = charge().or_else(|error| if make_room() { charge() } else { Err(error) })?;
-        Ok(Arc::new(Held { table, charges }, gfp())?)
+        Ok(Tab {
+            accounts: Accounts([own, self.total.clone()]),
+            bytes: Cell::new(0),
+            make_room: Cell::new(Some(make_room)),
+            shortage: Cell::new(None),
+        })
     }
 }

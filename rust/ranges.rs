@@ -5,7 +5,7 @@
 //! This is an AVL tree whose nodes never change. An update copies one path, so a walk can go on
 //! reading the old tree, a fork shares it, and a JIT's n-th registration costs O(log n).
 
-use crate::{files::Version, quota::Held, sys::gfp, unwind::Address};
+use crate::{quota::Held, sys::gfp, unwind::Address, version::Version};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
@@ -135,7 +135,7 @@ impl Ranges {
             height: lower.height().max(higher.height()).saturating_add(1),
             bytes: private
                 .table
-                .bytes()
+                .bytes
                 .saturating_add(lower.bytes())
                 .saturating_add(higher.bytes()),
             children,

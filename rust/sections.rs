@@ -4,6 +4,7 @@
 
 use crate::{
     heap::{Kernel, Table},
+    quota::User,
     ranges::{Backing, Private},
     settings::{Compat, Native},
     state::State,
@@ -105,17 +106,23 @@ fn compile(
 }
 
 /// The file that `mm` maps at `address`.
+#[inline(never)]
 fn backing(state: &State, mm: &MmWithUser, address: Address) -> Result<Option<Backing>> {
     let vma = mm::next_vma(mm, address)?.filter(|vma| vma.mapping.addresses.contains(&address));
     let vma = vma.ok_or(ENXIO)?;
-    let entry = match &vma.file {
-        Some(file) => Some(state.refresh_file(file)?),
+    let version = match &vma.file {
+        Some(file) => {
+            let offsets = vma.mapping.offsets();
+            state.settle(file, offsets.clone(), None);
+            let code = (!vma.shared).then_some(offsets);
+            Some(state.files.version_for(file, code)?)
+        }
         None => state
             .entry(vma.mapping.object, InRcu::new(&rcu::read_lock()))
-            .cloned(),
+            .map(|entry| entry.version.clone()),
     };
-    Ok(entry.map(|entry| Backing {
-        version: entry.version.clone(),
+    Ok(version.map(|version| Backing {
+        version,
         origin: vma.mapping.origin(),
         shared: vma.shared,
     }))
@@ -139,8 +146,9 @@ pub(crate) fn set(state: &State, request: &framewalk_set_sections) -> Result {
     let mm = mm::of_process(request.pidfd, Access::Modify)?;
     let backing = backing(state, &mm, addresses.start)?;
 
-    let table = compile(state, request, machine, code).and_then(|table| state.hold(table));
-    state.count_build(table.is_ok());
+    let hold = |table| state.files.on_tab(User::current(), |tab| tab.hold(table))?;
+    let table = compile(state, request, machine, code).and_then(hold);
+    state.files.count_build(table.is_ok());
     let private = Private {
         addresses,
         table: table?,

@@ -5,7 +5,7 @@
 use crate::{
     heap::Kernel,
     module_parameters as parameters,
-    sys::{gfp, task},
+    sys::{self, gfp, task},
     unwind::{arch, walk::Fallbacks, Env, Format, Method, Options},
 };
 use kernel::prelude::*;
@@ -38,6 +38,7 @@ pub(crate) struct Settings {
     pub(crate) max_process_bytes: usize,
     pub(crate) max_user_bytes: usize,
     pub(crate) max_total_bytes: usize,
+    pub(crate) max_wait_ms: u64,
 }
 
 impl Settings {
@@ -72,6 +73,12 @@ impl Settings {
         }
 
         let bytes = |kb: u32| (kb as usize) << 10;
+        // No cgroup pays for shared tables, so by default they must leave the machine its memory.
+        let limit = |kb: u32, most: usize, share_of_memory: usize| match kb {
+            u32::MAX => most.min(share_of_memory),
+            kb => bytes(kb),
+        };
+        let memory = sys::memory_bytes();
         Ok(Self {
             fallbacks: Fallbacks {
                 frame_pointer: parameters::frame_pointer.value(),
@@ -80,8 +87,9 @@ impl Settings {
             formats,
             min_stack_bytes: bytes(parameters::min_stack_kb.value()),
             max_process_bytes: bytes(parameters::max_process_kb.value()),
-            max_user_bytes: bytes(parameters::max_user_kb.value()),
-            max_total_bytes: bytes(parameters::max_total_kb.value()),
+            max_user_bytes: limit(parameters::max_user_kb.value(), 512 << 20, memory / 16),
+            max_total_bytes: limit(parameters::max_total_kb.value(), 2 << 30, memory / 4),
+            max_wait_ms: parameters::max_wait_ms.value().into(),
         })
     }
 

@@ -1,27 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! All of the module's state, and the events that change it.
-//!
-//! The only locks are those inside each `RcuMap`, and they never nest.
 
 use crate::{
-    files::{self, Entry, Vdsos},
-    heap::Table,
+    attachment::{Holder, Machine},
+    build::{self, Order},
+    entry::{Asker, Entry},
+    files::{Files, Request},
     processes::Processes,
-    quota::{Held, Quota},
+    quota::User,
     settings::Settings,
+    sweep::Sweep,
     sys::{
         backend::Backend,
+        file, gfp,
         inode_map::InodeMap,
         mm::{self, Access, Mapping, MmId, Object},
         percpu::PerCpu,
         rcu_map::InRcu,
         sample::Sample,
+        time::Instant,
     },
     unwind::{Address, FileOffset},
+    vdsos::Vdsos,
     walker,
 };
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use core::ops::Range;
 use kernel::{
     fs::File,
     mm::MmWithUser,
@@ -30,61 +34,47 @@ use kernel::{
 };
 
 pub(crate) struct State {
-    pub(crate) files: InodeMap<Entry>,
+    pub(crate) files: Arc<Files>,
     pub(crate) processes: Processes,
-    pub(crate) quota: Quota,
     pub(crate) vdsos: Vdsos,
     pub(crate) cpus: PerCpu,
-    pub(crate) settings: Settings,
-    /// The whole system is attached.
-    all: AtomicBool,
-    pub(crate) builds: AtomicU64,
-    pub(crate) failed_builds: AtomicU64,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) machine: Machine,
 }
 
 impl State {
     pub(crate) fn new(settings: Settings) -> Result<Self> {
+        let settings = Arc::new(settings, gfp())?;
         Ok(Self {
-            files: InodeMap::new()?,
+            files: Files::new(settings.clone())?,
             processes: Processes::new(settings.max_process_bytes)?,
-            quota: Quota::new(&settings)?,
             vdsos: Vdsos::new()?,
             cpus: PerCpu::new()?,
             settings,
-            all: AtomicBool::new(false),
-            builds: AtomicU64::new(0),
-            failed_builds: AtomicU64::new(0),
+            machine: Machine::default(),
         })
     }
 
-    pub(crate) fn count_build(&self, succeeded: bool) {
-        if succeeded {
-            &self.builds
-        } else {
-            &self.failed_builds
+    /// What is known of the object that a mapping maps. Any context.
+    #[inline]
+    pub(crate) fn entry<'a>(&'a self, object: Object, rcu: InRcu<'a>) -> Option<&'a Arc<Entry>> {
+        if object == Object::ANONYMOUS {
+            return None;
         }
-        .fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Pays for a new table, if need be with the room that unused ones take.
-    pub(crate) fn hold(&self, table: Table) -> Result<Arc<Held>> {
-        self.quota.hold(table, || self.drop_unused() != 0)
-    }
-
-    /// Frees the tables of files that nobody maps, and counts the files.
-    pub(crate) fn drop_unused(&self) -> usize {
-        let dropped = self.files.shrink(usize::MAX);
-        if dropped != 0 {
-            rcu::rcu_barrier();
-        }
-        dropped
+        let file = self.files.entries.get(object, rcu);
+        file.or_else(|| self.vdsos.get(object, rcu))
     }
 
     /// Attaches or detaches a process, and returns its address space.
-    fn set_attached(&self, pidfd: i32, attached: bool) -> Result<ARef<MmWithUser>> {
+    pub(crate) fn set_attached(
+        &self,
+        pidfd: i32,
+        holder: Holder<'_>,
+        attached: bool,
+    ) -> Result<ARef<MmWithUser>> {
         let mut mm = mm::of_process(pidfd, Access::Read)?;
         loop {
-            self.processes.set_attached(&mm, attached)?;
+            self.processes.set_attached(&mm, holder, attached)?;
             // An exec may have passed the old setting on meanwhile.
             let now = mm::of_process(pidfd, Access::Read)?;
             if MmId::of(&now) == MmId::of(&mm) {
@@ -94,66 +84,65 @@ impl State {
         }
     }
 
-    pub(crate) fn attach(&self, pidfd: i32) -> Result {
-        self.load_mapped([self.set_attached(pidfd, true)?].into_iter())
-    }
-
-    pub(crate) fn detach(&self, pidfd: i32) -> Result {
-        self.set_attached(pidfd, false).map(drop)
-    }
-
-    pub(crate) fn attach_all(&self) -> Result {
-        self.all.swap(true, Ordering::SeqCst);
-        self.load_mapped(mm::of_all_threads())
-    }
-
-    pub(crate) fn detach_all(&self) {
-        self.all.store(false, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn is_all_attached(&self) -> bool {
-        self.all.load(Ordering::Relaxed)
-    }
-
-    /// Builds the tables for what is mapped already. A file that cannot be read is skipped. If a
-    /// limit is reached, the other files are still tried.
-    fn load_mapped(&self, spaces: impl Iterator<Item = ARef<MmWithUser>>) -> Result {
-        let (mut result, mut last) = (Ok(()), None);
-        for mm in spaces {
-            // Threads tend to come in a row.
-            if last
-                .replace(mm.clone())
-                .is_some_and(|last| MmId::of(&last) == MmId::of(&mm))
-            {
-                continue;
+    /// Attaches a process or the machine, and has tables built for what is mapped already.
+    pub(crate) fn attach(&self, pidfd: Option<i32>, holder: Holder<'_>) -> Result {
+        let mut sweep = Sweep::new(&self.files, self.settings.max_wait_ms);
+        match pidfd {
+            Some(pidfd) => {
+                let mm = self.set_attached(pidfd, holder, true)?;
+                sweep.visit(&mm, User::current())?;
             }
-            mm::for_each_code(&mm, |vma| {
-                let loaded = vma
-                    .file
-                    .as_ref()
-                    .map(|file| self.load_file(file, vma.mapping.offsets()));
-                if let Some(Err(error @ (ENOMEM | EDQUOT | ENOSPC))) = loaded {
-                    result = Err(error);
-                }
-                Ok(())
-            })?;
+            None => {
+                self.machine.set(holder, true);
+                sweep.visit_all()?;
+            }
         }
-        result
+        sweep.finish()
     }
 
     #[inline(always)]
     fn is_current_attached(&self, rcu: InRcu<'_>) -> bool {
         let process = || self.processes.get(MmId::current(), rcu);
-        self.is_all_attached() || process().is_some_and(|process| process.attached)
+        self.machine.holds() || process().is_some_and(|process| process.attachment.holds())
+    }
+
+    fn asker(is_attached: bool) -> Option<Asker> {
+        is_attached.then(|| Asker {
+            user: User::current(),
+            insists: false,
+        })
+    }
+
+    /// Whether the code of `file` is mapped by a process that is attached or has private tables.
+    fn is_needed(&self, file: &File) -> bool {
+        let needs = |mm: MmId| {
+            let guard = rcu::read_lock();
+            let process = self.processes.get(mm, InRcu::new(&guard));
+            process.is_some_and(|process| process.attachment.holds() || !process.ranges.is_empty())
+        };
+        self.machine.holds() || file::is_run_by(file, &needs)
+    }
+
+    /// Has the entry of `file` brought up to date, and with an `asker` a table built. It waits for
+    /// no longer than `max_wait_ms`. There is nobody to tell of a failure, but the listing shows it.
+    pub(crate) fn settle(&self, file: &File, mapped: Range<FileOffset>, asker: Option<Asker>) {
+        let request = Request {
+            file,
+            mapped,
+            asker,
+            is_needed: &|| self.is_needed(file),
+        };
+        let wait = self.settings.max_wait_ms;
+        let _ = Files::obtain(&self.files, &request, (wait, Instant::now().plus(wait)), true);
     }
 }
 
 impl Backend for State {
     type File = Entry;
 
+    #[inline]
     fn files(&self) -> &InodeMap<Entry> {
-        &self.files
+        &self.files.entries
     }
 
     #[inline(always)]
@@ -172,28 +161,25 @@ impl Backend for State {
     #[inline(always)]
     fn file_mapped(&self, file: &File, mapping: &Mapping, rcu: InRcu<'_>) -> bool {
         let attached = self.is_current_attached(rcu);
-        match self.files.get(mapping.object, rcu) {
-            Some(_) => self.check_file(file, mapping.offsets(), attached),
+        match self.files.entries.get(mapping.object, rcu) {
+            Some(_) => self.files.is_unsettled(file, mapping.offsets(), Self::asker(attached)),
             None => attached,
         }
     }
 
     fn file_load(&self, file: &File, mapping: &Mapping) {
-        // There is nobody to tell of a failure. It is counted, and the next mapping tries again.
         let attached = self.is_current_attached(InRcu::new(&rcu::read_lock()));
-        if attached {
-            let _ = self.load_file(file, mapping.offsets());
-        } else {
-            let _ = self.refresh_file(file);
-        }
+        self.settle(file, mapping.offsets(), Self::asker(attached));
     }
 
     fn vdso_found(&self, object: Object, image: &'static [u8]) {
-        let build = || {
-            let all = FileOffset(0)..FileOffset(image.len() as u64);
-            let options = self.settings.options(false);
-            files::build_image(image, all, 0, options, |table| self.hold(table))
+        let order = || Order {
+            mapped: FileOffset(0)..FileOffset(image.len() as u64),
+            search_far: false,
+            options: self.settings.options(false),
+            user: User::ROOT,
         };
+        let build = || self.files.on_tab(User::ROOT, |tab| build::image(image, order(), tab));
         if let Err(error) = self.vdsos.add(object, build) {
             pr_notice!("a vDSO has no table: {:?}\n", error);
         }

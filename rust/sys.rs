@@ -6,12 +6,15 @@ pub(crate) mod array;
 pub(crate) mod backend;
 pub(crate) mod file;
 pub(crate) mod inode_map;
+pub(crate) mod lock;
 pub(crate) mod mm;
 pub(crate) mod percpu;
 pub(crate) mod rcu_map;
 pub(crate) mod sample;
 pub(crate) mod task;
+pub(crate) mod time;
 pub(crate) mod user;
+pub(crate) mod worker;
 
 #[cfg(not(FRAMEWALK_STOCK))]
 mod series;
@@ -44,14 +47,21 @@ fn flags(may_sleep: bool) -> Flags {
     unsafe { core::mem::transmute::<u32, Flags>(shim::framewalk_gfp(may_sleep)) }
 }
 
-/// Memory is charged to the caller's cgroup, and a failure is the caller's to report.
+/// Memory is charged to the caller's cgroup, which for a worker is none. An allocation fails before
+/// it would call the OOM killer, and that is the caller's to report.
 pub(crate) fn gfp() -> Flags {
     flags(true)
 }
 
 /// The same, for a caller that cannot sleep.
-fn gfp_atomic() -> Flags {
+pub(crate) fn gfp_atomic() -> Flags {
     flags(false)
+}
+
+/// The machine's memory.
+pub(crate) fn memory_bytes() -> usize {
+    // SAFETY: It has no requirements.
+    unsafe { shim::framewalk_memory_bytes() }
 }
 
 /// `include/uapi/linux/framewalk.h`.

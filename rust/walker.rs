@@ -5,7 +5,7 @@
 //! This runs in any context, NMI included. It must not allocate, lock, sleep or drop an `Arc`.
 
 use crate::{
-    files::Entry,
+    entry::Entry,
     heap::Kernel,
     ranges::{Private, Ranges},
     settings::{Compat, Native},
@@ -147,7 +147,7 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
 
     #[inline]
     fn has_room(&self) -> bool {
-        self.sample.stack_left() >= self.state.settings.min_stack_bytes
+        self.sample.has_stack(self.state.settings.min_stack_bytes)
     }
 }
 
@@ -240,7 +240,9 @@ pub(crate) fn walk(
             .filter(|ranges| !ranges.is_empty());
         let fallbacks = state.settings.fallbacks;
 
-        let (count, end) = if sample.is_compat() {
+        let (count, end) = if !sample.has_least_stack() {
+            (0, End::DepthLimit)
+        } else if sample.is_compat() {
             let task = Current::<true> {
                 sample,
                 state,

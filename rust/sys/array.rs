@@ -3,7 +3,7 @@
 //! Arrays of any size. The kernel's `Vec` has overflow and bounds checks that end in a panic, and
 //! the unwinder's machine code must have none.
 
-use super::shim;
+use super::{shim, worker};
 use core::{
     alloc::Layout,
     ops::{Deref, DerefMut},
@@ -18,6 +18,9 @@ fn allocate<T>(count: usize, zeroed: bool) -> Result<NonNull<T>, AllocError> {
     let size = Layout::array::<T>(count).map_err(|_| AllocError)?.size();
     if size == 0 {
         return Ok(NonNull::dangling());
+    }
+    if !worker::may_allocate(size) {
+        return Err(AllocError);
     }
     // SAFETY: It has no requirements. The allocator aligns to the largest power of two that divides
     // the size, up to a page, and a type's alignment divides its size.

@@ -2,8 +2,9 @@
 
 //! Files that are mapped into a process.
 
-use super::{array::Array, gfp, port, shim};
-use kernel::{error::from_err_ptr, fs::File, prelude::*};
+use super::{array::Array, gfp, mm::MmId, port, shim};
+use core::ptr;
+use kernel::{bindings, error::from_err_ptr, fs::File, prelude::*};
 
 /// Changes whenever a file's contents may have.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -64,6 +65,25 @@ impl Name {
         }
         Ok(name)
     }
+
+    pub(crate) fn copy(&self) -> Result<Self> {
+        let mut path = KVec::new();
+        path.extend_from_slice(&self.path, gfp())?;
+        Ok(Self { path, ..*self })
+    }
+}
+
+/// Whether `file` is executable in an address space that `is_wanted`, which must not sleep.
+pub(crate) fn is_run_by(file: &File, is_wanted: &dyn Fn(MmId) -> bool) -> bool {
+    /// # Safety
+    ///
+    /// `data` points to `is_wanted`.
+    unsafe extern "C" fn ask(data: *const c_void, mm: *mut bindings::mm_struct) -> bool {
+        // SAFETY: By the safety requirements.
+        unsafe { (*data.cast::<&dyn Fn(MmId) -> bool>())(MmId(mm.addr())) }
+    }
+    // SAFETY: The file is valid, and the shim only passes the pointer on to `ask`.
+    unsafe { shim::framewalk_is_run_by(file.as_ptr(), Some(ask), ptr::from_ref(&is_wanted).cast()) }
 }
 
 /// Reads from `file` at `offset`, and returns how many bytes there were.

@@ -63,6 +63,11 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
         self.map.get(object.0, rcu)
     }
 
+    /// A reference of one's own to that.
+    pub(crate) fn get_owned(&self, object: Object) -> Option<Arc<V>> {
+        self.map.get_owned(object.0)
+    }
+
     /// Runs `f` on the entry of a file that is mapped. If there is one, [`Self::shrink`] will see
     /// the mapping and leave the entry alone. Does not sleep.
     pub(crate) fn with_mapped<R>(&self, file: &File, f: impl FnOnce(Option<&Arc<V>>) -> R) -> R {

@@ -85,10 +85,16 @@ pub(crate) struct Vma {
 
 /// The first VMA of `mm` that ends after `address`.
 pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>> {
+    find_vma(mm, address, false)
+}
+
+/// The same, or with `code` the first executable one. It may stop short of that, to let go of the
+/// lock. Fails with `ETIMEDOUT` if another task does not.
+fn find_vma(mm: &MmWithUser, address: Address, code: bool) -> Result<Option<Vma>> {
     let (mut mapping, mut vma) = (Default::default(), shim::framewalk_vma::default());
     // SAFETY: The pointers come from references, and the mm has users.
     match to_result(unsafe {
-        shim::framewalk_next_vma(mm.as_raw(), address.0, &mut mapping, &mut vma)
+        shim::framewalk_next_vma(mm.as_raw(), address.0, code, &mut mapping, &mut vma)
     }) {
         Err(ENXIO) => return Ok(None),
         result => result?,
@@ -106,7 +112,7 @@ pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>>
 /// Calls `f` on each executable VMA of `mm`, with no lock held.
 pub(crate) fn for_each_code(mm: &MmWithUser, mut f: impl FnMut(&Vma) -> Result) -> Result {
     let mut address = Address(0);
-    while let Some(vma) = next_vma(mm, address)? {
+    while let Some(vma) = find_vma(mm, address, true)? {
         address = vma.mapping.addresses.end;
         if vma.executable {
             f(&vma)?;
@@ -130,13 +136,20 @@ pub(crate) fn of_process(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>>
     port::get_mm(pidfd, access)
 }
 
-/// The address space of every thread in the system.
-pub(crate) fn of_all_threads() -> impl Iterator<Item = ARef<MmWithUser>> {
-    let mut pid = 1;
+/// Whether `mm` has another user beside one thread and the caller.
+pub(crate) fn is_shared(mm: &MmWithUser) -> bool {
+    // SAFETY: The pointer comes from a reference.
+    unsafe { shim::framewalk_mm_users(mm.as_raw()) > 2 }
+}
+
+/// The address space of every thread in the system, and the uid that pays for that thread.
+pub(crate) fn of_all_threads() -> impl Iterator<Item = (ARef<MmWithUser>, u32)> {
+    let (mut pid, mut uid) = (1, 0);
     core::iter::from_fn(move || {
-        // SAFETY: The pointer comes from a reference.
-        let mm = NonNull::new(unsafe { shim::framewalk_next_mm(&mut pid) })?;
+        task::pause().ok()?;
+        // SAFETY: The pointers come from references.
+        let mm = NonNull::new(unsafe { shim::framewalk_next_mm(&mut pid, &mut uid) })?;
         // SAFETY: It has returned a reference of the kind that mmput() drops.
-        Some(unsafe { ARef::from_raw(mm.cast()) })
+        Some((unsafe { ARef::from_raw(mm.cast()) }, uid))
     })
 }

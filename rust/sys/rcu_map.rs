@@ -5,7 +5,7 @@
 //! Values are immutable; a writer replaces one with a changed copy. Its locks are the innermost,
 //! and nothing is allocated or freed under them, so they can be taken in reclaim.
 
-use super::{array::Zeroed, gfp, gfp_atomic, shim, task};
+use super::{array::Zeroed, gfp, gfp_atomic, lock, shim, task};
 use core::{
     cell::UnsafeCell,
     marker::PhantomData,
@@ -13,7 +13,7 @@ use core::{
     ptr::{self, NonNull},
     // The module uses these throughout. Unlike the kernel's, their loads are inlined without
     // link-time optimisation. They only ever meet each other, so the two memory models do not mix.
-    sync::atomic::{AtomicPtr, Ordering},
+    sync::atomic::{AtomicBool, AtomicPtr, Ordering},
 };
 use kernel::{
     alloc::Flags,
@@ -59,13 +59,19 @@ struct Node<V> {
 /// that is unlinked is freed after a grace period.
 pub(crate) struct RcuMap<V: Send + Sync + 'static, const BUCKETS: usize = MANY> {
     buckets: Zeroed<AtomicPtr<Node<V>>>,
+    /// Some node may be waiting for its grace period.
+    has_unlinked: AtomicBool,
 }
 
 impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: Zeros are a null pointer.
         let buckets = unsafe { Zeroed::new(BUCKETS) }?;
-        Ok(Self { buckets })
+        let has_unlinked = AtomicBool::new(false);
+        Ok(Self {
+            buckets,
+            has_unlinked,
+        })
     }
 
     #[inline]
@@ -111,12 +117,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     /// Runs `f` with the bucket locked.
     fn locked<R>(&self, bucket: usize, f: impl FnOnce(InRcu<'_>) -> R) -> R {
         let guard = rcu::read_lock();
-        // SAFETY: It takes any number.
-        unsafe { shim::framewalk_lock(bucket) };
-        let result = f(InRcu::new(&guard));
-        // SAFETY: This task has just taken that lock.
-        unsafe { shim::framewalk_unlock(bucket) };
-        result
+        lock::with(bucket, || f(InRcu::new(&guard)))
     }
 
     /// Runs `f` on the value for `key`, which cannot be replaced or removed meanwhile.
@@ -130,13 +131,17 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     ///
     /// `link` is in a bucket whose lock the caller holds, and points to a node. `replacement` is
     /// that node's successor, or a leaked node that points to it.
-    unsafe fn unlink(link: &AtomicPtr<Node<V>>, replacement: *mut Node<V>) {
+    unsafe fn unlink(&self, link: &AtomicPtr<Node<V>>, replacement: *mut Node<V>) {
         /// # Safety
         ///
         /// `head` is in a leaked `Node<V>` that no reader can reach.
         unsafe extern "C" fn free<V>(head: *mut bindings::callback_head) {
             // SAFETY: `head` is the first field of a leaked node, which no reader can still reach.
             drop(unsafe { KBox::from_raw(head.cast::<Node<V>>()) });
+        }
+        // It is written once, since every walk reads this cache line.
+        if !self.has_unlinked.load(Ordering::Relaxed) {
+            self.has_unlinked.store(true, Ordering::Relaxed);
         }
         let old = link.load(Ordering::Relaxed);
         link.store(replacement, Ordering::Release);
@@ -164,7 +169,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
             while let Some(node) = unsafe { link.load(Ordering::Relaxed).as_ref() } {
                 if doomed(node.key, &node.value) {
                     // SAFETY: The bucket is locked, and the successor takes the node's place.
-                    unsafe { Self::unlink(link, node.next.load(Ordering::Relaxed)) };
+                    unsafe { self.unlink(link, node.next.load(Ordering::Relaxed)) };
                     removed = removed.wrapping_add(1);
                 } else {
                     link = &node.next;
@@ -180,7 +185,13 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
         self.remove_in(self.bucket_of(key), |found, _| found == key) != 0
     }
 
-    /// Gives `key` a value if it has none. Does not sleep.
+    /// Gives `key` a value if it has none, and returns whether that was so.
+    pub(crate) fn insert(&self, key: usize, value: Arc<V>) -> Result<bool> {
+        let is_new = self.get(key, InRcu::new(&rcu::read_lock())).is_none();
+        Ok(is_new && self.replace(key, None, value, gfp())?)
+    }
+
+    /// The same, without sleeping.
     pub(crate) fn insert_atomic(&self, key: usize, value: Arc<V>) -> Result<bool> {
         self.replace(key, None, value, gfp_atomic())
     }
@@ -239,7 +250,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
                     new.next
                         .store(old.next.load(Ordering::Relaxed), Ordering::Relaxed);
                     // SAFETY: The bucket is locked, and `new` points to the successor of `old`.
-                    unsafe { Self::unlink(link, KBox::into_raw(new)) };
+                    unsafe { self.unlink(link, KBox::into_raw(new)) };
                 }
                 _ => return Some(new),
             }
@@ -283,6 +294,8 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> Drop for RcuMap<V, BUCKETS>
                 let _ = task::pause();
             }
         }
-        rcu::rcu_barrier();
+        if *self.has_unlinked.get_mut() {
+            rcu::rcu_barrier();
+        }
     }
 }

@@ -132,11 +132,17 @@ impl Sample<'_> {
         Some(self.fault.get()).filter(|fault| self.may_fault && fault.0 != 0)
     }
 
-    /// The bytes that are free on the kernel's stack.
+    /// Whether the kernel's stack has room for the common frames, and a page fault on top.
     #[inline]
-    pub(crate) fn stack_left(&self) -> usize {
-        // SAFETY: It has no requirements.
-        unsafe { shim::framewalk_stack_left() as usize }
+    pub(crate) fn has_least_stack(&self) -> bool {
+        self.context.has_least_stack
+    }
+
+    /// Whether so many bytes are free on the kernel's stack, be it a task's or an interrupt's.
+    #[inline]
+    pub(crate) fn has_stack(&self, bytes: usize) -> bool {
+        // SAFETY: By the type invariants, page faults are off.
+        unsafe { shim::framewalk_has_stack(bytes) }
     }
 
     /// The executable mapping that holds `address`.

@@ -2,6 +2,7 @@
 
 #include <linux/compat.h>
 #include <linux/cred.h>
+#include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/iversion.h>
@@ -72,6 +73,46 @@ struct framewalk_word framewalk_read_u64(u64 address)
 	return READ_WORD(u64, address);
 }
 
+/* What the common frames take below the walk's own, with a page fault on top. */
+#define LEAST_STACK	1536
+/* The share of a demand for stack that is for an interrupt, which cannot come on top of an NMI. */
+#define INTERRUPT_SHARE	2048
+
+/* Modules are not told where interrupt stacks are. Page faults are off. */
+static noinline bool interrupt_has_stack(unsigned long sp, unsigned long bytes)
+{
+#ifdef CONFIG_X86
+	char byte;
+
+	/* Each ends in a guard page, unless the kernel is built without CONFIG_VMAP_STACK. */
+	if (bytes >= IRQ_STACK_SIZE)
+		return false;
+	for (unsigned long at = PAGE_ALIGN_DOWN(sp); at > sp - bytes; at -= PAGE_SIZE)
+		__get_kernel_nofault(&byte, at - 1, char, guard);
+	return true;
+guard:
+	return false;
+#else
+	/* They are aligned to their size. */
+	return (sp & (IRQ_STACK_SIZE - 1)) >= bytes;
+#endif
+}
+
+static __always_inline bool has_stack(unsigned long bytes, unsigned long in_an_nmi)
+{
+	unsigned long sp = current_stack_pointer;
+	unsigned long left = sp - (unsigned long)task_stack_page(current);
+
+	if (left < THREAD_SIZE)
+		return left >= bytes;
+	return interrupt_has_stack(sp, in_nmi() ? in_an_nmi : bytes);
+}
+
+bool framewalk_has_stack(unsigned long bytes)
+{
+	return has_stack(bytes, bytes - min(bytes, INTERRUPT_SHARE));
+}
+
 void framewalk_get_context(struct framewalk_context *context)
 {
 	*context = (struct framewalk_context){
@@ -80,6 +121,7 @@ void framewalk_get_context(struct framewalk_context *context)
 		.code_mask	= U64_MAX,
 		.cpu		= smp_processor_id(),
 		.tracing	= trace_framewalk_walk_enabled(),
+		.has_least_stack = has_stack(LEAST_STACK, LEAST_STACK),
 	};
 #ifdef CONFIG_ARM64_PTR_AUTH
 	if (system_supports_address_auth())
@@ -88,12 +130,6 @@ void framewalk_get_context(struct framewalk_context *context)
 #ifdef CONFIG_UPROBES
 	context->has_return_probes = current->utask;
 #endif
-}
-
-/* What is free of the task's kernel stack. The stack of an interrupt counts as empty. */
-u64 framewalk_stack_left(void)
-{
-	return min(current_stack_pointer - (unsigned long)task_stack_page(current), THREAD_SIZE);
 }
 
 u64 framewalk_vector_granules(void)
@@ -143,16 +179,53 @@ bool framewalk_inode_is_mapped(struct inode *inode)
 	return mapping_mapped(&inode->i_data);
 }
 
-/* Describes the first VMA that ends after @address. */
-int framewalk_next_vma(struct mm_struct *mm, u64 address, struct framewalk_mapping *mapping,
-		       struct framewalk_vma *result)
+bool framewalk_is_run_by(struct file *file, bool (*is_wanted)(const void *, struct mm_struct *),
+			 const void *data)
 {
+	struct address_space *mapping = file->f_mapping;
+	struct rb_node *node;
+
+	i_mmap_lock_read(mapping);
+	for (node = rb_first_cached(&mapping->i_mmap); node; node = rb_next(node)) {
+		struct vm_area_struct *vma = rb_entry(node, struct vm_area_struct, shared.rb);
+
+		if ((READ_ONCE(vma->vm_flags) & VM_EXEC) && is_wanted(data, vma->vm_mm))
+			break;
+	}
+	i_mmap_unlock_read(mapping);
+	return node;
+}
+
+/* A task can hold the lock for as long as a file system stalls, and no rwsem has a timeout. */
+static int lock_mm(struct mm_struct *mm)
+{
+	unsigned long deadline = jiffies + 2 * HZ;
+
+	while (!mmap_read_trylock(mm)) {
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		if (time_after(jiffies, deadline))
+			return -ETIMEDOUT;
+		usleep_range(50, 200);
+	}
+	return 0;
+}
+
+/* Describes the first VMA that ends after @address. With @code, it passes over some data. */
+int framewalk_next_vma(struct mm_struct *mm, u64 address, bool code,
+		       struct framewalk_mapping *mapping, struct framewalk_vma *result)
+{
+	VMA_ITERATOR(vmi, mm, address);
 	struct vm_area_struct *vma;
+	int error = lock_mm(mm), passed = 0;
 
-	if (mmap_read_lock_killable(mm))
-		return -EINTR;
+	if (error)
+		return error;
 
-	vma = find_vma(mm, address);
+	for_each_vma(vmi, vma) {
+		if (!code || (vma->vm_flags & VM_EXEC) || ++passed == 256)
+			break;
+	}
 	if (vma) {
 		describe_vma(mm, vma, mapping);
 		result->file = vma->vm_file ? get_file(vma->vm_file) : NULL;
@@ -163,8 +236,20 @@ int framewalk_next_vma(struct mm_struct *mm, u64 address, struct framewalk_mappi
 	return vma ? 0 : -ENXIO;
 }
 
+/* A user who makes a user namespace pays for all the ids in it. */
+static u32 paying_uid(const struct cred *cred)
+{
+	kuid_t uid = cred->uid;
+
+	for (struct user_namespace *ns = cred->user_ns; ns->parent; ns = ns->parent) {
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			uid = ns->owner;
+	}
+	return __kuid_val(uid);
+}
+
 /* Gets the mm of the first thread from *@nr on that has one, and moves *@nr past it. */
-struct mm_struct *framewalk_next_mm(int *nr)
+struct mm_struct *framewalk_next_mm(int *nr, u32 *uid)
 {
 	struct mm_struct *mm = NULL;
 	struct task_struct *task;
@@ -174,10 +259,17 @@ struct mm_struct *framewalk_next_mm(int *nr)
 	while (!mm && (pid = find_ge_pid(*nr, &init_pid_ns))) {
 		*nr = pid_nr(pid) + 1;
 		task = pid_task(pid, PIDTYPE_PID);
-		if (task)
+		if (task) {
 			mm = get_task_mm(task);
+			*uid = paying_uid(__task_cred(task));
+		}
 	}
 	return mm;
+}
+
+int framewalk_mm_users(struct mm_struct *mm)
+{
+	return atomic_read(&mm->mm_users);
 }
 
 struct mm_struct *framewalk_current_mm(void)
@@ -187,7 +279,9 @@ struct mm_struct *framewalk_current_mm(void)
 
 u32 framewalk_gfp(bool may_sleep)
 {
-	return (__force u32)((may_sleep ? GFP_KERNEL_ACCOUNT : GFP_ATOMIC) | __GFP_NOWARN);
+	gfp_t gfp = may_sleep ? GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL : GFP_ATOMIC;
+
+	return (__force u32)(gfp | __GFP_NOWARN);
 }
 
 void *framewalk_allocate(unsigned long size, bool zeroed)
@@ -244,6 +338,11 @@ void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct call
 	call_rcu(head, callback);
 }
 
+unsigned long framewalk_memory_bytes(void)
+{
+	return totalram_pages() << PAGE_SHIFT;
+}
+
 u32 framewalk_cpus(void)
 {
 	return nr_cpu_ids;
@@ -254,16 +353,9 @@ bool framewalk_is_admin(void)
 	return capable(CAP_SYS_ADMIN);
 }
 
-/* A user who makes a user namespace pays for all the ids in it. */
 u32 framewalk_paying_uid(void)
 {
-	kuid_t uid = current_uid();
-
-	for (struct user_namespace *ns = current_user_ns(); ns->parent; ns = ns->parent) {
-		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
-			uid = ns->owner;
-	}
-	return __kuid_val(uid);
+	return paying_uid(current_cred());
 }
 
 bool framewalk_in_compat_syscall(void)

@@ -35,6 +35,7 @@ struct framewalk_context {
 	__u64 initial_sp;
 	__u64 code_mask;
 	__u32 cpu;
+	_Bool has_least_stack;
 	_Bool has_return_probes;
 	_Bool tracing;
 };
@@ -71,7 +72,7 @@ struct framewalk_trace {
 struct framewalk_word framewalk_read_u32(__u64 address);
 struct framewalk_word framewalk_read_u64(__u64 address);
 void framewalk_get_context(struct framewalk_context *context);
-__u64 framewalk_stack_left(void);
+_Bool framewalk_has_stack(unsigned long bytes);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 
@@ -79,10 +80,13 @@ struct inode *framewalk_file_inode(struct file *file);
 void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp);
 char *framewalk_file_path(struct file *file, char *buffer, int size, __u64 *inode, __u32 *device);
 _Bool framewalk_inode_is_mapped(struct inode *inode);
+_Bool framewalk_is_run_by(struct file *file, _Bool (*is_wanted)(const void *, struct mm_struct *),
+			  const void *data);
 
-int framewalk_next_vma(struct mm_struct *mm, __u64 address, struct framewalk_mapping *mapping,
-		       struct framewalk_vma *vma);
-struct mm_struct *framewalk_next_mm(int *pid);
+int framewalk_next_vma(struct mm_struct *mm, __u64 address, _Bool code,
+		       struct framewalk_mapping *mapping, struct framewalk_vma *vma);
+struct mm_struct *framewalk_next_mm(int *pid, __u32 *uid);
+int framewalk_mm_users(struct mm_struct *mm);
 struct mm_struct *framewalk_current_mm(void);
 
 __u32 framewalk_gfp(_Bool may_sleep);
@@ -99,6 +103,16 @@ void framewalk_lock(unsigned long bucket);
 void framewalk_unlock(unsigned long bucket);
 void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct callback_head *));
 
+int framewalk_start_workers(void);
+void framewalk_stop_workers(void);
+int framewalk_spawn(void (*run)(void *data), void *data, struct file *file);
+void **framewalk_job_slot(void);
+__u32 framewalk_news(void);
+void framewalk_announce(void);
+int framewalk_wait_for_news(__u32 seen, __u32 milliseconds);
+__u64 framewalk_milliseconds(void);
+
+unsigned long framewalk_memory_bytes(void);
 __u32 framewalk_cpus(void);
 _Bool framewalk_is_admin(void);
 __u32 framewalk_paying_uid(void);

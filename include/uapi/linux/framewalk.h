@@ -49,6 +49,11 @@
 
 /* The whole system, for ATTACH, DETACH and LIST_TABLES. The pidfd must be 0. */
 #define FRAMEWALK_ALL			0x1
+/*
+ * For ATTACH: until this open file of the device is closed, whatever others do.
+ * For DETACH: end that, and leave what was attached in other ways.
+ */
+#define FRAMEWALK_WHILE_OPEN		0x2
 
 /* In framewalk_info.kernel. The kernel lacks the series, and the module attaches by ftrace. */
 #define FRAMEWALK_KERNEL_STOCK		0x1
@@ -72,10 +77,10 @@
  * @base_work: Limit on the work of a build, in bytes decoded and rows made.
  * @work_per_byte: What each byte of input adds to that.
  * @max_process_bytes: Limit on the private tables of a process.
- * @max_user_bytes: Limit on the tables that one user has caused.
- * @max_total_bytes: Limit on all tables.
+ * @max_user_bytes: Limit on the tables and builds that one user has caused.
+ * @max_total_bytes: Limit on all tables and builds.
  * @kernel: FRAMEWALK_KERNEL_*. The struct may also end before this field.
- * @reserved: 0.
+ * @max_wait_ms: Limit on how long a new mapping waits for its table.
  */
 struct framewalk_info {
 	__u32	abi_version;
@@ -94,7 +99,7 @@ struct framewalk_info {
 	__u64	max_user_bytes;
 	__u64	max_total_bytes;
 	__u32	kernel;
-	__u32	reserved;
+	__u32	max_wait_ms;
 };
 
 /**
@@ -149,7 +154,7 @@ struct framewalk_clear_sections {
 /**
  * struct framewalk_target - Whose mappings cause tables to be built
  * @pidfd: A process, with its future descendants, or FRAMEWALK_SELF.
- * @flags: 0 or FRAMEWALK_ALL.
+ * @flags: FRAMEWALK_ALL, FRAMEWALK_WHILE_OPEN, both or neither.
  */
 struct framewalk_target {
 	__s32	pidfd;
@@ -167,7 +172,8 @@ struct framewalk_target {
  * @bytes: The table's memory.
  * @device: The file's device, as stat() encodes it, or 0.
  * @flags: FRAMEWALK_TABLE_*.
- * @error: 0, or the errno for which the file has no table.
+ * @error: 0, or the errno for which the file has no table: EINPROGRESS while
+ *	it is being built.
  * @machine: The ELF e_machine.
  * @formats: The bit 1 << FRAMEWALK_METHOD_* of each format that gave rows.
  * @rows: The number of rows.
@@ -228,6 +234,8 @@ struct framewalk_list {
  * @failed_builds: Builds that failed.
  * @tables: The tables that exist now.
  * @table_bytes: Their memory.
+ * @peak_bytes: The most that tables and builds have taken at once. The struct may
+ *	also end before this field.
  */
 struct framewalk_stats {
 	__u64	walks[FRAMEWALK_END_SLOTS];
@@ -236,6 +244,7 @@ struct framewalk_stats {
 	__u64	failed_builds;
 	__u64	tables;
 	__u64	table_bytes;
+	__u64	peak_bytes;
 };
 
 #define FRAMEWALK_IOCTL_TYPE		0xF7

@@ -7,7 +7,7 @@ use crate::sys::{
     backend::{instance, Backend},
     mm::{self, Mapping, MmId, Object},
     rcu_map::InRcu,
-    shim, task,
+    shim,
 };
 use core::{
     mem::MaybeUninit,
@@ -41,7 +41,7 @@ unsafe fn find_vdso(backend: &impl Backend, mm: *mut bindings::mm_struct) {
 
 /// Finds the vDSOs of the running processes, of which the caller is one.
 pub(super) fn find_vdsos(backend: &impl Backend) {
-    for mm in mm::of_all_threads().take_while(|_| task::pause().is_ok()) {
+    for (mm, _) in mm::of_all_threads() {
         // SAFETY: The reference is a user.
         unsafe { find_vdso(backend, mm.as_raw()) };
     }

@@ -93,6 +93,8 @@ pub struct Stats {
     pub tables: u64,
     /// Their memory.
     pub table_bytes: u64,
+    /// The most memory that tables and builds have taken at once.
+    pub peak_bytes: u64,
 }
 
 impl Stats {
@@ -153,6 +155,8 @@ pub struct TableInfo {
     pub bytes: u64,
     /// Why there is no table.
     pub error: Option<String>,
+    /// That is because its build has not ended, or has found no free slot.
+    pub pending: bool,
 }
 
 /// The tables of a process.
@@ -247,6 +251,7 @@ impl Device {
                 ("max_process_bytes", raw.max_process_bytes),
                 ("max_user_bytes", raw.max_user_bytes),
                 ("max_total_bytes", raw.max_total_bytes),
+                ("max_wait_ms", raw.max_wait_ms.into()),
             ]),
         })
     }
@@ -265,6 +270,7 @@ impl Device {
             failed_builds: raw.failed_builds,
             tables: raw.tables,
             table_bytes: raw.table_bytes,
+            peak_bytes: raw.peak_bytes,
         })
     }
 
@@ -281,6 +287,15 @@ impl Device {
     /// Has tables built for all that any process maps.
     pub fn attach_all(&self) -> Result {
         sys::set_attached(&self.0, EVERYTHING, true).map_err(Process::current().error())
+    }
+
+    /// Attaches a process, or else the machine, until this is dropped or the caller ends in any way.
+    /// No other attachment or detachment has an effect on that.
+    pub fn attach_while_open(&self, process: Option<&Process>) -> Result {
+        let mut target = process.map_or(EVERYTHING, Process::target);
+        target.flags |= abi::FRAMEWALK_WHILE_OPEN;
+        let pid = process.map_or_else(std::process::id, Process::pid);
+        sys::set_attached(&self.0, target, true).map_err(|errno| Error::from_module(errno, pid))
     }
 
     /// Undoes [`Self::attach_all`]. Processes that were attached one by one stay so.
@@ -384,6 +399,7 @@ impl Device {
             unsupported_rows: raw.unsupported,
             bytes: raw.bytes,
             error: (raw.error != 0).then(|| Error::from_module(raw.error as i32, 0).to_string()),
+            pending: matches!(raw.error as i32, libc::EINPROGRESS | libc::EBUSY),
         };
         Ok(Tables {
             attached: listed.state & abi::FRAMEWALK_STATE_ATTACHED != 0,

@@ -43,6 +43,7 @@ pub use dump::{dump, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
 pub use process::{Mapping, Process};
-pub use register::{register, Registered, Registration, Supply};
+pub use register::{register, register_some, Registered, Registration, Supply};
+pub use sys::interrupt_at_exit;
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};

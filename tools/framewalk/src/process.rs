@@ -112,6 +112,13 @@ impl Process {
             .filter_map(|entry| Self::open(entry.ok()?.file_name().to_str()?.parse().ok()?).ok()))
     }
 
+    /// Another handle for the same process.
+    pub fn try_clone(&self) -> Result<Self> {
+        let pidfd = self.pidfd.as_ref().map(OwnedFd::try_clone).transpose();
+        let pidfd = pidfd.map_err(Error::on("dup"))?;
+        Ok(Self { pidfd, ..*self })
+    }
+
     /// Its id.
     pub fn pid(&self) -> u32 {
         self.pid

@@ -59,28 +59,21 @@ pub fn register<'a>(
     debug: &'a DebugFiles,
     supply: Supply,
 ) -> Result<impl ExactSizeIterator<Item = Registration> + 'a> {
-    let all = process.mappings()?;
-    if all.is_empty() {
-        return Err(Error::NoSuchProcess(process.pid()));
-    }
-    // The kernel emulates the vsyscall page, which is no mapping.
-    let is_code =
-        |mapping: &&Mapping| mapping.executable && mapping.path.as_bytes() != b"[vsyscall]";
-    let code: Vec<_> = all.iter().filter(is_code).cloned().collect();
-    let program = fs::read_link(process.proc("exe")).unwrap_or_default();
-    let mut registrar = Registrar {
-        device,
-        process,
-        debug,
-        supply,
-        all,
-        program: program.as_path().into(),
-        copies: None,
-    };
-    Ok(code.into_iter().map(move |mapping| Registration {
-        outcome: registrar.register(&mapping),
-        mapping,
-    }))
+    let (mut registrar, code) = Registrar::new(device, process, debug, supply)?;
+    Ok(code.into_iter().map(move |mapping| registrar.step(mapping)))
+}
+
+/// The same for the mappings that `is_wanted`, which is asked just before each is looked at.
+pub fn register_some<'a>(
+    device: &'a Device,
+    process: &'a Process,
+    debug: &'a DebugFiles,
+    supply: Supply,
+    is_wanted: impl FnMut(&Mapping) -> bool + 'a,
+) -> Result<impl Iterator<Item = Registration> + 'a> {
+    let (mut registrar, code) = Registrar::new(device, process, debug, supply)?;
+    let wanted = code.into_iter().filter(is_wanted);
+    Ok(wanted.map(move |mapping| registrar.step(mapping)))
 }
 
 struct Registrar<'a> {
@@ -94,7 +87,40 @@ struct Registrar<'a> {
     copies: Option<Vec<(Mapping, Segment, u64)>>,
 }
 
-impl Registrar<'_> {
+impl<'a> Registrar<'a> {
+    /// Also returns the executable mappings.
+    fn new(
+        device: &'a Device,
+        process: &'a Process,
+        debug: &'a DebugFiles,
+        supply: Supply,
+    ) -> Result<(Self, Vec<Mapping>)> {
+        let all = process.mappings()?;
+        if all.is_empty() {
+            return Err(Error::NoSuchProcess(process.pid()));
+        }
+        // The kernel emulates the vsyscall page, which is no mapping.
+        let is_code =
+            |mapping: &&Mapping| mapping.executable && mapping.path.as_bytes() != b"[vsyscall]";
+        let code = all.iter().filter(is_code).cloned().collect();
+        let program = fs::read_link(process.proc("exe")).unwrap_or_default();
+        let registrar = Self {
+            device,
+            process,
+            debug,
+            supply,
+            all,
+            program: program.as_path().into(),
+            copies: None,
+        };
+        Ok((registrar, code))
+    }
+
+    fn step(&mut self, mapping: Mapping) -> Registration {
+        let outcome = self.register(&mapping);
+        Registration { mapping, outcome }
+    }
+
     fn register(&mut self, mapping: &Mapping) -> Result<Option<Registered>> {
         let own = match self.own_binary(mapping) {
             Err(Error::BadFile {

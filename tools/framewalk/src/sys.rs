@@ -8,7 +8,11 @@ use rustix::ioctl::{opcode, Direction};
 use std::{
     fs::File,
     io,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
 };
 
 /// The result of an ioctl, or its errno.
@@ -114,6 +118,19 @@ pub(crate) fn list_tables(
 pub(crate) fn drop_unused(device: &File) -> Raw<u32> {
     // SAFETY: It has no argument.
     unsafe { ioctl(device, Direction::None, FRAMEWALK_NR_DROP_UNUSED, &mut ()) }
+}
+
+/// Has the program of `command` get SIGINT when the thread that starts it ends, in whatever way.
+pub fn interrupt_at_exit(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};
+    let parent = getpid();
+    let arm = move || {
+        set_parent_process_death_signal(Some(Signal::INT))?;
+        let is_in_time = getppid() == Some(parent);
+        is_in_time.then_some(()).ok_or(rustix::io::Errno::SRCH.into())
+    };
+    // SAFETY: The closure only makes system calls.
+    unsafe { command.pre_exec(arm) };
 }
 
 /// Opens an event on the calling thread.

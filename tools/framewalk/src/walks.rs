@@ -11,8 +11,12 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File, OpenOptions},
     io::{BufRead, BufReader, ErrorKind},
-    os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
+    os::{
+        fd::OwnedFd,
+        unix::{fs::OpenOptionsExt, process::CommandExt},
+    },
     path::PathBuf,
+    process::{Child, Command, Stdio},
 };
 
 const TRACEFS: &str = "/sys/kernel/tracing";
@@ -78,25 +82,58 @@ type Site = (&'static str, Text, u64);
 pub struct WalkLog {
     /// Dropped first: an instance cannot be removed while its pipe is open.
     pipe: BufReader<File>,
+    /// Closing it stops the tracing and frees its memory, should the janitor be killed with us.
+    _buffer: File,
     instance: Instance,
     line: Vec<u8>,
     seen: Walks,
     sites: HashMap<Site, u64>,
 }
 
-/// A directory under tracefs's `instances`.
-struct Instance(PathBuf);
+/// Waits for its input to end, as it does when we are killed, and then removes the directory `$0`.
+const JANITOR: &str = r#"trap "" HUP INT QUIT TERM; read _
+for try in 1 2 3 4 5 6 7 8 9; do [ ! -d "$0" ] || rmdir "$0" || sleep 1; done"#;
+
+/// A directory under tracefs's `instances`. No open file owns one, so a process does.
+struct Instance {
+    path: PathBuf,
+    janitor: Child,
+}
 
 impl Instance {
+    fn create(path: PathBuf) -> Result<Self> {
+        let mut janitor = Command::new("/bin/sh");
+        janitor.args(["-c", JANITOR]).arg(&path).process_group(0);
+        janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let janitor = janitor.spawn().map_err(Error::on("/bin/sh"))?;
+        let instance = Self { path, janitor };
+        fs::create_dir(&instance.path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::Refused {
+                reason:
+                    "tracefs is not mounted; run `mount -t tracefs tracefs /sys/kernel/tracing`",
+                errno: libc::ENOENT,
+            },
+            _ => Error::on(TRACEFS)(error),
+        })?;
+        Ok(instance)
+    }
+
     fn set(&self, file: &str, value: &str) -> Result {
-        let path = self.0.join(file);
+        let path = self.path.join(file);
         fs::write(&path, value).map_err(Error::on(&path))
+    }
+
+    fn open(&self, file: &str, options: &mut OpenOptions) -> Result<File> {
+        let path = self.path.join(file);
+        options.open(&path).map_err(Error::on(&path))
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.path);
+        let _ = self.janitor.kill();
+        let _ = self.janitor.wait();
     }
 }
 
@@ -105,28 +142,20 @@ impl WalkLog {
     pub fn start(only_descendants: bool) -> Result<Self> {
         let thread = rustix::thread::gettid().as_raw_nonzero();
         let path = PathBuf::from(format!("{TRACEFS}/instances/framewalk-{thread}"));
-        fs::create_dir(&path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Error::Refused {
-                reason:
-                    "tracefs is not mounted; run `mount -t tracefs tracefs /sys/kernel/tracing`",
-                errno: libc::ENOENT,
-            },
-            _ => Error::on(TRACEFS)(error),
-        })?;
-        let instance = Instance(path);
+        let instance = Instance::create(path)?;
+        instance.set("options/disable_on_free", "1")?;
+        let _buffer = instance.open("free_buffer", OpenOptions::new().write(true))?;
         instance.set("options/context-info", "0")?;
         if only_descendants {
             instance.set("options/event-fork", "1")?;
             instance.set("set_event_pid", &thread.to_string())?;
         }
         instance.set("events/framewalk/framewalk_walk/enable", "1")?;
-        let path = instance.0.join("trace_pipe");
-        let pipe = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(&path);
+        let mut reading = OpenOptions::new();
+        reading.read(true).custom_flags(libc::O_NONBLOCK);
         Ok(Self {
-            pipe: BufReader::new(pipe.map_err(Error::on(&path))?),
+            pipe: BufReader::new(instance.open("trace_pipe", &mut reading)?),
+            _buffer,
             instance,
             line: Vec::new(),
             seen: Walks::default(),
@@ -145,7 +174,7 @@ impl WalkLog {
                     self.count(line.strip_suffix(b"\n").unwrap_or(&line));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(Error::on(&self.instance.0)(error)),
+                Err(error) => return Err(Error::on(&self.instance.path)(error)),
             }
         }
         Ok(())

@@ -45,3 +45,9 @@ pub fn subjects() -> std::path::PathBuf {
     let cache = std::env::var_os("FRAMEWALK_CACHE").expect("run this through `make test`");
     std::path::Path::new(&cache).join("x86_64/subjects/subjects")
 }
+
+/// In the guest, a library whose table takes megabytes.
+pub fn large_library() -> String {
+    let machine = std::env::consts::ARCH;
+    format!("/usr/lib/{machine}-linux-gnu/libLLVM.so.19.1")
+}

@@ -3,7 +3,7 @@
 //! Loading and unloading the module, in the guest.
 
 use anyhow::{Context, Result};
-use std::{ffi::CString, fs::File, io, sync::OnceLock};
+use std::{ffi::CString, fs::File, io, sync::OnceLock, thread::sleep, time::Duration};
 
 /// Unloads the module if it is loaded.
 pub fn unload() -> io::Result<()> {
@@ -23,7 +23,20 @@ pub fn unload() -> io::Result<()> {
         .map_or(Ok(()), Err)
 }
 
-/// Loads the module afresh.
+/// The same, once the builds in flight have ended.
+pub fn unload_when_idle() -> io::Result<()> {
+    let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+    for _ in 0..6000 {
+        match unload() {
+            Err(error) if is_busy(&error) => sleep(Duration::from_millis(10)),
+            result => return result,
+        }
+    }
+    unload()
+}
+
+/// Loads the module afresh. Unless `parameters` say otherwise, a mapping waits for its table for as
+/// long as an emulator on a busy host may need.
 pub fn reload(parameters: &str) -> Result<()> {
     static PATH: OnceLock<Option<String>> = OnceLock::new();
     let path = PATH.get_or_init(|| crate::shell("modinfo -n framewalk").ok());
@@ -38,8 +51,9 @@ pub fn reload(parameters: &str) -> Result<()> {
 /// Loads a build of the module in place of the present one.
 pub fn load_file(path: &str, parameters: &str) -> Result<()> {
     use std::os::fd::AsRawFd;
-    unload().context("rmmod")?;
-    let (file, parameters) = (File::open(path)?, CString::new(parameters)?);
+    unload_when_idle().context("rmmod")?;
+    let parameters = CString::new(format!("max_wait_ms=60000 {parameters}"))?;
+    let file = File::open(path)?;
     // SAFETY: The parameters are a terminated string.
     match unsafe {
         libc::syscall(

@@ -8,7 +8,7 @@ use crate::{
     output::{Output, Status},
     supply::Supplier,
 };
-use framewalk::{DebugFiles, Device, Error, Process, Registration, Result, Supply, Text};
+use framewalk::{DebugFiles, Device, Error, Process, Registration, Result, Supply, TableInfo, Text};
 use serde_json::json;
 use std::{ffi::OsString, os::unix::process::CommandExt};
 
@@ -21,12 +21,13 @@ pub fn run(command: &[OsString]) -> Result<Status> {
     ))
 }
 
-pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result<Status> {
-    let device = Device::load()?;
-    let (mut supplier, mut used) = (Supplier::new(&device, debug), Vec::new());
+pub fn attach(targets: &Targets, debug: DebugFiles, out: &mut Output) -> Result<Status> {
+    let (supplier, mut used) = (Supplier::new(Device::load()?, debug), Vec::new());
+    let device = &supplier.device;
     let status = if targets.all {
         out.working("building tables for all running processes".into());
         device.attach_all()?;
+        warn_of_pending(&device.shared_tables()?, out);
         let status = report_all(true, out).unwrap_or_else(|error| out.error(&error));
         out.working("looking for debug files".into());
         Process::all()?.fold(status, |status, process| {
@@ -36,11 +37,12 @@ pub fn attach(targets: &Targets, debug: &DebugFiles, out: &mut Output) -> Result
         for_each_process(targets, out, |process, out| {
             out.working(format!("building tables for process {}", process.pid()));
             device.attach(process)?;
+            warn_of_pending(&device.tables(process)?.tables, out);
             let status = report_process(process, true, out).unwrap_or_else(|e| out.error(&e));
             Ok(status.max(report_each(supplier.supply(process, out)?, &mut used, out)))
         })
     };
-    warn_of_unused(debug, &used, out);
+    warn_of_unused(&supplier.debug, &used, out);
     Ok(status)
 }
 
@@ -145,6 +147,14 @@ fn report(done: &Registration, used: &mut Vec<Text>, out: &mut Output) -> Result
         format!("{start:x}-{end:x} {path}: {what}")
     })?;
     Ok(error.map_or(Status::OK, |error| out.error(error)))
+}
+
+/// Names the files for whose tables `ATTACH` has not waited any longer.
+pub fn warn_of_pending(tables: &[TableInfo], out: &mut Output) {
+    for table in tables.iter().filter(|table| table.pending) {
+        let why = table.error.as_deref().unwrap_or_default();
+        out.note("warning", &format!("{}: {why}", table.path));
+    }
 }
 
 pub fn warn_of_unused(debug: &DebugFiles, used: &[Text], out: &mut Output) {

@@ -24,7 +24,7 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
     match command {
         Command::Run { command } => cover::run(&command),
         Command::Attach { targets, debug } => {
-            cover::attach(&targets, &DebugFiles::with(debug.files)?, out)
+            cover::attach(&targets, DebugFiles::with(debug.files)?, out)
         }
         Command::Detach(targets) => cover::detach(&targets, out),
         Command::Register { pid, debug } => {

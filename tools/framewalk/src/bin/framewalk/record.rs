@@ -3,7 +3,7 @@
 //! `record`: attach, run perf, count and draw.
 
 use crate::{
-    child, cli,
+    child, cli, cover,
     output::{Output, Status},
     stats::{headline, WithShare},
     supply::Supplier,
@@ -111,15 +111,17 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
         return Ok(Status::USAGE);
     }
 
-    let (device, debug) = (Device::load()?, DebugFiles::default());
-    device.attach(&Process::current())?;
-    let mut supplier = Supplier::new(&device, &debug);
+    let supplier = Supplier::new(Device::load()?, DebugFiles::default());
+    let device = &supplier.device;
+    device.attach_while_open(Some(&Process::current()))?;
     for process in arguments.processes()? {
-        device.attach(&process)?;
+        device.attach_while_open(Some(&process))?;
         supplier.offer(&process, out);
     }
-    let for_now = arguments.is_system_wide() && !device.info()?.all_attached;
-    let attached = if for_now { device.attach_all() } else { Ok(()) };
+    if arguments.is_system_wide() {
+        device.attach_while_open(None)?;
+        cover::warn_of_pending(&device.shared_tables()?, out);
+    }
 
     let before = device.stats()?;
     let mut perf = Command::new("perf");
@@ -129,11 +131,8 @@ pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
     if !arguments.command.is_empty() {
         perf.arg("--").args(&arguments.command);
     }
-    let ran = attached.and_then(|()| child::supervise(&mut perf, || Ok(())));
-    if for_now {
-        device.detach_all()?;
-    }
-    let status = match ran? {
+    framewalk::interrupt_at_exit(&mut perf);
+    let status = match child::supervise(&mut perf, || Ok(()))? {
         Ok(status) => status,
         Err(status) => {
             out.note("hint", &"install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools");

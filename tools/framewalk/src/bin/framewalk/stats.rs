@@ -23,7 +23,7 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
         return watch(seconds, out);
     }
     if !options.command.is_empty() {
-        device.attach(&Process::current())?;
+        device.attach_while_open(Some(&Process::current()))?;
         let (mut log, _sampler) = (WalkLog::start(true)?, Sampler::start(SAMPLES_PER_SECOND)?);
         return match child::supervise(&mut child::command(&options.command), || log.poll())? {
             Ok(status) => show(&log.take()?, out).map(|()| status),

@@ -17,10 +17,12 @@ mod consumers;
 mod exactness;
 mod formats;
 mod frames;
+mod harm;
 mod hooks;
 mod hostile;
 mod ioctls;
 mod kernel_stack;
+mod leases;
 mod limits;
 mod loading;
 mod private;
@@ -46,6 +48,8 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("exactness", exactness::TESTS),
         ("command", command::TESTS),
         ("access", access::TESTS),
+        ("harm", harm::TESTS),
+        ("leases", leases::TESTS),
         ("limits", limits::TESTS),
         ("kernel_stack", kernel_stack::TESTS),
         ("hostile", hostile::TESTS),

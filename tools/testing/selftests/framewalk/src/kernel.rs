@@ -47,3 +47,7 @@ pub fn modes() -> impl Iterator<Item = Mode> {
     let deferred = has("deferred").then_some(Mode::Deferred);
     [Mode::Immediate].into_iter().chain(deferred)
 }
+
+pub fn mode_count() -> u64 {
+    modes().count() as u64
+}

@@ -5,6 +5,7 @@
 
 mod bpf;
 mod cases;
+mod cgroup;
 mod chain;
 mod kernel;
 mod kernel_log;
@@ -36,6 +37,16 @@ pub struct Options {
 }
 
 pub static OPTIONS: LazyLock<Options> = LazyLock::new(Options::parse);
+
+/// Waits for something that the kernel or another process is about to do.
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !is_so()? {
+        ensure!(Instant::now() < deadline, "it never came that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
 
 pub const ARM64: bool = cfg!(target_arch = "aarch64");
 

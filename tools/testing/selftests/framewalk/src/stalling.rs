@@ -8,13 +8,16 @@ use fuser::{
 };
 use std::{
     ffi::OsStr,
+    path::PathBuf,
+    process::Command,
     sync::{Arc, Condvar, Mutex},
     time::{Duration, UNIX_EPOCH},
 };
 
 #[derive(Default)]
 struct Gate {
-    reading: bool,
+    /// The thread that has asked first.
+    reader: Option<u32>,
     open: bool,
 }
 
@@ -62,7 +65,7 @@ impl Filesystem for Server {
 
     fn read(
         &mut self,
-        _: &Request<'_>,
+        request: &Request<'_>,
         _: u64,
         _: u64,
         offset: i64,
@@ -78,10 +81,10 @@ impl Filesystem for Server {
             .take(size as usize)
             .copied()
             .collect();
-        let shared = self.1.clone();
+        let (shared, pid) = (self.1.clone(), request.pid());
         std::thread::spawn(move || {
             let mut gate = shared.0.lock().unwrap();
-            gate.reading = true;
+            gate.reader.get_or_insert(pid);
             shared.1.notify_all();
             drop(shared.1.wait_while(gate, |gate| !gate.open));
             reply.data(&bytes);
@@ -90,6 +93,7 @@ impl Filesystem for Server {
 }
 
 pub struct Stalling {
+    file: PathBuf,
     shared: Shared,
     _session: BackgroundSession,
 }
@@ -101,20 +105,27 @@ impl Stalling {
         let session = fuser::spawn_mount2(
             Server(contents, shared.clone()),
             directory,
-            &[fuser::MountOption::Exec],
+            &[fuser::MountOption::Exec, fuser::MountOption::AllowOther],
         )?;
         Ok(Self {
+            file: std::path::absolute(directory)?.join("file"),
             shared,
             _session: session,
         })
     }
 
-    pub fn wait_for_read(&self) {
-        drop(
-            self.shared
-                .1
-                .wait_while(self.shared.0.lock().unwrap(), |gate| !gate.reading),
-        );
+    /// The `loader` subject, with the file as its first library.
+    pub fn loader(&self, cases: &str) -> Command {
+        let mut loader = crate::subject::command(&format!("loader {cases}"));
+        loader.env("FIRST", &self.file);
+        loader
+    }
+
+    /// Returns the thread that reads.
+    pub fn wait_for_read(&self) -> u32 {
+        let (gate, changed) = &*self.shared;
+        let gate = changed.wait_while(gate.lock().unwrap(), |gate| gate.reader.is_none());
+        gate.unwrap().reader.unwrap()
     }
 
     pub fn release(&self) {

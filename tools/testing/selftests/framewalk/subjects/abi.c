@@ -17,17 +17,18 @@ _Static_assert(FRAMEWALK_CLEAR_SECTIONS == 0x4018f702, "CLEAR_SECTIONS");
 _Static_assert(FRAMEWALK_ATTACH == 0x4008f703, "ATTACH");
 _Static_assert(FRAMEWALK_DETACH == 0x4008f704, "DETACH");
 _Static_assert(FRAMEWALK_LIST_TABLES == 0xc028f705, "LIST_TABLES");
-_Static_assert(FRAMEWALK_GET_STATS == 0x8120f706, "GET_STATS");
+_Static_assert(FRAMEWALK_GET_STATS == 0x8128f706, "GET_STATS");
 _Static_assert(FRAMEWALK_DROP_UNUSED == 0xf707, "DROP_UNUSED");
 
 AT(info, flags, 4); AT(info, methods, 8); AT(info, order, 12); AT(info, machines, 16);
 AT(info, max_nesting, 20); AT(info, max_rows, 24); AT(info, max_rules, 28);
 AT(info, max_section_bytes, 32); AT(info, max_code_bytes, 40); AT(info, base_work, 48);
 AT(info, work_per_byte, 56); AT(info, max_process_bytes, 64); AT(info, max_user_bytes, 72);
-AT(info, max_total_bytes, 80); AT(info, kernel, 88);
+AT(info, max_total_bytes, 80); AT(info, kernel, 88); AT(info, max_wait_ms, 92);
 
-/* With the struct of the first release. */
+/* With the structs of the first release. */
 #define FIRST_GET_INFO 0x8058f700
+#define FIRST_GET_STATS 0x8120f706
 
 SIZE(section, 24); AT(section, length, 8); AT(section, bytes, 16);
 
@@ -47,7 +48,7 @@ AT(list, flags, 4); AT(list, tables, 8); AT(list, names, 16); AT(list, table_siz
 AT(list, table_count, 28); AT(list, names_size, 32); AT(list, state, 36);
 
 AT(stats, frames, 128); AT(stats, builds, 256); AT(stats, failed_builds, 264);
-AT(stats, tables, 272); AT(stats, table_bytes, 280);
+AT(stats, tables, 272); AT(stats, table_bytes, 280); AT(stats, peak_bytes, 288);
 
 /* The status is the number of the step that failed. */
 int main(void)
@@ -89,5 +90,8 @@ int main(void)
 		return 4;
 	if (!ioctl(fd, FRAMEWALK_CLEAR_SECTIONS, &clear) || errno != ENOENT)
 		return 5;
-	return ioctl(fd, FRAMEWALK_GET_STATS, &stats) || !stats.builds ? 6 : 0;
+	stats.peak_bytes = 0;
+	if (ioctl(fd, FIRST_GET_STATS, &stats) || !stats.builds || stats.peak_bytes)
+		return 8;
+	return ioctl(fd, FRAMEWALK_GET_STATS, &stats) || !stats.peak_bytes ? 6 : 0;
 }

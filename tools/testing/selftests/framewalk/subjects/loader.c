@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "emit.h"
 
 #define SIZE (256 << 10)
 #define CODE (PROT_READ | PROT_EXEC)
@@ -225,6 +226,32 @@ FRAME void sleeps(void)
 	KEEP();
 }
 
+/* As .NET does: code is written through one mapping, and made executable page by page. */
+FRAME void jit_pages(void)
+{
+	int fd = memfd_create("jit", 0), pages = getenv("PAGES") ? atoi(getenv("PAGES")) : 8;
+
+	for (int i = 0; i < pages; i++) {
+		write_page(fd, i);
+		run_page(fd, i);
+	}
+	close(fd);
+}
+
+/* Uses $KILOBYTES of memory. */
+FRAME void hungry(void)
+{
+	size_t size = atol(getenv("KILOBYTES")) << 10;
+
+	must(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1,
+		  0) != MAP_FAILED, "mmap");
+}
+
+FRAME void as_nobody(void)
+{
+	must(!setresuid(65534, 0, 0), "setresuid");
+}
+
 FRAME void not_dumpable(void)
 {
 	prctl(PR_SET_DUMPABLE, 0);
@@ -238,4 +265,5 @@ FRAME void exits(void)
 MAIN(CASE(leaf), CASE(call), CASE(first), CASE(second), CASE(moved), CASE(protected),
 	CASE(rewritten), CASE(replaced), CASE(deleted), CASE(in_memfd), CASE(in_archive),
 	CASE(dlopened), CASE(forked), CASE(threaded), CASE(executes), CASE(huge_text),
-	CASE(paged_out), CASE(sleeps), CASE(not_dumpable), CASE(exits))
+	CASE(paged_out), CASE(sleeps), CASE(not_dumpable), CASE(exits), CASE(jit_pages),
+	CASE(hungry), CASE(as_nobody))

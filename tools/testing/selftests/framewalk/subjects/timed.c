@@ -2,10 +2,12 @@
 /*
  * For the benchmarks: timed OPERATION COUNT prints the nanoseconds that one takes.
  * COUNT is the depth of the stack for "walk", and for the other walks the number
- * of mappings, tables or processes that exist meanwhile.
+ * of mappings, tables or processes that exist meanwhile. "threads" only makes
+ * that many, prints an empty line, and ends with its input.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
@@ -14,6 +16,7 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "emit.h"
 
 #define ROUNDS 200
 
@@ -95,6 +98,54 @@ static void crowd(const char *kind, int library)
 	}
 }
 
+/* The mean, since what framewalk does for the first pages counts too. */
+static void jit(int pages)
+{
+	int fd = memfd_create("jit", 0);
+	long took = 0;
+
+	for (int i = 0; i < pages; i++) {
+		write_page(fd, i);
+		took -= now();
+		run_page(fd, i);
+		took += now();
+	}
+	printf("%f\n", (double)took / pages);
+}
+
+static void *idle(void *unused)
+{
+	pause();
+	return NULL;
+}
+
+/* Two processes take turns, so that their threads are interleaved in the order of their ids. */
+static void threads(int count)
+{
+	int to_child[2], to_parent[2], is_child;
+	pthread_attr_t small;
+	pthread_t thread;
+	char turn;
+
+	must(!pipe(to_child) && !pipe(to_parent), "pipe");
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN);
+	is_child = !fork();
+	for (int i = 0; i < count / 2; i++) {
+		if (is_child)
+			must(read(to_child[0], &turn, 1) == 1, "read");
+		must(!pthread_create(&thread, &small, idle, NULL), "pthread_create");
+		must(write(is_child ? to_parent[1] : to_child[1], "", 1) == 1, "write");
+		if (!is_child)
+			must(read(to_parent[0], &turn, 1) == 1, "read");
+	}
+	if (!is_child)
+		must(write(1, "\n", 1) == 1, "write");
+	getchar();
+	if (!is_child)
+		wait(NULL);
+}
+
 int main(int argc, char **argv)
 {
 	int count = argc > 2 ? atoi(argv[2]) : 0, library;
@@ -106,6 +157,10 @@ int main(int argc, char **argv)
 		TIME(1, run(argv[0]));
 	} else if (!strcmp(argv[1], "fork")) {
 		TIME(1, fork_only());
+	} else if (!strcmp(argv[1], "jit")) {
+		jit(count);
+	} else if (!strcmp(argv[1], "threads")) {
+		threads(count);
 	} else if (!strcmp(argv[1], "mmap")) {
 		TIME(10, munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, library, 0), 4096));
 	} else if (!strcmp(argv[1], "mmap-code")) {

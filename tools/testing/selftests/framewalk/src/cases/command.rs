@@ -198,9 +198,11 @@ fn record_what_is_running() -> Result<()> {
     let mut subject = Subject::spawn(command("loader first threaded"))?;
     let pid = subject.sample()?.pid;
     let tid = shell(&format!("ls /proc/{pid}/task | grep -vx {pid}"))?;
-    shell(&format!("framewalk record -q -N -t {} -- true", tid.trim()))?;
-    let status: Value = serde_json::from_str(&framewalk("status --json", &subject)?)?;
-    assert_eq!(status["attached"], true);
+    let status = shell(&format!(
+        "framewalk record -q -N -t {} -- framewalk status --json {pid} | sed -n 1p",
+        tid.trim()
+    ))?;
+    assert_eq!(serde_json::from_str::<Value>(&status)?["attached"], true);
     Ok(())
 }
 

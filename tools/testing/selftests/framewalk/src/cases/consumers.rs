@@ -44,7 +44,7 @@ fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.sample()?;
     framewalk("register", &subject)?;
     subject.resume()?;
-    for mode in MODES.into_iter().take(kernel::modes().count()) {
+    for mode in MODES.into_iter().take(kernel::mode_count() as usize) {
         shell(&format!(
             "perf record -q -N -o perf.data -e cpu-clock -F 499 {mode} -p {} -- sleep 4",
             subject.child.id()

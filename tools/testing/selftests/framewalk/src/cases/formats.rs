@@ -3,6 +3,7 @@
 //! Each format and each toolchain's files.
 
 use crate::{
+    kernel,
     subject::{attached, check, command, path, Subject, CHAIN},
     Skip, ARM64,
 };
@@ -86,7 +87,7 @@ fn sframe_alone() -> Result<()> {
         .get(SectionKind::EhFrame)
         .bytes
         .is_empty());
-    uses(Method::SFrame, 8, || check("chain-sframe", &[CHAIN; 2]))
+    uses(Method::SFrame, 4 * kernel::mode_count(), || check("chain-sframe", &[CHAIN; 2]))
 }
 
 fn sframe_versions() -> Result<()> {
@@ -108,7 +109,7 @@ fn sframe_versions() -> Result<()> {
             "never_returns ends_in_call jumps …",
             "leaf jumps …",
         ];
-        uses(Method::SFrame, 16, || {
+        uses(Method::SFrame, 8 * kernel::mode_count(), || {
             check(&format!("{name} megabytes jumps"), &expected)
         })?;
     }
@@ -141,7 +142,7 @@ fn method_changes_at_every_frame() -> Result<()> {
             stats.unwound(Method::SFrame),
             stats.unwound(Method::FramePointer)
         ),
-        (4, 2)
+        (2 * kernel::mode_count(), kernel::mode_count())
     );
     Ok(())
 }

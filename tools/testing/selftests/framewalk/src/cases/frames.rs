@@ -4,6 +4,7 @@
 
 use super::formats::uses;
 use crate::{
+    kernel,
     chain::START,
     subject::{attached, check, command, Subject, PROBE},
     ARM64,
@@ -171,14 +172,14 @@ fn fiber() -> Result<()> {
 
 fn jit_stub() -> Result<()> {
     let expected = ["leaf [anonymous] jit_stub …"];
-    uses(Method::FramePointer, 4, || {
+    uses(Method::FramePointer, 2 * kernel::mode_count(), || {
         by_both_compilers("jit_stub", &expected)
     })?;
     check("frames-32 jit_stub", &expected)
 }
 
 fn bare_leaf() -> Result<()> {
-    uses(Method::Leaf, 2, || {
+    uses(Method::Leaf, kernel::mode_count(), || {
         check("assembly bare", &["bare_leaf bare …"])
     })
 }
@@ -190,7 +191,7 @@ fn stops(case: &str, expected: &[&str], end: End) -> Result<()> {
     let walked = Device::open()?.stats()?.since(&before);
     assert_eq!(
         (walked.ended(end), walked.all_walks()),
-        (2 * expected.len() as u64, walked.ended(end)),
+        (kernel::mode_count() * expected.len() as u64, walked.ended(end)),
         "{walked:?}"
     );
     Ok(())
@@ -219,7 +220,7 @@ fn depth() -> Result<()> {
     assert_eq!(Device::open()?.stats()?.ended(End::Complete), 1);
     assert_eq!(sample(1019, Mode::Immediate)?.0, 1024);
     assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 1);
-    if crate::kernel::has("deferred") {
+    if kernel::has("deferred") {
         // The deferred mode has one page for its entries.
         assert_eq!(sample(1019, Mode::Deferred)?.0, 510);
         assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 2);

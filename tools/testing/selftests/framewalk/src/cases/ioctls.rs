@@ -24,6 +24,7 @@ tests![
 
 fn info() -> Result<()> {
     let info = Device::open()?.info()?;
+    let memory = rustix::system::sysinfo().totalram;
     let ehabi = ARM64.then_some("ehabi");
     let methods: Vec<_> = ["eh_frame", "sframe", "debug_frame"]
         .into_iter()
@@ -47,7 +48,7 @@ fn info() -> Result<()> {
             info.limits["max_section_bytes"],
             info.limits["max_user_bytes"]
         ),
-        (256 << 20, 512 << 20)
+        (256 << 20, (memory / 16).min(512 << 20))
     );
     Ok(())
 }

@@ -4,16 +4,22 @@
 
 use crate::subject::{attached, command, Subject, CHAIN};
 use anyhow::Result;
-use framewalk::{Device, End};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use framewalk::{Device, End, Process};
 use framewalk_testing::{
     module,
-    perf::{Mode, Trigger},
+    perf::{Event, Mode, Scope, Trigger},
 };
 
-tests![samples_inside_a_build, a_walk_stops_for_want_of_it];
+tests![
+    samples_inside_a_build,
+    a_walk_stops_for_want_of_it,
+    on_the_stack_of_an_interrupt,
+    on_the_stack_of_an_nmi
+];
 
-/// Each allocation takes a sample. A program's table is built while its pc is at the entry of ld.so,
-/// which has no rule, so the deep paths of the build and of the walk are on one stack.
+/// Each allocation takes a sample. A program's table is asked for while its pc is at the entry of
+/// ld.so, which has no rule, so the deep paths of that request and of the walk are on one stack.
 fn samples_inside_a_build() -> Result<()> {
     let walks_so_far = || {
         let trigger = Trigger::Tracepoint("kmem/kmalloc", None);
@@ -26,7 +32,7 @@ fn samples_inside_a_build() -> Result<()> {
     };
     let with_build = walks_so_far()?;
     let without = walks_so_far()? - with_build;
-    assert!(with_build > without + 20, "{with_build}, then {without}");
+    assert!(with_build > without + 10, "{with_build}, then {without}");
     Ok(())
 }
 
@@ -41,4 +47,64 @@ fn a_walk_stops_for_want_of_it() -> Result<()> {
     Subject::start("frames stack_above")?.expect(&expected)?;
     assert_eq!(cut()?, 1);
     Ok(())
+}
+
+/// Samples a thread that makes system calls in a signal handler, and returns the share of its walks
+/// that crossed the signal's frame.
+fn share_past_a_signal(trigger: Trigger<'static>) -> Result<f64> {
+    static STATE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+    extern "C" fn handler(_: i32) {
+        STATE[0].store(true, Relaxed);
+        while !STATE[1].load(Relaxed) {
+            rustix::thread::sched_yield();
+        }
+    }
+
+    let device = Device::open()?;
+    device.attach(&Process::current())?;
+    STATE.iter().for_each(|flag| flag.store(false, Relaxed));
+    let (sender, tid) = std::sync::mpsc::channel();
+    let thread = std::thread::spawn(move || {
+        framewalk_testing::pin(0).unwrap();
+        sender.send(rustix::thread::gettid()).unwrap();
+        // SAFETY: The handler only uses atomics and a system call.
+        unsafe {
+            libc::signal(libc::SIGUSR2, handler as usize);
+            libc::raise(libc::SIGUSR2);
+        }
+    });
+    let scope = Scope::Thread(tid.recv()?.as_raw_nonzero().get() as u32);
+    crate::eventually("the handler runs", || Ok(STATE[0].load(Relaxed)))?;
+    let event = Event::open(trigger, scope, Mode::Immediate)?;
+    let sampled = crate::eventually("there are samples", || Ok(device.stats()?.all_walks() >= 100));
+    drop(event);
+    STATE[1].store(true, Relaxed);
+    thread.join().unwrap();
+
+    let stats = sampled.and(Ok(device.stats()?))?;
+    let (whole, cut) = (stats.ended(End::Complete), stats.ended(End::DepthLimit));
+    assert!((whole + cut) * 10 >= stats.all_walks() * 9, "{stats:?}");
+    Ok(whole as f64 / (whole + cut) as f64)
+}
+
+/// Most of the samples interrupt the kernel, and so are taken on the interrupt's own stack.
+fn on_the_stack_of_an_interrupt() -> Result<()> {
+    assert_eq!(share_past_a_signal(Trigger::Timer(2_000_000))?, 1.0);
+    // Every stack has 16 KiB, so none has as much free.
+    module::reload("min_stack_kb=16")?;
+    assert_eq!(share_past_a_signal(Trigger::Timer(2_000_000))?, 0.0);
+    Ok(())
+}
+
+fn on_the_stack_of_an_nmi() -> Result<()> {
+    super::storm::under_nmis(|| {
+        let nmi = super::storm::nmi(2_000_000);
+        assert_eq!(share_past_a_signal(nmi)?, 1.0);
+        if !crate::ARM64 {
+            // A task's stack has that much, and the 8 KiB of an NMI have not.
+            module::reload("min_stack_kb=10")?;
+            assert!(share_past_a_signal(nmi)? < 0.9);
+        }
+        Ok(())
+    })
 }

@@ -8,27 +8,28 @@ use super::{
     shared::{fresh_chain, tables_of},
 };
 use crate::{
+    cgroup::Cgroup,
     note,
     raw::{request, Arena, Raw},
     stalling::Stalling,
-    subject::{attached, command, path, Subject, CHAIN, NOBODY},
+    subject::{command, path, Subject, CHAIN, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{abi::*, Device, Process};
 use framewalk_testing::{
     cfi::{uleb, EhFrame},
-    module, shell,
+    module, output, shell,
 };
 use libc::*;
-use std::{fs, os::unix::process::ExitStatusExt, process::Command};
+use std::{fs, process::Command};
 
 tests![
     quotas,
     a_full_quota_is_not_remembered,
     work_and_rules,
-    charged_to_the_cgroup,
+    private_tables_are_charged_to_the_cgroup,
     every_allocation_can_fail,
-    a_stalled_read_blocks_only_its_task,
+    every_allocation_of_a_build_can_fail,
 ];
 
 /// A section of `functions` functions, each of 16 bytes and 8 rows.
@@ -152,29 +153,16 @@ fn work_and_rules() -> Result<()> {
     Ok(())
 }
 
-fn charged_to_the_cgroup() -> Result<()> {
-    let library = if crate::ARM64 {
-        "/usr/lib/aarch64-linux-gnu"
-    } else {
-        "/usr/lib/x86_64-linux-gnu"
-    }
-    .to_owned()
-        + "/libLLVM.so.19.1";
-    let charged = shell(&format!(
-        "cd /sys/fs/cgroup; echo +memory > cgroup.subtree_control; mkdir -p payer
-        (echo $BASHPID > payer/cgroup.procs; FIRST={library} exec framewalk run -- {} first)
-        awk '$1 == \"kernel\" {{ print $2 }}' payer/memory.stat; rmdir payer",
-        path("loader").display()
-    ))?;
-    let table = Device::open()?
-        .shared_tables()?
-        .into_iter()
-        .find(|table| table.path.to_string() == library)
-        .unwrap();
-    assert!(
-        table.bytes > 1 << 20 && charged.trim().parse::<u64>()? >= table.bytes,
-        "{charged} against {table:?}"
-    );
+fn private_tables_are_charged_to_the_cgroup() -> Result<()> {
+    let mut subject = Subject::spawn(command("chain"))?;
+    subject.sample()?;
+    let group = Cgroup::new("payer")?;
+    let mut register = Command::new("framewalk");
+    register.args(["register", &subject.child.id().to_string()]);
+    output(&mut group.holding(register)?)?;
+    let tables = Device::open()?.tables(&subject.process()?)?.tables;
+    let bytes: u64 = tables.iter().filter(|t| t.private).map(|t| t.bytes).sum();
+    assert!(bytes > 64 << 10 && group.figure("memory.stat", "kernel")? >= bytes);
     Ok(())
 }
 
@@ -270,32 +258,42 @@ fn every_allocation_can_fail() -> Result<()> {
         Ok(())
     })?;
     note(format!("{count} allocations in ATTACH"));
-    assert!(count > 20);
+    assert!(count > 5);
     subject.expect_all(&[CHAIN])
 }
 
-/// It can also be killed, and that is not remembered either.
-fn a_stalled_read_blocks_only_its_task() -> Result<()> {
-    let server = Stalling::mount("stalling", fs::read(path("first.so"))?)?;
-    let loader = || {
-        let mut loader = command("loader first call");
-        loader.env("FIRST", fs::canonicalize("stalling")?.join("file"));
-        Subject::spawn(attached(loader)?)
-    };
-    let mut stuck = loader()?;
-    server.wait_for_read();
-
-    Subject::spawn(attached(fresh_chain("chain")?)?)?.expect_all(&[CHAIN; 2])?;
-    Device::open()?.drop_unused()?;
-    assert_eq!(
-        module::unload().unwrap_err().raw_os_error(),
-        Some(EWOULDBLOCK)
-    );
-    stuck.child.kill()?;
-    assert_eq!(stuck.child.wait()?.signal(), Some(SIGKILL));
-
-    server.release();
-    loader()?.expect_all(&[crate::subject::PLUGIN])
+/// The worker is caught in its first read of the file, which tells who it is.
+fn every_allocation_of_a_build_can_fail() -> Result<()> {
+    crate::kernel::require("failslab")?;
+    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    let (device, me) = (Device::open()?, Process::current());
+    device.attach(&me)?;
+    device.detach(&me)?;
+    let (before, mut refusals) = (device.stats()?, 0);
+    for nth in 1u32.. {
+        let server = Stalling::mount(&format!("stalling{nth}"), fs::read(path("first.so"))?)?;
+        let mut subject = Subject::spawn(server.loader("first leaf call"))?;
+        subject.sample()?;
+        let process = subject.process()?;
+        let left = std::thread::scope(|scope| {
+            let attach = scope.spawn(|| device.attach(&process));
+            let control = format!("/proc/{}/fail-nth", server.wait_for_read());
+            fs::write(&control, nth.to_string())?;
+            server.release();
+            drop(attach.join().unwrap());
+            let left = fs::read_to_string(&control)?;
+            fs::write(&control, "0").map(|()| left)
+        })?;
+        refusals += 1 - tables_of(&format!("stalling{nth}/file"))?;
+        device.attach(&process)?;
+        subject.expect_all(&[crate::subject::PLUGIN])?;
+        if left.trim() != "0" {
+            note(format!("{} allocations in a build, {refusals} refusals", nth - 1));
+            break;
+        }
+    }
+    assert!(refusals > 10 && device.stats()?.since(&before).failed_builds > 10);
+    Ok(())
 }
 
 fn private_tables() -> Result<usize> {

@@ -2,7 +2,7 @@
 
 //! Everything at once, under heavy sampling, while the module comes and goes.
 
-use super::hostile::random_ioctl;
+use super::{hostile::random_ioctl, shared::fresh_chain};
 use crate::{
     kernel, note,
     raw::{Arena, Raw},
@@ -37,7 +37,7 @@ const USER_END: u64 = 1 << 56;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 /// What fires in an NMI: the PMU every `period` cycles, or one that QEMU injects.
-fn nmi(period: u64) -> Trigger<'static> {
+pub fn nmi(period: u64) -> Trigger<'static> {
     if ARM64 {
         Trigger::Cycles(period)
     } else {
@@ -130,7 +130,7 @@ impl Storm {
 
     /// mmap, mremap, mprotect, dlopen, fork, threads, exec and exit, on files that come and go.
     fn run_programs(&self, name: &str) {
-        let cases = "first call moved forked threaded protected call rewritten call in_memfd call in_archive dlopened executes";
+        let cases = "first call moved forked threaded protected call rewritten call in_memfd call in_archive dlopened jit_pages executes";
         self.repeat(0, || {
             let _ = fs::remove_file(name);
             fs::copy(path("first.so"), name)?;
@@ -153,7 +153,7 @@ impl Storm {
             for _ in 0..20 {
                 random_ioctl(&raw, &arena, &mut random);
             }
-            match random.u8(..10) {
+            match random.u8(..12) {
                 0 => {
                     framewalk::register(&device, busy, &DebugFiles::default(), Supply::Everything)?
                         .for_each(drop)
@@ -167,6 +167,8 @@ impl Storm {
                 4 => drop(device.shared_tables()?),
                 5 => device.detach(busy)?,
                 6 => device.attach(busy)?,
+                7 => device.attach_while_open(None)?,
+                8 => device.attach_while_open(Some(busy))?,
                 _ => device.attach_all()?,
             }
             Ok(())
@@ -177,11 +179,8 @@ impl Storm {
         let _exclusive = self.device.write().unwrap();
         // Most of a cycle is the building of tables, so some cycles go without.
         for parameters in ["", "", "", "", "attach_all=1"] {
-            // A task that is building a table pins the module.
+            // A build pins the module.
             Device::open()?.detach_all()?;
-            while module::unload().is_err() {
-                sleep(Duration::from_millis(5));
-            }
             module::reload(parameters)?;
             self.cycles.fetch_add(1, Relaxed);
         }
@@ -195,9 +194,19 @@ fn urgently(f: impl FnOnce()) {
     f()
 }
 
+/// Changes the times of a running program, and runs it once more.
+fn touch(program: &str) -> Result<()> {
+    fs::File::open(program)?.set_modified(std::time::SystemTime::now())?;
+    let mut again = std::process::Command::new(format!("./{program}"));
+    anyhow::ensure!(again.stdin(Stdio::null()).status()?.success());
+    Ok(())
+}
+
 fn storm() -> Result<()> {
     let (storm, start) = (&Storm::default(), Instant::now());
-    let mut busy = Subject::spawn(command("chain 100000000"))?;
+    let mut busy = fresh_chain("busy")?;
+    busy.arg("100000000");
+    let mut busy = Subject::spawn(busy)?;
     drop(busy.child.stdin.take());
     let process = busy.process()?;
     rustix::process::setpriority_process(Some(rustix::process::Pid::from_child(&busy.child)), 10)?;
@@ -207,6 +216,7 @@ fn storm() -> Result<()> {
         scope.spawn(|| storm.run_programs("one.so"));
         scope.spawn(|| storm.run_programs("two.so"));
         scope.spawn(|| storm.use_device(&process));
+        scope.spawn(|| storm.repeat(200, || touch("busy")));
         scope.spawn(|| urgently(|| storm.repeat(1500, || storm.reload())));
         scope.spawn(|| storm.repeat(4000, || Ok(fs::write("/proc/sys/vm/drop_caches", "2")?)));
         let mut minutes = 0;
@@ -230,7 +240,7 @@ fn storm() -> Result<()> {
     Subject::start("chain")?.expect(CHAIN)?;
 
     if fs::exists(KMEMLEAK)? {
-        module::unload()?;
+        module::unload_when_idle()?;
         let leaks = shell(&format!(
             "for scan in 1 2; do sleep 6; echo scan > {KMEMLEAK}; done; cat {KMEMLEAK}"
         ))?;
@@ -271,22 +281,26 @@ fn walk_under_nmis() -> Result<u64> {
     Ok(nested)
 }
 
-fn nmi_inside_a_walk() -> Result<()> {
+/// Runs `f` in a thread of its own, while NMIs are injected.
+pub fn under_nmis(f: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     kernel::require("nmi")?;
     let storm = &Storm::default();
     thread::scope(|scope| {
         scope.spawn(|| storm.inject_nmis().unwrap());
-        // Where an NMI lands is a matter of chance.
-        let until_nested = || {
-            for _ in 0..30 {
-                if walk_under_nmis()? != 0 {
-                    return Ok(());
-                }
-            }
-            anyhow::bail!("no NMI was inside a walk")
-        };
-        let walked = scope.spawn(until_nested).join();
+        let result = scope.spawn(f).join();
         storm.over.store(true, Relaxed);
-        walked.unwrap()
+        result.unwrap()
+    })
+}
+
+fn nmi_inside_a_walk() -> Result<()> {
+    // Where an NMI lands is a matter of chance.
+    under_nmis(|| {
+        for _ in 0..30 {
+            if walk_under_nmis()? != 0 {
+                return Ok(());
+            }
+        }
+        anyhow::bail!("no NMI was inside a walk")
     })
 }

@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is known of one file. An entry never changes: `files.rs` puts another in its place.
+
+use crate::{
+    quota::{Held, Quota, User},
+    sys::{file::Stamp, gfp, time::Instant},
+    unwind::FileOffset,
+    version::Version,
+};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// The ELF images and refusals that are remembered for one file.
+const IMAGES: usize = 256;
+/// The ranges under private tables by which a file can be known again.
+const PROOFS: usize = 64;
+/// After so many searches in a row that found no ELF image, a file is left alone for a while.
+const MISSES: u32 = 4;
+/// How long a refusal for want of memory, a slot or a read stands, in milliseconds.
+pub(crate) const BACK_OFF: u64 = 1000;
+
+/// Who wants a table.
+#[derive(Clone, Copy)]
+pub(crate) struct Asker {
+    pub(crate) user: User,
+    /// It is `ATTACH`, for which only a refusal for the contents stands.
+    pub(crate) insists: bool,
+}
+
+/// How long a refusal stands.
+#[derive(Clone, Copy)]
+pub(crate) enum Term {
+    /// Until the contents change.
+    Contents,
+    /// For whoever has not so many bytes of quota left, until the time comes to make room.
+    Room { bytes: usize, until: Instant },
+    /// For this user alone, until then.
+    BackOff { user: User, until: Instant },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Refusal {
+    pub(crate) error: Error,
+    pub(crate) term: Term,
+}
+
+impl Refusal {
+    pub(crate) fn for_now(error: Error, user: User) -> Self {
+        let until = Instant::now().plus(BACK_OFF);
+        let term = Term::BackOff { user, until };
+        Self { error, term }
+    }
+
+    fn stands_for(&self, asker: Asker, quota: &Quota) -> bool {
+        match self.term {
+            Term::Contents => true,
+            _ if asker.insists => false,
+            Term::Room { bytes, until } => !until.has_passed() && !quota.fits(asker.user, bytes),
+            Term::BackOff { user, until } => user == asker.user && !until.has_passed(),
+        }
+    }
+}
+
+/// An ELF image in a file, or a part of the file that has no table.
+#[derive(Clone)]
+pub(crate) struct Image {
+    pub(crate) offsets: Range<FileOffset>,
+    pub(crate) table: Result<Arc<Held>, Refusal>,
+}
+
+impl Image {
+    fn overlaps(&self, offsets: &Range<FileOffset>) -> bool {
+        self.offsets.start < offsets.end && offsets.start < self.offsets.end
+    }
+
+    fn covers(&self, offsets: &Range<FileOffset>) -> bool {
+        self.offsets.start <= offsets.start && offsets.end <= self.offsets.end
+    }
+
+    fn is_miss(&self) -> bool {
+        matches!(self.table, Err(Refusal { error: ENOEXEC, .. }))
+    }
+
+    /// Whether `newer` says all that this does, or this has run out.
+    fn yields_to(&self, newer: &Self) -> bool {
+        let user_of = |image: &Self| match image.table {
+            Err(Refusal {
+                term: Term::BackOff { user, .. },
+                ..
+            }) => Some(user),
+            _ => None,
+        };
+        match self.table.as_ref().map_err(|refusal| refusal.term) {
+            Ok(_) | Err(Term::Contents) => false,
+            Err(Term::BackOff { until, .. }) if until.has_passed() => true,
+            _ => {
+                self.overlaps(&newer.offsets)
+                    && (user_of(newer).is_none() || user_of(newer) == user_of(self))
+            }
+        }
+    }
+}
+
+/// A digest of some code for which there is a private table.
+#[derive(Clone)]
+pub(crate) struct Proof {
+    pub(crate) offsets: Range<FileOffset>,
+    pub(crate) digest: u64,
+}
+
+/// A build that has begun.
+pub(crate) struct Build {
+    pub(crate) since: Instant,
+    pub(crate) mapped: Range<FileOffset>,
+    has_ended: AtomicBool,
+}
+
+impl Build {
+    pub(crate) fn new(mapped: Range<FileOffset>) -> Result<Arc<Self>> {
+        let build = Self {
+            since: Instant::now(),
+            mapped,
+            has_ended: AtomicBool::new(false),
+        };
+        Ok(Arc::new(build, gfp())?)
+    }
+
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, Ordering::Release);
+    }
+}
+
+/// The state of a part of a file.
+pub(crate) enum Status<'a> {
+    Unknown,
+    Building(&'a Arc<Build>),
+    Ready,
+    Refused(Error),
+}
+
+pub(crate) struct Entry {
+    pub(crate) version: Arc<Version>,
+    /// The file as it was when the rest was found out.
+    pub(crate) stamp: Stamp,
+    pub(crate) images: KVec<Image>,
+    /// A file has one build at a time.
+    pub(crate) building: Option<Arc<Build>>,
+    /// If they all still hold after a change, so do the private tables.
+    pub(crate) proofs: KVec<Proof>,
+    /// Some private table has no proof.
+    pub(crate) unproven: bool,
+    /// Who caused its rules, and pays if they have to be built again.
+    pub(crate) payer: User,
+    /// The searches in a row that have failed, in any version, and when the next may be.
+    misses: (u32, Instant),
+}
+
+fn copied<T: Clone>(values: &[T]) -> Result<KVec<T>> {
+    let mut copy = KVec::new();
+    copy.extend_from_slice(values, gfp())?;
+    Ok(copy)
+}
+
+impl Entry {
+    /// An entry with nothing in it, in place of `previous`.
+    pub(crate) fn blank(
+        previous: Option<&Self>,
+        version: Arc<Version>,
+        stamp: Stamp,
+        payer: User,
+    ) -> Self {
+        Self {
+            version,
+            stamp,
+            images: KVec::new(),
+            building: None,
+            proofs: KVec::new(),
+            unproven: false,
+            payer,
+            misses: previous.map_or((0, Instant(0)), |previous| previous.misses),
+        }
+    }
+
+    /// A copy to which `change` has been done.
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut Self) -> Result) -> Result<Arc<Self>> {
+        let mut copy = Self {
+            version: self.version.clone(),
+            images: copied(&self.images)?,
+            building: self.building.clone(),
+            proofs: copied(&self.proofs)?,
+            ..*self
+        };
+        change(&mut copy)?;
+        Ok(Arc::new(copy, gfp())?)
+    }
+
+    pub(crate) fn add_image(&mut self, image: Image) -> Result {
+        let mut kept = KVec::new();
+        for old in self.images.iter().filter(|old| !old.yields_to(&image)) {
+            kept.push(old.clone(), gfp())?;
+        }
+        let has_table = kept.iter().any(|old: &Image| old.table.is_ok());
+        if image.is_miss() && !has_table {
+            let count = self.misses.0.saturating_add(1);
+            let rest = BACK_OFF.wrapping_shl(count.saturating_sub(MISSES).min(6));
+            self.misses = (count, Instant::now().plus(rest));
+        } else if image.table.is_ok() {
+            self.misses.0 = 0;
+        }
+        if kept.len() < IMAGES {
+            kept.push(image, gfp())?;
+        }
+        self.images = kept;
+        Ok(())
+    }
+
+    /// Notes that a private table rests on the file, with the proof of that if one could be had.
+    pub(crate) fn add_proof(&mut self, proof: Option<Proof>) -> Result {
+        match proof.filter(|_| self.proofs.len() < PROOFS) {
+            Some(proof) => self.proofs.push(proof, gfp())?,
+            None => self.unproven = true,
+        }
+        Ok(())
+    }
+
+    /// The images that have a part in `offsets`.
+    pub(crate) fn images_in(&self, offsets: Range<FileOffset>) -> impl Iterator<Item = &Image> {
+        let images = self.images.iter();
+        images.filter(move |image| image.overlaps(&offsets))
+    }
+
+    /// The build that is in flight.
+    pub(crate) fn build(&self) -> Option<&Arc<Build>> {
+        let building = self.building.as_ref();
+        building.filter(|build| !build.has_ended.load(Ordering::Acquire))
+    }
+
+    /// Whether it describes the file whose stamp is `stamp`.
+    pub(crate) fn is_current(&self, stamp: Stamp) -> bool {
+        self.stamp == stamp && !self.version.is_retired()
+    }
+
+    /// Whether there is something to lose if the file has changed.
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.version.is_retired()
+            && (!self.proofs.is_empty() || self.images.iter().any(|image| image.table.is_ok()))
+    }
+
+    /// Whether it is left alone whatever its contents, as a JIT's file soon is.
+    pub(crate) fn is_resting(&self, asker: Asker) -> bool {
+        self.misses.0 >= MISSES && !asker.insists && !self.misses.1.has_passed()
+    }
+
+    /// Whether a search may look before the mapping for a header, as in an archive.
+    pub(crate) fn may_search_far(&self) -> bool {
+        let misses = self.images.iter().filter(|image| image.is_miss());
+        self.misses.0 < MISSES && misses.count() < MISSES as usize
+    }
+
+    /// The state of the `mapped` part of a file of which this entry is current.
+    pub(crate) fn status(
+        &self,
+        mapped: &Range<FileOffset>,
+        asker: Asker,
+        quota: &Quota,
+    ) -> Status<'_> {
+        let mut refused = None;
+        for image in self.images_in(mapped.clone()) {
+            match &image.table {
+                Ok(_) => return Status::Ready,
+                Err(refusal) if image.covers(mapped) && refusal.stands_for(asker, quota) => {
+                    refused = Some(refusal.error);
+                }
+                Err(_) => {}
+            }
+        }
+        match (refused, self.build()) {
+            (Some(error), _) => Status::Refused(error),
+            (None, Some(build)) => Status::Building(build),
+            _ if self.is_resting(asker) => Status::Refused(ENOEXEC),
+            _ if self.images.len() >= IMAGES => Status::Refused(EFBIG),
+            _ => Status::Unknown,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A build in its worker, from the entry that says "building" to the next.
+
+use super::Files;
+use crate::{
+    build::{self, Contents, Order},
+    entry::{Build, Entry, Image, Refusal},
+    quota::User,
+    slots::Slot,
+    sys::{file::Stamp, gfp},
+    unwind::FileOffset,
+    version::Version,
+};
+use core::ops::Range;
+use kernel::{
+    fs::File,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// How often a file that changes under its build is read.
+const ATTEMPTS: usize = 3;
+
+/// Ends a build when it is dropped, so that one which fails in any way leaves the file to the next.
+pub(super) struct Ending(pub(super) Arc<Build>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+/// Fields are dropped in this order: once the build has ended, it holds nothing.
+pub(super) struct Job {
+    pub(super) file: ARef<File>,
+    pub(super) _slot: Slot,
+    pub(super) files: Arc<Files>,
+    /// The file's entry when the build began.
+    pub(super) entry: Arc<Entry>,
+    pub(super) user: User,
+    /// The mapped part is wanted, beside what the file has had.
+    pub(super) adds: bool,
+    pub(super) build: Ending,
+}
+
+/// What one reading of the file has given.
+struct Findings {
+    stamp: Stamp,
+    images: KVec<Image>,
+    /// The file has changed, but not the code for which there are private tables.
+    is_proven: bool,
+}
+
+impl Job {
+    pub(super) fn run(self) {
+        for attempts_left in (0..ATTEMPTS).rev() {
+            let Ok(mut found) = self.read() else {
+                return;
+            };
+            // What was read of a file that has changed meanwhile may be of neither version.
+            let has_rules = found.is_proven || found.images.iter().any(|image| image.table.is_ok());
+            if has_rules && Stamp::of(&self.file) != found.stamp {
+                if attempts_left != 0 {
+                    continue;
+                }
+                let refusal = Refusal::for_now(EAGAIN, self.user);
+                found.images.iter_mut().for_each(|image| image.table = Err(refusal));
+                found.is_proven = false;
+            }
+            let _ = self.publish(&found);
+            return;
+        }
+    }
+
+    fn image(&self, contents: &Contents<'_>, mapped: Range<FileOffset>) -> Result<Image> {
+        let order = Order {
+            mapped,
+            search_far: self.entry.may_search_far(),
+            options: self.files.settings.options(false),
+            user: self.user,
+        };
+        let image = self.files.on_tab(self.user, |tab| build::image(contents, order, tab));
+        self.files.count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
+        image
+    }
+
+    fn read(&self) -> Result<Findings> {
+        let (stamp, old) = (Stamp::of(&self.file), &self.entry);
+        let (contents, has_changed) = (Contents(&self.file, stamp.size), stamp != old.stamp);
+
+        let tables = old.images.iter().filter(|image| has_changed && image.table.is_ok());
+        let added = self.adds.then_some(&self.build.0.mapped);
+        let mut images = KVec::new();
+        for offsets in tables.map(|image| &image.offsets).chain(added) {
+            images.push(self.image(&contents, offsets.clone())?, gfp())?;
+        }
+
+        let is_proven = has_changed
+            && !old.proofs.is_empty()
+            && old.proofs.iter().all(|proof| {
+                let now = build::proof(&contents, proof.offsets.clone());
+                now.is_ok_and(|now| now.digest == proof.digest)
+            });
+        Ok(Findings {
+            stamp,
+            images,
+            is_proven,
+        })
+    }
+
+    #[inline(never)]
+    fn publish(&self, found: &Findings) -> Result {
+        let (old, build) = (&self.entry.version, &self.build.0);
+        let is_ours = |now: &Arc<Entry>| now.build().is_some_and(|now| Arc::ptr_eq(now, build));
+        let entry = self.files.change(&self.file, is_ours, |entry| {
+            if !entry.is_current(found.stamp) {
+                let is_all_proven = !entry.unproven && entry.proofs.len() == self.entry.proofs.len();
+                if found.is_proven && is_all_proven && !old.is_retired() {
+                    (entry.stamp, entry.images) = (found.stamp, KVec::new());
+                } else {
+                    let version = Version::new(Some(old), old.name.copy()?)?;
+                    *entry = Entry::blank(Some(entry), version, found.stamp, self.user);
+                }
+            }
+            entry.building = None;
+            if found.images.iter().any(|image| image.table.is_ok()) {
+                entry.payer = self.user;
+            }
+            let mut images = found.images.iter();
+            images.try_for_each(|image| entry.add_image(image.clone()))
+        })?;
+
+        if !Arc::ptr_eq(&entry.version, old) {
+            old.retire();
+        }
+        entry.version.confirm();
+        // Whoever has mapped other contents since the last look will have this entry checked.
+        if Stamp::of(&self.file) != found.stamp {
+            entry.version.suspend();
+        }
+        Ok(())
+    }
+}

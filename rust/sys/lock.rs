@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's spinlocks. They never nest, and nothing is allocated or freed under them.
+
+use super::shim;
+
+/// Runs `f` with the lock that `key` chooses. Not in an interrupt.
+#[inline]
+pub(crate) fn with<R>(key: usize, f: impl FnOnce() -> R) -> R {
+    // SAFETY: It takes any number.
+    unsafe { shim::framewalk_lock(key) };
+    let result = f();
+    // SAFETY: This task has just taken that lock.
+    unsafe { shim::framewalk_unlock(key) };
+    result
+}

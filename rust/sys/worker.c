@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/* The part of shim.h that is about workers, and waiting for them. */
+
+#include <linux/cred.h>
+#include <linux/fs.h>
+#include <linux/jiffies.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/wait.h>
+#include <linux/workqueue.h>
+
+#include "shim.h"
+
+struct job {
+	struct work_struct work;
+	void (*run)(void *data);
+	void *data;
+	const struct cred *cred;
+	void *slot;
+};
+
+static struct workqueue_struct *workers;
+
+int framewalk_start_workers(void)
+{
+	workers = alloc_workqueue("framewalk", WQ_UNBOUND, 0);
+	return workers ? 0 : -ENOMEM;
+}
+
+/* This also waits for the last instructions of a job that has unpinned the module. */
+void framewalk_stop_workers(void)
+{
+	destroy_workqueue(workers);
+}
+
+static void run_job(struct work_struct *work)
+{
+	struct job *job = container_of(work, struct job, work);
+	const struct cred *old = override_creds(job->cred);
+
+	job->run(job->data);
+	revert_creds(old);
+	put_cred(job->cred);
+	kfree(job);
+	module_put(THIS_MODULE);
+	framewalk_announce();
+}
+
+int framewalk_spawn(void (*run)(void *data), void *data, struct file *file)
+{
+	struct job *job = kmalloc(sizeof(*job), (__force gfp_t)framewalk_gfp(true));
+
+	if (!job)
+		return -ENOMEM;
+	if (!try_module_get(THIS_MODULE)) {
+		kfree(job);
+		return -ENODEV;
+	}
+	*job = (struct job){ .run = run, .data = data, .cred = get_cred(file->f_cred) };
+	INIT_WORK(&job->work, run_job);
+	queue_work(workers, &job->work);
+	return 0;
+}
+
+/* A word that belongs to the current job, or NULL outside one. */
+void **framewalk_job_slot(void)
+{
+	struct work_struct *work = current_work();
+
+	return work && work->func == run_job ? &container_of(work, struct job, work)->slot : NULL;
+}
+
+static DECLARE_WAIT_QUEUE_HEAD(waiters);
+static atomic_t news;
+
+u32 framewalk_news(void)
+{
+	return atomic_read_acquire(&news);
+}
+
+void framewalk_announce(void)
+{
+	atomic_inc_return(&news);
+	wake_up_all(&waiters);
+}
+
+int framewalk_wait_for_news(u32 seen, u32 milliseconds)
+{
+	long timeout = msecs_to_jiffies(milliseconds);
+	long left = wait_event_killable_timeout(waiters, framewalk_news() != seen, timeout);
+
+	return left < 0 ? -EINTR : 0;
+}
+
+u64 framewalk_milliseconds(void)
+{
+	return div_u64(get_jiffies_64() * MSEC_PER_SEC, HZ);
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work in the kernel's own threads, which belong to no cgroup, and which nobody can freeze or kill.
+
+use super::{gfp, shim};
+use core::ptr::{self, NonNull};
+use kernel::{error::to_result, fs::File, prelude::*};
+
+/// Keeps the module's workqueue. There can be only one.
+pub(crate) struct Workers(());
+
+impl Workers {
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: The module has one `State`, and so one of these.
+        to_result(unsafe { shim::framewalk_start_workers() }).map(|()| Self(()))
+    }
+
+    /// Runs `job` soon, as the user who opened `file`. It pins the module until it ends, so that
+    /// `rmmod` fails and does not hang if a read stalls.
+    pub(crate) fn spawn<F: FnOnce() + Send + 'static>(&self, file: &File, job: F) -> Result {
+        /// # Safety
+        ///
+        /// `job` is a leaked `KBox<Option<F>>`.
+        unsafe extern "C" fn run<F: FnOnce()>(job: *mut c_void) {
+            let job = job.cast::<Option<F>>();
+            // SAFETY: By the safety requirements.
+            let (taken, _freed) = unsafe { ((*job).take(), KBox::from_raw(job)) };
+            taken.into_iter().for_each(|job| job());
+        }
+
+        let job = KBox::into_raw(KBox::new(Some(job), gfp())?);
+        // SAFETY: The workqueue exists, and `run` gets what it asks for.
+        let queued = unsafe { shim::framewalk_spawn(Some(run::<F>), job.cast(), file.as_ptr()) };
+        // SAFETY: If it has failed, the shim has kept nothing.
+        to_result(queued).inspect_err(|_| drop(unsafe { KBox::from_raw(job) }))
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // SAFETY: It exists. A job pins the module, whose own reference to this is dropped last, so
+        // this is not one of its workers.
+        unsafe { shim::framewalk_stop_workers() };
+    }
+}
+
+/// Is asked before each allocation of so many bytes, and can refuse it.
+type Meter<'a> = &'a dyn Fn(usize) -> bool;
+
+/// The place for the current job's meter, if this is a job.
+fn meter_slot() -> Option<NonNull<*mut c_void>> {
+    // SAFETY: It has no requirements.
+    NonNull::new(unsafe { shim::framewalk_job_slot() })
+}
+
+/// In a job, runs `f` with `meter` over all the arrays that it makes.
+pub(crate) fn metered<R>(meter: Meter<'_>, f: impl FnOnce() -> R) -> R {
+    let set = |to: *const Meter<'_>| {
+        // SAFETY: The slot is the current job's, which no other task uses.
+        meter_slot().inspect(|slot| unsafe { slot.write(to.cast_mut().cast()) });
+    };
+    set(&meter);
+    let result = f();
+    set(ptr::null());
+    result
+}
+
+/// Whether the current task may allocate an array of `bytes`.
+pub(super) fn may_allocate(bytes: usize) -> bool {
+    // SAFETY: The slot is null, or has the meter of a call of `metered` that has not returned.
+    let meter = meter_slot().and_then(|slot| unsafe { slot.read().cast::<Meter<'_>>().as_ref() });
+    meter.is_none_or(|meter| meter(bytes))
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file's contents at some time, and whether the rules for them may still be used.
+
+use crate::{
+    heap::Kernel,
+    sys::{file::Name, gfp, time::Instant},
+    unwind::Env,
+};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use kernel::{prelude::*, sync::Arc};
+
+const RETIRED: u64 = 0;
+/// A time that has always passed.
+const LONG_AGO: Instant = Instant(1);
+
+/// Private tables point to it, to know the file again.
+pub(crate) struct Version {
+    /// The same for all versions of a file, and never for two files.
+    pub(crate) file: u64,
+    pub(crate) name: Name,
+    /// The [`Instant`] until which its rules are used, or `RETIRED`.
+    valid_until: AtomicU64,
+}
+
+impl Version {
+    /// The version after `previous`, or the first of a file.
+    pub(crate) fn new(previous: Option<&Self>, name: Name) -> Result<Arc<Self>> {
+        let file = previous.map_or_else(|| Kernel::fresh_keys(1), |old| Ok(old.file))?;
+        let valid_until = AtomicU64::new(Instant::NEVER.0);
+        let version = Self {
+            file,
+            name,
+            valid_until,
+        };
+        Ok(Arc::new(version, gfp())?)
+    }
+
+    /// Whether its rules must not be used. Any context.
+    #[inline]
+    pub(crate) fn is_stale(&self) -> bool {
+        let until = Instant(self.valid_until.load(Relaxed));
+        until != Instant::NEVER && until.has_passed()
+    }
+
+    /// The file may have changed. Those who run it keep its rules until `deadline`.
+    pub(crate) fn doubt(&self, deadline: Instant) {
+        self.valid_until.fetch_min(deadline.0, Relaxed);
+    }
+
+    /// Nobody may use its rules until [`Self::confirm`].
+    pub(crate) fn suspend(&self) {
+        self.doubt(LONG_AGO);
+    }
+
+    /// The contents have turned out to be the same.
+    pub(crate) fn confirm(&self) {
+        let unless_retired = |until| (until != RETIRED).then_some(Instant::NEVER.0);
+        let _ = self.valid_until.fetch_update(Relaxed, Relaxed, unless_retired);
+    }
+
+    /// The contents are taken to have changed.
+    pub(crate) fn retire(&self) {
+        self.valid_until.store(RETIRED, Relaxed);
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.valid_until.load(Relaxed) == RETIRED
+    }
+}
