@@ -7,13 +7,14 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make run [CMD=...] [SHARE=dir] [ICOUNT=1] [TIMEOUT=seconds]
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
-  make test-long       full windows for the judge, the whole census, and each way to install
+  make test-long       full windows for the judge, the whole census, every kernel, and each way to install
   make lint | bench | fuzz | stress | docs | deb
-These take ARCH=arm64, and KERNEL_SRC=tree-or-tarball in place of Debian's Linux 7.3.
+These take ARCH=arm64, and KERNEL=debian, backports or patched. demo and deb default to debian, the
+others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
 
-Against your own patched kernel:
-  make KDIR=tree [CONFIG_FRAMEWALK_...=y|n]       build framewalk.ko
-  make install KDIR=tree [PREFIX=] [DESTDIR=]     install it, and the command with its files
+Against your own kernel's headers, or its tree if it is patched:
+  make KDIR=dir [CONFIG_FRAMEWALK_...=y|n]       build framewalk.ko
+  make install KDIR=dir [PREFIX=] [DESTDIR=]     install it, and the command with its files
 endef
 
 # Users' text reaches the scripts through the environment, and is never expanded here.
@@ -33,27 +34,28 @@ all:
 endif
 
 module:
-	@test -f '$(KDIR)/.config' || { echo 'KDIR must be a configured and built kernel tree' >&2; exit 1; }
+	@test -f '$(KDIR)/.config' || { echo "KDIR must be a kernel's headers, or its configured and built tree" >&2; exit 1; }
 	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' modules
 
 run:
 	@$(ENTER) tools/vm/run $${FRAMEWALK_CMD:+"$$FRAMEWALK_CMD"}
 
 demo:
-	@$(ENTER) tools/vm/demo
+	@KERNEL=$(or $(KERNEL),$(if $(value KERNEL_SRC),patched,debian)) $(ENTER) tools/vm/demo
 
 test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
 
 test-long:
-	@$(ENTER) tools/vm/test host in-tree install selftests -- --long $(TESTS)
+	@tools/vm/bootstrap system
+	@$(ENTER) tools/vm/test $(or $(PARTS),host in-tree install packages selftests stock) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint
 
 stress:
 	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- \
-		--long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile. limits.every_allocation
+		--long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile. harm. leases. limits.every_allocation
 
 bench:
 	@$(ENTER) tools/vm/bench
@@ -65,7 +67,7 @@ docs:
 	@$(ENTER) sphinx-build -q -W -d /tmp/doctrees Documentation out/manual
 
 deb:
-	@$(ENTER) tools/vm/deb $(if $(CONFIG),- <'$(CONFIG)')
+	@KERNEL=$(or $(KERNEL),$(if $(CONFIG)$(value KERNEL_SRC),patched,debian)) $(ENTER) tools/vm/deb $(if $(CONFIG),- <'$(CONFIG)')
 
 install:
 	cargo build --release --locked --package framewalk
@@ -74,7 +76,7 @@ ifdef KDIR
 	$(MAKE) module
 	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' INSTALL_MOD_PATH='$(DESTDIR)' modules_install
 else
-	@echo 'The module is not installed: that takes KDIR=, the tree of the patched kernel.'
+	@echo 'The module is not installed: that takes KDIR=, such as /lib/modules/$$(uname -r)/build.'
 endif
 
 clean:

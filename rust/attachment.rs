@@ -53,7 +53,7 @@ impl Attachment {
         };
         let mut leases = KVec::new();
         let others = self.open_leases().filter(|lease| !Arc::ptr_eq(lease, own));
-        for lease in others.chain(attached.then_some(own)) {
+        for lease in Iterator::chain(others, attached.then_some(own)) {
             leases.push(lease.clone(), gfp())?;
         }
         if leases.len() > LEASES {

@@ -65,7 +65,10 @@ impl Job {
                     continue;
                 }
                 let refusal = Refusal::for_now(EAGAIN, self.user);
-                found.images.iter_mut().for_each(|image| image.table = Err(refusal));
+                found
+                    .images
+                    .iter_mut()
+                    .for_each(|image| image.table = Err(refusal));
                 found.is_proven = false;
             }
             let _ = self.publish(&found);
@@ -80,8 +83,11 @@ impl Job {
             options: self.files.settings.options(false),
             user: self.user,
         };
-        let image = self.files.on_tab(self.user, |tab| build::image(contents, order, tab));
-        self.files.count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
+        let image = self
+            .files
+            .on_tab(self.user, |tab| build::image(contents, order, tab));
+        self.files
+            .count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
         image
     }
 
@@ -89,10 +95,13 @@ impl Job {
         let (stamp, old) = (Stamp::of(&self.file), &self.entry);
         let (contents, has_changed) = (Contents(&self.file, stamp.size), stamp != old.stamp);
 
-        let tables = old.images.iter().filter(|image| has_changed && image.table.is_ok());
+        let tables = old
+            .images
+            .iter()
+            .filter(|image| has_changed && image.table.is_ok());
         let added = self.adds.then_some(&self.build.0.mapped);
         let mut images = KVec::new();
-        for offsets in tables.map(|image| &image.offsets).chain(added) {
+        for offsets in Iterator::chain(tables.map(|image| &image.offsets), added) {
             images.push(self.image(&contents, offsets.clone())?, gfp())?;
         }
 
@@ -115,7 +124,8 @@ impl Job {
         let is_ours = |now: &Arc<Entry>| now.build().is_some_and(|now| Arc::ptr_eq(now, build));
         let entry = self.files.change(&self.file, is_ours, |entry| {
             if !entry.is_current(found.stamp) {
-                let is_all_proven = !entry.unproven && entry.proofs.len() == self.entry.proofs.len();
+                let is_all_proven =
+                    !entry.unproven && entry.proofs.len() == self.entry.proofs.len();
                 if found.is_proven && is_all_proven && !old.is_retired() {
                     (entry.stamp, entry.images) = (found.stamp, KVec::new());
                 } else {

@@ -46,13 +46,13 @@ KBUILD=(make -j"$(nproc)" ARCH="$ARCH" CROSS_COMPILE="$TRIPLE-"
 # /dev/kvm can exist where the processor cannot virtualise.
 has_kvm() { [ "$ARCH" = x86_64 ] && [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
-# Holds the named lock until the script exits.
+# Holds the named lock until the script exits, or calls unlock.
 lock() {
-	local fd
 	mkdir -p "$CACHE/locks"
-	exec {fd}>"$CACHE/locks/$1"
-	flock -n "$fd" || { say "Waiting for another build ($1)"; flock "$fd"; }
+	exec {LOCK}>"$CACHE/locks/$1"
+	flock -n "$LOCK" || { say "Waiting for another build ($1)"; flock "$LOCK"; }
 }
+unlock() { exec {LOCK}>&-; }
 
 # A step is done when its stamp holds the digest of its inputs. The stamp is
 # written last, so an interrupted step runs again.

@@ -28,6 +28,7 @@ pub const FRAMEWALK_SECTION_EXIDX: u32 = 4;
 pub const FRAMEWALK_SECTION_EXTAB: u32 = 5;
 pub const FRAMEWALK_SECTION_SLOTS: u32 = 8;
 pub const FRAMEWALK_ALL: u32 = 1;
+pub const FRAMEWALK_WHILE_OPEN: u32 = 2;
 pub const FRAMEWALK_KERNEL_STOCK: u32 = 1;
 pub const FRAMEWALK_KERNEL_NO_DEFERRED: u32 = 2;
 pub const FRAMEWALK_KERNEL_NO_VDSO_RULES: u32 = 4;
@@ -66,7 +67,7 @@ pub struct framewalk_info {
     pub max_user_bytes: __u64,
     pub max_total_bytes: __u64,
     pub kernel: __u32,
-    pub reserved: __u32,
+    pub max_wait_ms: __u32,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -139,4 +140,5 @@ pub struct framewalk_stats {
     pub failed_builds: __u64,
     pub tables: __u64,
     pub table_bytes: __u64,
+    pub peak_bytes: __u64,
 }
