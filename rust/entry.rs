@@ -279,8 +279,9 @@ impl Entry {
             }
         }
         match (refused, self.build()) {
-            (Some(error), _) => Status::Refused(error),
             (None, Some(build)) => Status::Building(build),
+            (Some(_), Some(build)) if build.mapped == *mapped => Status::Building(build),
+            (Some(error), _) => Status::Refused(error),
             _ if self.is_resting(asker) => Status::Refused(ENOEXEC),
             _ if self.images.len() >= IMAGES => Status::Refused(EFBIG),
             _ => Status::Unknown,

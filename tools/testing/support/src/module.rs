@@ -52,7 +52,10 @@ pub fn reload(parameters: &str) -> Result<()> {
 pub fn load_file(path: &str, parameters: &str) -> Result<()> {
     use std::os::fd::AsRawFd;
     unload_when_idle().context("rmmod")?;
-    let parameters = CString::new(format!("max_wait_ms=60000 {parameters}"))?;
+    let parameters = CString::new(match parameters.contains("max_wait_ms") {
+        true => parameters.to_owned(),
+        false => format!("max_wait_ms=60000 {parameters}"),
+    })?;
     let file = File::open(path)?;
     // SAFETY: The parameters are a terminated string.
     match unsafe {

@@ -4,7 +4,8 @@
 
 use anyhow::Result;
 use fuser::{
-    BackgroundSession, FileAttr, FileType, Filesystem, ReplyAttr, ReplyData, ReplyEntry, Request,
+    BackgroundSession, FileAttr, FileType, Filesystem, ReplyAttr, ReplyData, ReplyEntry, ReplyOpen,
+    Request,
 };
 use std::{
     ffi::OsStr,
@@ -61,6 +62,11 @@ impl Filesystem for Server {
 
     fn getattr(&mut self, _: &Request<'_>, ino: u64, _handle: Option<u64>, reply: ReplyAttr) {
         reply.attr(&Duration::from_secs(3600), &self.attributes(ino));
+    }
+
+    /// Otherwise an open would wait for the pages of a stalled read, to drop them.
+    fn open(&mut self, _: &Request<'_>, _ino: u64, _flags: i32, reply: ReplyOpen) {
+        reply.opened(0, fuser::consts::FOPEN_KEEP_CACHE);
     }
 
     fn read(

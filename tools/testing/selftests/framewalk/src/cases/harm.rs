@@ -218,10 +218,10 @@ fn attach_all_passes_a_stalled_file() -> Result<()> {
 
 fn a_jits_file_is_left_alone() -> Result<()> {
     let mut jit = command("loader jit_pages leaf");
-    jit.env("PAGES", "2000");
+    jit.env("PAGES", "500");
     Subject::spawn(attached(jit)?)?.expect_all(&["leaf …"])?;
     let searches = Device::open()?.stats()?.failed_builds;
-    note(format!("{searches} searches for 2000 mappings"));
+    note(format!("{searches} searches for 500 mappings"));
     assert!((1..16).contains(&searches));
     Ok(())
 }

@@ -114,7 +114,7 @@ fn bad_arguments() -> Result<()> {
     assert_eq!(
         raw.send(
             FRAMEWALK_NR_ATTACH,
-            &framewalk_target { pidfd: 0, flags: 2 }
+            &framewalk_target { pidfd: 0, flags: 4 }
         ),
         EINVAL
     );

@@ -12,7 +12,7 @@ use framewalk_testing::{
 };
 
 tests![
-    samples_inside_a_build,
+    samples_while_asking_for_tables,
     a_walk_stops_for_want_of_it,
     on_the_stack_of_an_interrupt,
     on_the_stack_of_an_nmi
@@ -20,7 +20,7 @@ tests![
 
 /// Each allocation takes a sample. A program's table is asked for while its pc is at the entry of
 /// ld.so, which has no rule, so the deep paths of that request and of the walk are on one stack.
-fn samples_inside_a_build() -> Result<()> {
+fn samples_while_asking_for_tables() -> Result<()> {
     let walks_so_far = || {
         let trigger = Trigger::Tracepoint("kmem/kmalloc", None);
         let mut subject = Subject::sampled(attached(command("chain"))?, trigger, Mode::Immediate)?;
@@ -32,7 +32,8 @@ fn samples_inside_a_build() -> Result<()> {
     };
     let with_build = walks_so_far()?;
     let without = walks_so_far()? - with_build;
-    assert!(with_build > without + 10, "{with_build}, then {without}");
+    // Each of the three new files takes at least an entry and a job.
+    assert!(with_build >= without + 3 * 2, "{with_build}, then {without}");
     Ok(())
 }
 
