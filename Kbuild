@@ -8,6 +8,8 @@ obj-$(CONFIG_FRAMEWALK) += framewalk.o
 framewalk-y := rust/framewalk.o rust/sys/shim.o rust/sys/worker.o
 
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
+# The shims stand for inline functions, and some run for each frame.
+ccflags-remove-y += $(CC_FLAGS_FTRACE)
 
 # The headers use fixed-width types alone, so bindgen needs none of the kernel's C flags.
 framewalk-bindgen-paths := $(srctree)/arch/$(SRCARCH)/include/uapi \

@@ -58,7 +58,7 @@ stress:
 		--long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile. harm. leases. limits.every_allocation
 
 bench:
-	@$(ENTER) tools/vm/bench
+	@$(ENTER) tools/vm/bench $(PARTS)
 
 fuzz:
 	@$(ENTER) tools/testing/fuzz/run $(or $(SECONDS),600) $(TARGETS)

@@ -98,7 +98,7 @@ fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
         } else {
             0
         },
-        methods: used.fold(0, |set, method| set | 1 << method as u32),
+        methods: used.fold(0, |set, method| set | (1 << method as u32)),
         order: [0, 1, 2, 3].map(|i| {
             settings
                 .formats

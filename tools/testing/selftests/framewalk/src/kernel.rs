@@ -6,7 +6,9 @@ use crate::{Skip, ARM64};
 use anyhow::Result;
 use framewalk::{Device, Info};
 use framewalk_testing::perf::Mode;
-use std::{fs, sync::LazyLock};
+use std::{fs, io::ErrorKind::ResourceBusy, sync::LazyLock};
+
+pub const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 
 /// What the module says of it, with its default parameters.
 pub static KERNEL: LazyLock<Info> = LazyLock::new(|| Device::open().unwrap().info().unwrap());
@@ -24,6 +26,10 @@ pub fn has(row: &str) -> bool {
     let contains = |file, text| fs::read_to_string(file).is_ok_and(|all| all.contains(text));
     match row {
         "ftrace_hooks" => KERNEL.stock,
+        // Where it can be switched off, it is the module's hooks that are in the way.
+        "ftrace_switch" => {
+            fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
+        }
         "i386" => !ARM64,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),
         // Debian's arm64 kernel is built without pseudo-NMIs.

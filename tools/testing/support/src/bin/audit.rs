@@ -2,7 +2,7 @@
 
 //! `audit OBJDUMP MODULE`: checks the module's machine code for panics and for its use of stack.
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use framewalk_testing::output;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +16,11 @@ const TASK_STACK: u64 = 5120;
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 9] = [
+const MAY_CALL: [&str; 13] = [
+    "mas_walk",
+    "__rcu_read_",
+    "__x86_",
+    "__stack_chk_fail",
     "unwind_user_find_mapping",
     "unwind_user_return_address",
     "memcpy",
@@ -25,7 +29,7 @@ const MAY_CALL: [&str; 9] = [
     "__SCT__tp_func",
     "__traceiter",
     "srcu",
-    "preempt_schedule_notrace",
+    "preempt_schedule",
 ];
 
 #[derive(Default)]
@@ -92,7 +96,7 @@ impl<'a> Labels<'a> {
         let addend = i64::from_str_radix(&addend.replace("0x", ""), 16).unwrap_or(0);
         // x86 counts from the end of the instruction.
         let at = addend + if relocation.contains("R_X86") { 4 } else { 0 };
-        let (_, name) = self.0.range((section, 0)..=(section, at)).next_back()?;
+        let (_, name) = self.0.range((section, 0)..=(section, at.max(0))).next_back()?;
         Some(name)
     }
 }
@@ -199,12 +203,15 @@ fn main() -> Result<()> {
         "these can panic: {panicking:#?}"
     );
 
-    let entry = all
-        .keys()
-        .find(|name| name.contains("Callbacks") && name.ends_with("::walk"))
-        .context("no walk callback")?;
-    let mut reached = BTreeMap::new();
-    let bytes = deepest(&all, entry, &mut reached, &mut Vec::new())?;
+    // The backend's callback, or the hooks on a stock kernel.
+    let is_entry = |name: &&String| {
+        (name.contains("Callbacks") && name.ends_with("::walk"))
+            || name.starts_with("framewalk::sys::stock::walk::for_")
+    };
+    let (mut reached, mut bytes) = (BTreeMap::new(), 0);
+    for entry in all.keys().filter(is_entry) {
+        bytes = bytes.max(deepest(&all, entry, &mut reached, &mut Vec::new())?);
+    }
     println!("no panic in the {} functions of the unwinder; the sample path takes {bytes} bytes of stack", unwinder.len());
     ensure!(reached.len() > 20 && bytes <= SAMPLE_STACK, "{reached:#?}");
 

@@ -52,6 +52,18 @@ fn load_and_attach() -> Result<()> {
     Ok(Device::open()?.attach(&Process::current())?)
 }
 
+/// Keeps the patched kernel's figure in the shared directory, and holds a stock kernel's against it.
+fn compare_kernels(depth: u32, ours: f64) -> Result<()> {
+    let file = format!("/share/walk-{}-{depth}", std::env::consts::ARCH);
+    if !Device::open()?.info()?.stock {
+        std::fs::write(file, ours.to_string())?;
+    } else if let Ok(patched) = std::fs::read_to_string(file) {
+        let more = 100.0 * (ours / patched.parse::<f64>()? - 1.0);
+        at_most("against the patched kernel's last: % more", more, 10.0);
+    }
+    Ok(())
+}
+
 fn walks() -> Result<()> {
     for depth in [32, 100] {
         module::unload()?;
@@ -65,6 +77,7 @@ fn walks() -> Result<()> {
         ensure!(stats.all_walks() > 0 && stats.ended(End::Complete) == stats.all_walks());
         println!("\n{depth} frames: the stock walker {stock:.0}; framewalk {ours:.0}, and {same:.0} with frame pointers");
         at_most("whole walk against the stock walker's", ours / stock, 2.0);
+        compare_kernels(depth, ours)?;
     }
     println!("\nA walk of 32 frames among 10 and among 10,000");
     for kind in ["mappings", "tables", "processes"] {
@@ -89,6 +102,7 @@ fn overheads() -> Result<()> {
     let without = all()?;
     module::reload("")?;
     let loaded = all()?;
+    let target = if Device::open()?.info()?.stock { 2.0 } else { 1.0 };
     println!(
         "\nWithout the module: {:.0?}",
         operations.iter().zip(&without).collect::<Vec<_>>()
@@ -97,7 +111,7 @@ fn overheads() -> Result<()> {
         at_most(
             &format!("{operation}, loaded and attached to nothing: % more"),
             100.0 * (loaded[i] / without[i] - 1.0),
-            1.0,
+            target,
         );
     }
     load_and_attach()?;

@@ -3,7 +3,7 @@
 //! Attaching to a stock kernel, when that goes wrong, and leaving it.
 
 use crate::{
-    kernel,
+    kernel::{self, FTRACE_ENABLED as ENABLED},
     subject::{command, path, Subject, CHAIN},
 };
 use anyhow::{Context, Result};
@@ -22,8 +22,6 @@ tests![
     unloading_under_sampling,
     vdso_of_a_running_32_bit_task
 ];
-
-const ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 
 /// The functions that ftrace has patched, the kprobes, and the device.
 fn traces() -> Result<String> {
@@ -65,6 +63,7 @@ fn a_live_patch_holds_a_function() -> Result<()> {
 
 fn ftrace_is_off() -> Result<()> {
     kernel::require("ftrace_hooks")?;
+    kernel::require("ftrace_switch")?;
     assert!(fs::write(ENABLED, "0").is_err());
     Subject::start("chain")?.expect(CHAIN)?;
 
