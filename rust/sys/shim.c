@@ -196,17 +196,32 @@ bool framewalk_is_run_by(struct file *file, bool (*is_wanted)(const void *, stru
 	return node;
 }
 
-/* A task can hold the lock for as long as a file system stalls, and no rwsem has a timeout. */
+static long lock_owner(struct mm_struct *mm)
+{
+#ifdef CONFIG_PREEMPT_RT
+	return 0;
+#else
+	return atomic_long_read(&mm->mmap_lock.owner);
+#endif
+}
+
+/*
+ * A task can hold the lock for as long as a file system stalls, and no rwsem
+ * has a timeout. So this joins the queue only if it sees the lock change hands.
+ */
 static int lock_mm(struct mm_struct *mm)
 {
 	unsigned long deadline = jiffies + 2 * HZ;
+	long owner = lock_owner(mm);
 
 	while (!mmap_read_trylock(mm)) {
+		if (lock_owner(mm) != owner)
+			return mmap_read_lock_killable(mm);
 		if (fatal_signal_pending(current))
 			return -EINTR;
 		if (time_after(jiffies, deadline))
 			return -ETIMEDOUT;
-		usleep_range(50, 200);
+		usleep_range(200, 1000);
 	}
 	return 0;
 }

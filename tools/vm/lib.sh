@@ -142,7 +142,7 @@ module_in() {
 		"${KBUILD[@]}" --no-print-directory -s -C "$OUT/kernel" M="$TOP" MO="$1" "${@:2}"
 	else
 		# Linux 6.12 builds only beside the source.
-		rsync -a "$TOP"/{Kbuild*,include,rust} "$1"
+		rsync -a --exclude={'*.o','.*.cmd'} "$TOP"/{Kbuild*,include,rust} "$1"
 		against_headers "$@"
 	fi
 }

@@ -30,6 +30,7 @@ pub fn has(row: &str) -> bool {
         "ftrace_switch" => {
             fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
         }
+        "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
         "i386" => !ARM64,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),
         // Debian's arm64 kernel is built without pseudo-NMIs.

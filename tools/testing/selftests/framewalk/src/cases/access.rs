@@ -16,6 +16,8 @@ use std::{os::unix::process::CommandExt, process::Command};
 tests![
     the_node_is_roots,
     own_processes_only,
+    security_modules_are_asked,
+    real_ids_count,
     the_whole_system_is_roots,
     execute_only_file,
     rules_stay_in_their_process
@@ -95,6 +97,36 @@ fn own_processes_only() -> Result<()> {
     ))?;
     assert!(!may(Command::new("./setuid"), NOBODY)?);
     assert!(!may(command("loader not_dumpable leaf"), NOBODY)?);
+    Ok(())
+}
+
+/// Yama lets a user read their own processes, but not attach to them.
+fn security_modules_are_asked() -> Result<()> {
+    const SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
+    crate::kernel::require("yama")?;
+    let device = Device::open()?;
+    let (_subject, process, pc) = of_user(command("chain"), NOBODY)?;
+    let before = std::fs::read(SCOPE)?;
+    std::fs::write(SCOPE, "2")?;
+    let tries = || (device.attach(&process), set_outermost(&device, &process, pc));
+    let results = as_user(NOBODY, tries);
+    std::fs::write(SCOPE, before)?;
+    assert!(matches!(results, (Ok(()), Err(Error::Permission { .. }))), "{results:?}");
+    Ok(())
+}
+
+/// As in a program that is setuid to the owner of the process.
+fn real_ids_count() -> Result<()> {
+    let device = Device::open()?;
+    let (_subject, process, _) = of_user(command("chain"), NOBODY)?;
+    let attach = || {
+        let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+        thread::set_thread_res_gid(gid, gid, gid).unwrap();
+        thread::set_thread_res_uid(Uid::from_raw(1000), uid, uid).unwrap();
+        device.attach(&process)
+    };
+    let result = std::thread::scope(|scope| scope.spawn(attach).join().unwrap());
+    assert!(matches!(result, Err(Error::Permission { .. })), "{result:?}");
     Ok(())
 }
 
