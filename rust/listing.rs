@@ -17,11 +17,7 @@ use crate::{
     version::Version,
 };
 use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::rcu,
-    uaccess::UserSlice,
-};
+use kernel::{prelude::*, sync::rcu, uaccess::UserSlice};
 
 /// The caller's buffers, and how much of them the list has needed so far.
 struct Output<'a> {
@@ -97,7 +93,10 @@ impl Output<'_> {
             self.add(range, 0, Some(&entry.version), table)
         };
         let mut has_table = false;
-        for image in entry.images_in(mapped).filter(|_| !entry.version.is_stale()) {
+        for image in entry
+            .images_in(mapped)
+            .filter(|_| !entry.version.is_stale())
+        {
             has_table |= image.table.is_ok();
             add(&image.offsets, borrowed(image))?;
         }
@@ -158,7 +157,8 @@ pub(crate) fn list(state: &State, request: &mut framewalk_list, pidfd: Option<i3
     let attached = match pidfd {
         Some(pidfd) => output.add_process(state, pidfd)?,
         None => {
-            let mut add = |entry: &Entry| output.add_file(entry, FileOffset(0)..FileOffset(u64::MAX), None);
+            let mut add =
+                |entry: &Entry| output.add_file(entry, FileOffset(0)..FileOffset(u64::MAX), None);
             state.vdsos.for_each(&mut add)?;
             state.files.entries.for_each(&mut add)?;
             false

@@ -14,7 +14,11 @@ use crate::{
     unwind::Address,
 };
 use core::ops::Range;
-use kernel::{mm::MmWithUser, prelude::*, sync::{rcu, Arc}};
+use kernel::{
+    mm::MmWithUser,
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Process {
@@ -83,7 +87,12 @@ impl Processes {
         Ok(())
     }
 
-    pub(crate) fn set_attached(&self, mm: &MmWithUser, holder: Holder<'_>, attached: bool) -> Result {
+    pub(crate) fn set_attached(
+        &self,
+        mm: &MmWithUser,
+        holder: Holder<'_>,
+        attached: bool,
+    ) -> Result {
         self.update(mm, |process| process.attachment.set(holder, attached))
     }
 

@@ -69,8 +69,11 @@ impl Account {
     fn take(&self, bytes: usize) -> bool {
         let more = |used| self.with(used, bytes);
         let used = self.bytes.fetch_update(Relaxed, Relaxed, more);
-        used.map(|used| self.peak_bytes.fetch_max(used.saturating_add(bytes), Relaxed))
-            .is_ok()
+        used.map(|used| {
+            self.peak_bytes
+                .fetch_max(used.saturating_add(bytes), Relaxed)
+        })
+        .is_ok()
     }
 
     fn give(&self, bytes: usize) {

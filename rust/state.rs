@@ -133,7 +133,12 @@ impl State {
             is_needed: &|| self.is_needed(file),
         };
         let wait = self.settings.max_wait_ms;
-        let _ = Files::obtain(&self.files, &request, (wait, Instant::now().plus(wait)), true);
+        let _ = Files::obtain(
+            &self.files,
+            &request,
+            (wait, Instant::now().plus(wait)),
+            true,
+        );
     }
 }
 
@@ -162,7 +167,9 @@ impl Backend for State {
     fn file_mapped(&self, file: &File, mapping: &Mapping, rcu: InRcu<'_>) -> bool {
         let attached = self.is_current_attached(rcu);
         match self.files.entries.get(mapping.object, rcu) {
-            Some(_) => self.files.is_unsettled(file, mapping.offsets(), Self::asker(attached)),
+            Some(_) => self
+                .files
+                .is_unsettled(file, mapping.offsets(), Self::asker(attached)),
             None => attached,
         }
     }
@@ -179,7 +186,10 @@ impl Backend for State {
             options: self.settings.options(false),
             user: User::ROOT,
         };
-        let build = || self.files.on_tab(User::ROOT, |tab| build::image(image, order(), tab));
+        let build = || {
+            self.files
+                .on_tab(User::ROOT, |tab| build::image(image, order(), tab))
+        };
         if let Err(error) = self.vdsos.add(object, build) {
             pr_notice!("a vDSO has no table: {:?}\n", error);
         }

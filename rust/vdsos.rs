@@ -36,7 +36,12 @@ impl Vdsos {
         let entry = || {
             let mut name = Name::default();
             name.path.extend_from_slice(b"[vdso]", gfp())?;
-            let blank = Entry::blank(None, Version::new(None, name)?, Stamp::default(), User::ROOT);
+            let blank = Entry::blank(
+                None,
+                Version::new(None, name)?,
+                Stamp::default(),
+                User::ROOT,
+            );
             let image = build()?;
             blank.changed(|entry| entry.add_image(image))
         };

@@ -56,7 +56,9 @@ impl Version {
     /// The contents have turned out to be the same.
     pub(crate) fn confirm(&self) {
         let unless_retired = |until| (until != RETIRED).then_some(Instant::NEVER.0);
-        let _ = self.valid_until.fetch_update(Relaxed, Relaxed, unless_retired);
+        let _ = self
+            .valid_until
+            .fetch_update(Relaxed, Relaxed, unless_retired);
     }
 
     /// The contents are taken to have changed.

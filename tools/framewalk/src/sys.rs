@@ -127,7 +127,9 @@ pub fn interrupt_at_exit(command: &mut Command) {
     let arm = move || {
         set_parent_process_death_signal(Some(Signal::INT))?;
         let is_in_time = getppid() == Some(parent);
-        is_in_time.then_some(()).ok_or(rustix::io::Errno::SRCH.into())
+        is_in_time
+            .then_some(())
+            .ok_or(rustix::io::Errno::SRCH.into())
     };
     // SAFETY: The closure only makes system calls.
     unsafe { command.pre_exec(arm) };

@@ -104,7 +104,10 @@ impl Instance {
     fn create(path: PathBuf) -> Result<Self> {
         let mut janitor = Command::new("/bin/sh");
         janitor.args(["-c", JANITOR]).arg(&path).process_group(0);
-        janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        janitor
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let janitor = janitor.spawn().map_err(Error::on("/bin/sh"))?;
         let instance = Self { path, janitor };
         fs::create_dir(&instance.path).map_err(|error| match error.kind() {

@@ -8,7 +8,9 @@ use crate::{
     output::{Output, Status},
     supply::Supplier,
 };
-use framewalk::{DebugFiles, Device, Error, Process, Registration, Result, Supply, TableInfo, Text};
+use framewalk::{
+    DebugFiles, Device, Error, Process, Registration, Result, Supply, TableInfo, Text,
+};
 use serde_json::json;
 use std::{ffi::OsString, os::unix::process::CommandExt};
 

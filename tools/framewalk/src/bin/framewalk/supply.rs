@@ -65,7 +65,9 @@ impl Supplier {
                 && steps.send(Step::Begins(mapping.path.clone())).is_ok()
         };
         let (device, debug) = (&self.device, &self.debug);
-        for done in framewalk::register_some(device, process, debug, Supply::DebugFrames, is_wanted)? {
+        for done in
+            framewalk::register_some(device, process, debug, Supply::DebugFrames, is_wanted)?
+        {
             match &done.outcome {
                 Ok(None) => continue,
                 Ok(Some(registered)) if registered.debug_file.is_none() => continue,
@@ -77,7 +79,11 @@ impl Supplier {
     }
 
     /// Returns the mappings of `process` that have been given one.
-    pub fn supply(self: &Arc<Self>, process: &Process, out: &mut Output) -> Result<Vec<Registration>> {
+    pub fn supply(
+        self: &Arc<Self>,
+        process: &Process,
+        out: &mut Output,
+    ) -> Result<Vec<Registration>> {
         let (this, same, (sender, steps)) = (self.clone(), process.try_clone()?, mpsc::channel());
         let look = move || {
             let looked = this.look_into(&same, &sender);
@@ -95,14 +101,17 @@ impl Supplier {
                     Ok(_) => supplied.push(done),
                     // The kernel has read the file itself, so all that is lost is a debug file.
                     Err(
-                        error @ (Error::BadDebugFile { .. } | Error::Limit(_) | Error::Refused { .. }),
+                        error @ (Error::BadDebugFile { .. }
+                        | Error::Limit(_)
+                        | Error::Refused { .. }),
                     ) => out.note("warning", &format!("{}: {error}", done.mapping.path)),
                     Err(_) => {}
                 },
                 Err(RecvTimeoutError::Disconnected) => return Ok(supplied),
                 Err(RecvTimeoutError::Timeout) => {
                     let pid = process.pid();
-                    let text = format!("{file} does not answer; process {pid} gets no more debug files");
+                    let text =
+                        format!("{file} does not answer; process {pid} gets no more debug files");
                     out.note("warning", &text);
                     return Ok(supplied);
                 }

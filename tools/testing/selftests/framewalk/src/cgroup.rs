@@ -47,6 +47,9 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         let _ = self.set("cgroup.kill", 1);
-        let _ = crate::eventually("the cgroup is empty", || Ok(fs::remove_dir(&self.0).is_ok()));
+        let _ = crate::eventually(
+            "the cgroup is empty",
+            || Ok(fs::remove_dir(&self.0).is_ok()),
+        );
     }
 }

@@ -96,7 +96,10 @@ impl<'a> Labels<'a> {
         let addend = i64::from_str_radix(&addend.replace("0x", ""), 16).unwrap_or(0);
         // x86 counts from the end of the instruction.
         let at = addend + if relocation.contains("R_X86") { 4 } else { 0 };
-        let (_, name) = self.0.range((section, 0)..=(section, at.max(0))).next_back()?;
+        let (_, name) = self
+            .0
+            .range((section, 0)..=(section, at.max(0)))
+            .next_back()?;
         Some(name)
     }
 }

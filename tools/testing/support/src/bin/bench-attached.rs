@@ -21,7 +21,9 @@ fn children_time() -> f64 {
         usage
     };
     let times = [usage.ru_utime, usage.ru_stime].into_iter();
-    times.map(|time| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3).sum()
+    times
+        .map(|time| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3)
+        .sum()
 }
 
 /// The time for which the processes of a script have run, and the time that has passed. The second
@@ -53,10 +55,15 @@ fn report_cold(device: &Device, before: &framewalk::Stats, more: f64) -> Result<
 
 fn workloads() -> Result<()> {
     shell("for n in 1 2 3 4; do echo 'int f(int x) { return x * x / 7; }' > unit$n.c; done")?;
-    let build = "ls unit?.c | xargs -P 4 -n 1 gcc -O2 -fPIC -c; gcc -shared -z muldefs -o units.so unit?.o";
+    let build =
+        "ls unit?.c | xargs -P 4 -n 1 gcc -O2 -fPIC -c; gcc -shared -z muldefs -o units.so unit?.o";
     let workloads = [
         ("a parallel C build", "gcc", build),
-        ("1,000 short commands", "sh", "sh -c 'for n in $(seq 1000); do /bin/true; done'"),
+        (
+            "1,000 short commands",
+            "sh",
+            "sh -c 'for n in $(seq 1000); do /bin/true; done'",
+        ),
         ("a start of node", "node", "node -e 0"),
     ];
     for (name, program, script) in workloads {
@@ -68,8 +75,15 @@ fn workloads() -> Result<()> {
         let (_, without) = (cost(script)?, cost(script)?);
         let device = attach_all("")?;
         let (_, warm) = (cost(script)?, cost(script)?);
-        println!("\n{name}: {:.0} million without the module", without.0 / 1e6);
-        at_most("attached, and the tables exist: % more", 100.0 * (warm.0 / without.0 - 1.0), 1.0);
+        println!(
+            "\n{name}: {:.0} million without the module",
+            without.0 / 1e6
+        );
+        at_most(
+            "attached, and the tables exist: % more",
+            100.0 * (warm.0 / without.0 - 1.0),
+            1.0,
+        );
         // A first build also waits for the host to give it the unwind sections.
         drop(device);
         let device = attach_all("")?;
@@ -80,13 +94,19 @@ fn workloads() -> Result<()> {
 }
 
 fn herd() -> Result<()> {
-    let script = format!("for n in $(seq 32); do FIRST={} ./loader first & done; wait", large_library());
+    let script = format!(
+        "for n in $(seq 32); do FIRST={} ./loader first & done; wait",
+        large_library()
+    );
     module::unload_when_idle()?;
     let (_, without) = (cost(&script)?, cost(&script)?);
     attach_all("").and_then(|_| cost(&script))?;
     let device = attach_all("")?;
     let (before, cold) = (device.stats()?, cost(&script)?);
-    println!("\n32 processes that map libLLVM at once: {:.0} million without the module", without.1 / 1e6);
+    println!(
+        "\n32 processes that map libLLVM at once: {:.0} million without the module",
+        without.1 / 1e6
+    );
     report_cold(&device, &before, cold.1 - without.1)
 }
 
@@ -95,12 +115,24 @@ fn mappings() -> Result<()> {
     println!("\nAn executable mmap, in times what it costs a process that is not attached");
     for (name, operation, file, parameters) in [
         ("a JIT's, 10,000 pages", "jit", "no-elf", ""),
-        ("of a file that is refused for its contents", "mmap-code", "no-elf", ""),
-        ("of a file that is refused for quota", "mmap-code", "python3", "max_user_kb=64"),
+        (
+            "of a file that is refused for its contents",
+            "mmap-code",
+            "no-elf",
+            "",
+        ),
+        (
+            "of a file that is refused for quota",
+            "mmap-code",
+            "python3",
+            "max_user_kb=64",
+        ),
     ] {
         let timed = || -> Result<f64> {
             let mut timed = Command::new("./timed");
-            Ok(output(timed.args([operation, "10000"]).env("FIRST", file))?.trim().parse()?)
+            Ok(output(timed.args([operation, "10000"]).env("FIRST", file))?
+                .trim()
+                .parse()?)
         };
         module::reload(parameters)?;
         let (unattached, device) = (timed()?, Device::open()?);
@@ -140,7 +172,9 @@ fn main() -> Result<()> {
     // Where things land decides how many page tables a fork has to copy.
     std::fs::write("/proc/sys/kernel/randomize_va_space", "0")?;
     std::env::set_current_dir("/tmp")?;
-    shell(&format!("cp {subjects}/timed {subjects}/loader /usr/bin/python3 ."))?;
+    shell(&format!(
+        "cp {subjects}/timed {subjects}/loader /usr/bin/python3 ."
+    ))?;
     mappings()?;
     sweeps()?;
     workloads()?;

@@ -102,7 +102,11 @@ fn overheads() -> Result<()> {
     let without = all()?;
     module::reload("")?;
     let loaded = all()?;
-    let target = if Device::open()?.info()?.stock { 2.0 } else { 1.0 };
+    let target = if Device::open()?.info()?.stock {
+        2.0
+    } else {
+        1.0
+    };
     println!(
         "\nWithout the module: {:.0?}",
         operations.iter().zip(&without).collect::<Vec<_>>()

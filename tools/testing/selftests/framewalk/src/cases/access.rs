@@ -108,10 +108,18 @@ fn security_modules_are_asked() -> Result<()> {
     let (_subject, process, pc) = of_user(command("chain"), NOBODY)?;
     let before = std::fs::read(SCOPE)?;
     std::fs::write(SCOPE, "2")?;
-    let tries = || (device.attach(&process), set_outermost(&device, &process, pc));
+    let tries = || {
+        (
+            device.attach(&process),
+            set_outermost(&device, &process, pc),
+        )
+    };
     let results = as_user(NOBODY, tries);
     std::fs::write(SCOPE, before)?;
-    assert!(matches!(results, (Ok(()), Err(Error::Permission { .. }))), "{results:?}");
+    assert!(
+        matches!(results, (Ok(()), Err(Error::Permission { .. }))),
+        "{results:?}"
+    );
     Ok(())
 }
 
@@ -126,7 +134,10 @@ fn real_ids_count() -> Result<()> {
         device.attach(&process)
     };
     let result = std::thread::scope(|scope| scope.spawn(attach).join().unwrap());
-    assert!(matches!(result, Err(Error::Permission { .. })), "{result:?}");
+    assert!(
+        matches!(result, Err(Error::Permission { .. })),
+        "{result:?}"
+    );
     Ok(())
 }
 

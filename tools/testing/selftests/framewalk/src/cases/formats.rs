@@ -87,7 +87,9 @@ fn sframe_alone() -> Result<()> {
         .get(SectionKind::EhFrame)
         .bytes
         .is_empty());
-    uses(Method::SFrame, 4 * kernel::mode_count(), || check("chain-sframe", &[CHAIN; 2]))
+    uses(Method::SFrame, 4 * kernel::mode_count(), || {
+        check("chain-sframe", &[CHAIN; 2])
+    })
 }
 
 fn sframe_versions() -> Result<()> {

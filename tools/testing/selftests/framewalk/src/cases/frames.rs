@@ -4,8 +4,8 @@
 
 use super::formats::uses;
 use crate::{
-    kernel,
     chain::START,
+    kernel,
     subject::{attached, check, command, Subject, PROBE},
     ARM64,
 };
@@ -191,7 +191,10 @@ fn stops(case: &str, expected: &[&str], end: End) -> Result<()> {
     let walked = Device::open()?.stats()?.since(&before);
     assert_eq!(
         (walked.ended(end), walked.all_walks()),
-        (kernel::mode_count() * expected.len() as u64, walked.ended(end)),
+        (
+            kernel::mode_count() * expected.len() as u64,
+            walked.ended(end)
+        ),
         "{walked:?}"
     );
     Ok(())

@@ -61,7 +61,9 @@ fn memory_limits() -> Result<()> {
     let hungry = |megabytes: u64| {
         let mut loader = command("loader first hungry");
         let kilobytes = megabytes * 1024 * 63 / 64 - 1536;
-        loader.env("FIRST", &library).env("KILOBYTES", kilobytes.to_string());
+        loader
+            .env("FIRST", &library)
+            .env("KILOBYTES", kilobytes.to_string());
         loader
     };
     let bpftrace = || {
@@ -89,9 +91,16 @@ fn memory_limits() -> Result<()> {
             device.attach_all()?;
         }
         for (program, ran) in programs().zip(unattached) {
-            let program = if round % 2 == 1 { program } else { attached(program)? };
+            let program = if round % 2 == 1 {
+                program
+            } else {
+                attached(program)?
+            };
             let (runs, kernel) = runs_within(megabytes, program)?;
-            assert!((runs || !ran) && kernel < 1 << 20, "{megabytes} MiB: {kernel} bytes");
+            assert!(
+                (runs || !ran) && kernel < 1 << 20,
+                "{megabytes} MiB: {kernel} bytes"
+            );
         }
         assert_eq!(tables_of(&library)?, 1, "{megabytes} MiB");
     }
@@ -111,7 +120,11 @@ fn warm_up() -> Result<()> {
 fn wait_until_held_up(pid: u32) -> Result<()> {
     let (device, process) = (Device::open()?, Process::open(pid)?);
     eventually("it waits for a table", || {
-        let is_pending = device.tables(&process)?.tables.iter().any(|table| table.pending);
+        let is_pending = device
+            .tables(&process)?
+            .tables
+            .iter()
+            .any(|table| table.pending);
         Ok(is_pending && fs::read_to_string(format!("/proc/{pid}/stat"))?.contains(") D "))
     })
 }
@@ -124,7 +137,8 @@ fn a_herd_causes_one_build() -> Result<()> {
     let mut loader = attached(server.loader("first call"))?;
     let herd = (0..32).map(|_| loader.stdin(Stdio::piped()).spawn());
     let herd = herd.collect::<Result<Vec<_>, _>>()?;
-    herd.iter().try_for_each(|child| wait_until_held_up(child.id()))?;
+    herd.iter()
+        .try_for_each(|child| wait_until_held_up(child.id()))?;
     server.release();
 
     let mut samples = Vec::new();
@@ -134,9 +148,15 @@ fn a_herd_causes_one_build() -> Result<()> {
     })?;
     assert_chain(&name(&samples[0])?, PLUGIN)?;
     let done = Device::open()?.stats()?.since(&before);
-    assert!(samples.iter().all(|sample| sample.user.len() == samples[0].user.len()));
-    assert_eq!((done.builds, done.failed_builds, done.ended(End::Complete)), (1, 0, 32));
-    herd.into_iter().try_for_each(|mut child| Ok(child.wait().map(drop)?))
+    assert!(samples
+        .iter()
+        .all(|sample| sample.user.len() == samples[0].user.len()));
+    assert_eq!(
+        (done.builds, done.failed_builds, done.ended(End::Complete)),
+        (1, 0, 32)
+    );
+    herd.into_iter()
+        .try_for_each(|mut child| Ok(child.wait().map(drop)?))
 }
 
 fn the_first_mapper_is_frozen_or_killed() -> Result<()> {
@@ -168,10 +188,16 @@ fn a_wait_is_bounded() -> Result<()> {
     let mut subject = Subject::spawn(attached(server.loader("first leaf call"))?)?;
     subject.sample()?;
     let status = framewalk("status", &subject)?;
-    assert!(status.contains("stalled/file: its table is still being built"), "{status}");
+    assert!(
+        status.contains("stalled/file: its table is still being built"),
+        "{status}"
+    );
 
     Device::open()?.drop_unused()?;
-    assert_eq!(module::unload().unwrap_err().raw_os_error(), Some(libc::EWOULDBLOCK));
+    assert_eq!(
+        module::unload().unwrap_err().raw_os_error(),
+        Some(libc::EWOULDBLOCK)
+    );
     server.release();
     eventually("it has a table", || Ok(tables_of("stalled/file")? == 1))?;
     subject.expect_all(&[PLUGIN])
@@ -193,7 +219,10 @@ fn stalls_hold_up_only_their_user() -> Result<()> {
         let errors = tables.iter().filter_map(|table| table.error.as_ref());
         errors.filter(|error| error.contains(why)).count()
     };
-    assert_eq!((count("still being built"), count("too many builds")), (4, 2));
+    assert_eq!(
+        (count("still being built"), count("too many builds")),
+        (4, 2)
+    );
 
     let mut other = fresh_chain("other")?;
     other.uid(NOBODY - 1);
@@ -211,7 +240,10 @@ fn attach_all_passes_a_stalled_file() -> Result<()> {
     later.sample()?;
 
     let said = shell("framewalk attach --all 2>&1")?;
-    assert!(said.contains("stalled/file: its table is still being built"), "{said}");
+    assert!(
+        said.contains("stalled/file: its table is still being built"),
+        "{said}"
+    );
     assert!(said.contains("attached the whole machine"), "{said}");
     later.expect_all(&[CHAIN])
 }
@@ -238,7 +270,10 @@ fn a_refusal_for_quota_is_remembered() -> Result<()> {
     assert!((1..10).contains(&stats.failed_builds), "{stats:?}");
     assert!(stats.peak_bytes < 1100 << 10, "{stats:?}");
     let status = framewalk("status", &subject)?;
-    assert!(status.contains("libLLVM") && status.contains("max_user_kb"), "{status}");
+    assert!(
+        status.contains("libLLVM") && status.contains("max_user_kb"),
+        "{status}"
+    );
     Ok(())
 }
 
@@ -270,11 +305,16 @@ fn changes_of_metadata() -> Result<()> {
     for change in CHANGES {
         change_and_run(change)?;
         let walks = device.stats()?.all_walks();
-        eventually("it is sampled", || Ok(device.stats()?.all_walks() > walks + 20))?;
+        eventually("it is sampled", || {
+            Ok(device.stats()?.all_walks() > walks + 20)
+        })?;
     }
     let done = device.stats()?.since(&before);
     assert_eq!(done.ended(End::Complete), done.all_walks(), "{done:?}");
-    assert_eq!((done.builds, tables_of("/running")?), (CHANGES.len() as u64, 1));
+    assert_eq!(
+        (done.builds, tables_of("/running")?),
+        (CHANGES.len() as u64, 1)
+    );
     Ok(())
 }
 
@@ -282,7 +322,9 @@ fn changes_of_metadata_keep_private_tables() -> Result<()> {
     let mut subject = Subject::spawn(fresh_chain("running")?)?;
     subject.sample()?;
     framewalk("register", &subject)?;
-    CHANGES.into_iter().try_for_each(|change| change_and_run(change).map(drop))?;
+    CHANGES
+        .into_iter()
+        .try_for_each(|change| change_and_run(change).map(drop))?;
     assert_eq!(tables_of("/running")?, 0);
     subject.expect_all(&[CHAIN])
 }
@@ -295,7 +337,9 @@ fn a_disguised_write() -> Result<()> {
     running.expect(PLUGIN)?;
 
     let second = path("second.so").display().to_string();
-    shell(&format!("dd if={second} of=first.so conv=notrunc; touch -d 2020-01-01 first.so"))?;
+    shell(&format!(
+        "dd if={second} of=first.so conv=notrunc; touch -d 2020-01-01 first.so"
+    ))?;
     let mut other = command("loader first call");
     other.env("FIRST", fs::canonicalize("first.so")?);
     // The second library has larger frames, so only its own rules give this stack.

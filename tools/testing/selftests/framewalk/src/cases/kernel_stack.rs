@@ -4,12 +4,12 @@
 
 use crate::subject::{attached, command, Subject, CHAIN};
 use anyhow::Result;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use framewalk::{Device, End, Process};
 use framewalk_testing::{
     module,
     perf::{Event, Mode, Scope, Trigger},
 };
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 tests![
     samples_while_asking_for_tables,
@@ -33,7 +33,10 @@ fn samples_while_asking_for_tables() -> Result<()> {
     let with_build = walks_so_far()?;
     let without = walks_so_far()? - with_build;
     // Each of the three new files takes at least an entry and a job.
-    assert!(with_build >= without + 3 * 2, "{with_build}, then {without}");
+    assert!(
+        with_build >= without + 3 * 2,
+        "{with_build}, then {without}"
+    );
     Ok(())
 }
 
@@ -77,7 +80,9 @@ fn share_past_a_signal(trigger: Trigger<'static>) -> Result<f64> {
     let scope = Scope::Thread(tid.recv()?.as_raw_nonzero().get() as u32);
     crate::eventually("the handler runs", || Ok(STATE[0].load(Relaxed)))?;
     let event = Event::open(trigger, scope, Mode::Immediate)?;
-    let sampled = crate::eventually("there are samples", || Ok(device.stats()?.all_walks() >= 100));
+    let sampled = crate::eventually("there are samples", || {
+        Ok(device.stats()?.all_walks() >= 100)
+    });
     drop(event);
     STATE[1].store(true, Relaxed);
     thread.join().unwrap();

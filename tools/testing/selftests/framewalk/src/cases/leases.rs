@@ -40,7 +40,13 @@ fn ends_with_its_file() -> Result<()> {
         device.attach_while_open(None)?;
     }
     let child = Process::open(subject.sample()?.pid)?;
-    let state = || anyhow::Ok([is_attached(&parent)?, is_attached(&child)?, is_machine_attached()?]);
+    let state = || {
+        anyhow::Ok([
+            is_attached(&parent)?,
+            is_attached(&child)?,
+            is_machine_attached()?,
+        ])
+    };
 
     first.detach_all()?;
     first.detach(&parent)?;
@@ -85,14 +91,21 @@ fn record_under_any_signal() -> Result<()> {
     let mut subject = Subject::spawn(command("chain"))?;
     subject.sample()?;
     let by_pid = format!("-p {}", subject.child.id());
-    for (signal, target) in [(Signal::HUP, "-a"), (Signal::KILL, "-a"), (Signal::KILL, &by_pid)] {
+    for (signal, target) in [
+        (Signal::HUP, "-a"),
+        (Signal::KILL, "-a"),
+        (Signal::KILL, &by_pid),
+    ] {
         let (mut record, shell) = start(&format!("record -q -N -F 9 {target}"))?;
         let state = || anyhow::Ok([is_machine_attached()?, is_attached(&subject.process()?)?]);
         assert_eq!(state()?, [target == "-a", target != "-a"]);
         assert!(is_attached(&shell)?);
 
         end(&mut record, signal, false)?;
-        assert!(state()? == [false; 2] && !is_attached(&shell)?, "{signal:?}");
+        assert!(
+            state()? == [false; 2] && !is_attached(&shell)?,
+            "{signal:?}"
+        );
         drop(record);
         eventually("perf has ended", || Ok(!runs("perf")?))?;
     }
@@ -101,7 +114,11 @@ fn record_under_any_signal() -> Result<()> {
 
 fn stats_under_any_signal() -> Result<()> {
     let instances = || anyhow::Ok(fs::read_dir("/sys/kernel/tracing/instances")?.count());
-    for (signal, whole_group) in [(Signal::HUP, true), (Signal::KILL, false), (Signal::KILL, true)] {
+    for (signal, whole_group) in [
+        (Signal::HUP, true),
+        (Signal::KILL, false),
+        (Signal::KILL, true),
+    ] {
         let (mut stats, shell) = start("stats")?;
         assert!(instances()? == 1 && is_attached(&shell)?);
         end(&mut stats, signal, whole_group)?;

@@ -288,7 +288,10 @@ fn every_allocation_of_a_build_can_fail() -> Result<()> {
         device.attach(&process)?;
         subject.expect_all(&[crate::subject::PLUGIN])?;
         if left.trim() != "0" {
-            note(format!("{} allocations in a build, {refusals} refusals", nth - 1));
+            note(format!(
+                "{} allocations in a build, {refusals} refusals",
+                nth - 1
+            ));
             break;
         }
     }

@@ -113,8 +113,12 @@ impl Storm {
     /// The guest has a port through which it can ask QEMU for NMIs. It is found without starting a
     /// program, which under a storm can take as long as a short storm lasts.
     fn inject_nmis(&self) -> Result<()> {
-        let ports = fs::read_dir("/sys/class/virtio-ports").into_iter().flatten();
-        let is_nmi = |port: &fs::DirEntry| fs::read(port.path().join("name")).is_ok_and(|name| name == b"nmi\n");
+        let ports = fs::read_dir("/sys/class/virtio-ports")
+            .into_iter()
+            .flatten();
+        let is_nmi = |port: &fs::DirEntry| {
+            fs::read(port.path().join("name")).is_ok_and(|name| name == b"nmi\n")
+        };
         if let Some(port) = ports.flatten().find(is_nmi).filter(|_| !ARM64) {
             let path = std::path::Path::new("/dev").join(port.file_name());
             let mut port = fs::OpenOptions::new().write(true).open(path)?;
