@@ -16,7 +16,8 @@ const TASK_STACK: u64 = 5120;
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 13] = [
+const MAY_CALL: [&str; 14] = [
+    "pv_ops",
     "mas_walk",
     "__rcu_read_",
     "__x86_",

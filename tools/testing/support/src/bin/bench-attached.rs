@@ -7,6 +7,7 @@ use anyhow::{ensure, Result};
 use framewalk::{Device, Process};
 use framewalk_testing::{large_library, module, output, shell, target::at_most};
 use std::{
+    collections::HashMap,
     io::{BufRead, BufReader},
     process::{Command, Stdio},
     time::Instant,
@@ -26,12 +27,31 @@ fn children_time() -> f64 {
         .sum()
 }
 
-/// The time for which the processes of a script have run, and the time that has passed. The second
-/// includes builds, but also waits for the host's files.
+/// The nanoseconds for which each of the workers that can build tables has run.
+fn workers_time() -> Result<HashMap<u32, f64>> {
+    let time = |pid: u32| {
+        let mut clock = 0;
+        // SAFETY: The struct is plain integers, and the pointers are to locals.
+        unsafe {
+            let mut time: libc::timespec = std::mem::zeroed();
+            let found = libc::clock_getcpuclockid(pid as i32, &mut clock) == 0;
+            (found && libc::clock_gettime(clock, &mut time) == 0)
+                .then_some((pid, time.tv_sec as f64 * 1e9 + time.tv_nsec as f64))
+        }
+    };
+    let is_worker = |process: &Process| process.name().as_bytes().starts_with(b"kworker/u");
+    let workers = Process::all()?.filter(is_worker);
+    Ok(workers.filter_map(|worker| time(worker.pid())).collect())
+}
+
+/// The time for which the processes of a script have run, and that with the workers' time. The
+/// clock itself would not do, since it also runs while the guest waits for the host's files.
 fn cost(script: &str) -> Result<(f64, f64)> {
-    let (before, start) = (children_time(), Instant::now());
+    let (before, workers) = (children_time(), workers_time()?);
     shell(script)?;
-    Ok((children_time() - before, start.elapsed().as_nanos() as f64))
+    let own = children_time() - before;
+    let more = |(pid, time): (u32, f64)| time - workers.get(&pid).unwrap_or(&0.0);
+    Ok((own, own + workers_time()?.into_iter().map(more).sum::<f64>()))
 }
 
 fn attach_all(parameters: &str) -> Result<Device> {
@@ -84,7 +104,7 @@ fn workloads() -> Result<()> {
             100.0 * (warm.0 / without.0 - 1.0),
             1.0,
         );
-        // A first build also waits for the host to give it the unwind sections.
+        // The files are in memory now, but the tables are to be built again.
         drop(device);
         let device = attach_all("")?;
         let (before, cold) = (device.stats()?, cost(script)?);
@@ -100,6 +120,7 @@ fn herd() -> Result<()> {
     );
     module::unload_when_idle()?;
     let (_, without) = (cost(&script)?, cost(&script)?);
+    // This brings the unwind sections into memory.
     attach_all("").and_then(|_| cost(&script))?;
     let device = attach_all("")?;
     let (before, cold) = (device.stats()?, cost(&script)?);
