@@ -3,7 +3,7 @@
 //! What is known of one file. An entry never changes: `files.rs` puts another in its place.
 
 use crate::{
-    quota::{Held, Quota, User},
+    quota::{Held, Quota, Room, User},
     sys::{file::Stamp, gfp, time::Instant},
     unwind::FileOffset,
     version::Version,
@@ -55,12 +55,16 @@ impl Refusal {
         Self { error, term }
     }
 
-    fn stands_for(&self, asker: Asker, quota: &Quota) -> bool {
+    /// What it leaves of a request's chances.
+    fn room_for(&self, asker: Asker, quota: &Quota) -> Room {
         match self.term {
-            Term::Contents => true,
-            _ if asker.insists => false,
-            Term::Room { bytes, until } => !until.has_passed() && !quota.fits(asker.user, bytes),
-            Term::BackOff { user, until } => user == asker.user && !until.has_passed(),
+            Term::Contents => Room::TooLittle,
+            _ if asker.insists => Room::Enough,
+            Term::Room { bytes, until } if !until.has_passed() => quota.room_for(asker.user, bytes),
+            Term::BackOff { user, until } if user == asker.user && !until.has_passed() => {
+                Room::TooLittle
+            }
+            _ => Room::Enough,
         }
     }
 }
@@ -137,6 +141,8 @@ impl Build {
 /// The state of a part of a file.
 pub(crate) enum Status<'a> {
     Unknown,
+    /// Unknown, and other builds have the memory that it takes to find out.
+    Crowded,
     Building(&'a Arc<Build>),
     Ready,
     Refused(Error),
@@ -268,13 +274,15 @@ impl Entry {
         asker: Asker,
         quota: &Quota,
     ) -> Status<'_> {
-        let mut refused = None;
+        let (mut refused, mut is_crowded) = (None, false);
         for image in self.images_in(mapped.clone()) {
             match &image.table {
                 Ok(_) => return Status::Ready,
-                Err(refusal) if image.covers(mapped) && refusal.stands_for(asker, quota) => {
-                    refused = Some(refusal.error);
-                }
+                Err(refusal) if image.covers(mapped) => match refusal.room_for(asker, quota) {
+                    Room::TooLittle => refused = Some(refusal.error),
+                    Room::AfterBuilds => is_crowded = true,
+                    Room::Enough => {}
+                },
                 Err(_) => {}
             }
         }
@@ -284,6 +292,7 @@ impl Entry {
             (Some(error), _) => Status::Refused(error),
             _ if self.is_resting(asker) => Status::Refused(ENOEXEC),
             _ if self.images.len() >= IMAGES => Status::Refused(EFBIG),
+            _ if is_crowded => Status::Crowded,
             _ => Status::Unknown,
         }
     }

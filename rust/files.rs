@@ -58,7 +58,7 @@ enum Progress {
     /// There is a table, or none is wanted, or this is why there is none.
     Done(Result),
     Building(Arc<Build>),
-    /// There is no slot. The youngest build that is in the way began then.
+    /// There is no slot, or no memory yet. The youngest build that is in the way began then.
     Queued(Instant),
 }
 
@@ -123,7 +123,7 @@ impl Files {
             None => asker.is_some(),
             Some(entry) if entry.is_current(stamp) => asker.is_some_and(|asker| {
                 let status = entry.status(&mapped, asker, &self.quota);
-                matches!(status, Status::Unknown | Status::Building(_))
+                !matches!(status, Status::Ready | Status::Refused(_))
             }),
             Some(entry) if entry.has_rules() => {
                 let deadline = Instant::now().plus(self.settings.max_wait_ms);
@@ -203,6 +203,7 @@ impl Files {
         let entry = known.map_or_else(|| this.renew(file), Ok)?;
         Ok(match entry.status(&request.mapped, asker, &this.quota) {
             Status::Unknown => Self::start(this, request, &entry, Some(asker.user))?,
+            Status::Crowded => Progress::Queued(this.slots.youngest(asker.user)),
             Status::Building(build) => Progress::Building(build.clone()),
             Status::Ready => Progress::Done(Ok(())),
             Status::Refused(error) => Progress::Done(Err(error)),
@@ -253,9 +254,8 @@ impl Files {
         user: Option<User>,
     ) -> Result<Progress> {
         let (adds, user) = (user.is_some(), user.unwrap_or(entry.payer));
-        let slot = match this.slots.claim(user) {
-            Ok(slot) => slot,
-            Err(youngest) => return Ok(Progress::Queued(youngest)),
+        let Some(slot) = this.slots.claim(user) else {
+            return Ok(Progress::Queued(this.slots.youngest(user)));
         };
         let spawn = || {
             let build = Build::new(request.mapped.clone())?;

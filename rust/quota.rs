@@ -35,6 +35,15 @@ impl User {
     }
 }
 
+/// Whether some bytes fit in a quota.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Room {
+    TooLittle,
+    /// Once the builds in flight have given back what they have taken.
+    AfterBuilds,
+    Enough,
+}
+
 /// Some memory, and a limit on it.
 pub(crate) struct Account {
     pub(crate) tables: AtomicUsize,
@@ -62,8 +71,13 @@ impl Account {
         used.checked_add(bytes).filter(|&sum| sum <= self.limit)
     }
 
-    fn fits(&self, bytes: usize) -> bool {
-        self.with(self.bytes.load(Relaxed), bytes).is_some()
+    fn room_for(&self, bytes: usize) -> Room {
+        let fits_beside = |used: &AtomicUsize| self.with(used.load(Relaxed), bytes).is_some();
+        match (fits_beside(&self.bytes), fits_beside(&self.table_bytes)) {
+            (true, _) => Room::Enough,
+            (false, true) => Room::AfterBuilds,
+            (false, false) => Room::TooLittle,
+        }
     }
 
     fn take(&self, bytes: usize) -> bool {
@@ -183,11 +197,15 @@ impl Quota {
         })
     }
 
-    /// Whether `user` has room for `bytes` now. Does not sleep.
-    pub(crate) fn fits(&self, user: User, bytes: usize) -> bool {
+    /// Whether `user` has room for `bytes`. Does not sleep.
+    pub(crate) fn room_for(&self, user: User, bytes: usize) -> Room {
         let guard = rcu::read_lock();
-        let account = self.users.get(user.0 as usize, InRcu::new(&guard));
-        self.total.fits(bytes) && account.map_or(bytes <= self.user_limit, |own| own.fits(bytes))
+        let own = match self.users.get(user.0 as usize, InRcu::new(&guard)) {
+            Some(account) => account.room_for(bytes),
+            None if bytes <= self.user_limit => Room::Enough,
+            None => Room::TooLittle,
+        };
+        own.min(self.total.room_for(bytes))
     }
 
     pub(crate) fn tab<'a>(&self, user: User, make_room: &'a dyn Fn() -> bool) -> Result<Tab<'a>> {

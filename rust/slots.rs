@@ -34,28 +34,41 @@ impl Slots {
         Ok(Self(Arc::new(Default::default(), gfp())?))
     }
 
-    /// A slot, or else when the youngest of the builds that are in the way began.
-    pub(crate) fn claim(&self, user: User) -> Result<Slot, Instant> {
-        let since = |place: &Place| place.since.load(Relaxed);
+    fn taken(&self) -> impl Iterator<Item = (User, Instant)> + '_ {
+        let taken = self
+            .0
+            .iter()
+            .filter(|place| place.since.load(Relaxed) != FREE);
+        taken.map(|place| {
+            (
+                User(place.user.load(Relaxed)),
+                Instant(place.since.load(Relaxed)),
+            )
+        })
+    }
+
+    pub(crate) fn claim(&self, user: User) -> Option<Slot> {
         let kept = if user == User::ROOT { 0 } else { EACH };
-        let open = || self.0.iter().enumerate().skip(kept);
-        let own = || {
-            let taken = self.0.iter().filter(|place| since(place) != FREE);
-            taken.filter(|place| place.user.load(Relaxed) == user.0)
-        };
         let index = lock::with(0, || {
-            if own().count() >= EACH {
-                return Err(own().map(since).max());
+            if self.taken().filter(|&(owner, _)| owner == user).count() >= EACH {
+                return None;
             }
-            let free = open().find(|(_, place)| since(place) == FREE);
-            let (index, place) = free.ok_or_else(|| open().map(|(_, place)| since(place)).max())?;
+            let mut open = self.0.iter().enumerate().skip(kept);
+            let (index, place) = open.find(|(_, place)| place.since.load(Relaxed) == FREE)?;
             place.user.store(user.0, Relaxed);
             place.since.store(Instant::now().0, Relaxed);
-            Ok(index)
-        });
-        let index = index.map_err(|since| Instant(since.unwrap_or(FREE)))?;
+            Some(index)
+        })?;
         let places = self.0.clone();
-        Ok(Slot { places, index })
+        Some(Slot { places, index })
+    }
+
+    /// When the youngest of `user`'s builds began, or else of anybody's. If that is long ago, they
+    /// have stalled, and there is no point in waiting for them.
+    pub(crate) fn youngest(&self, user: User) -> Instant {
+        let rank = |(owner, since): (User, Instant)| (owner == user, since);
+        let youngest = lock::with(0, || self.taken().map(rank).max());
+        youngest.map_or_else(Instant::now, |(_, since)| since)
     }
 }
 

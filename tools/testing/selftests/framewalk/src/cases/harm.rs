@@ -259,7 +259,7 @@ fn a_jits_file_is_left_alone() -> Result<()> {
 }
 
 fn a_refusal_for_quota_is_remembered() -> Result<()> {
-    module::reload("max_user_kb=1024")?;
+    module::reload("max_user_kb=4096")?;
     warm_up()?;
     let mut loader = command(&format!("loader {}leaf", "first ".repeat(200)));
     loader.env("FIRST", large_library());
@@ -268,7 +268,7 @@ fn a_refusal_for_quota_is_remembered() -> Result<()> {
     let stats = Device::open()?.stats()?;
     // It is tried again every ten seconds.
     assert!((1..10).contains(&stats.failed_builds), "{stats:?}");
-    assert!(stats.peak_bytes < 1100 << 10, "{stats:?}");
+    assert!(stats.peak_bytes <= 4096 << 10, "{stats:?}");
     let status = framewalk("status", &subject)?;
     assert!(
         status.contains("libLLVM") && status.contains("max_user_kb"),

@@ -81,12 +81,12 @@ fn quotas() -> Result<()> {
 }
 
 fn a_full_quota_is_not_remembered() -> Result<()> {
-    module::reload("max_user_kb=1024")?;
+    module::reload("max_user_kb=4096")?;
     let (device, raw, me, arena) = (
         Device::open()?,
         Raw::open()?,
         Process::current(),
-        Arena::new(4 << 20),
+        Arena::new(16 << 20),
     );
     device.attach(&me)?;
     let mut at = arena.start;
