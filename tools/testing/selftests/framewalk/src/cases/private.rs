@@ -4,6 +4,7 @@
 
 use crate::{
     chain::assert_broken,
+    kernel,
     subject::{attached, command, name, path, Subject, CHAIN, PLUGIN},
 };
 use anyhow::Result;
@@ -69,7 +70,8 @@ fn register_and_clear() -> Result<()> {
     let mut subject = Subject::spawn(command("loader first call call call"))?;
     assert_broken(&subject.next()?)?;
     let report = framewalk("register", &subject)?;
-    for file in ["/loader", "/first.so", "/libc.so.6", "[vdso]"] {
+    let vdso = kernel::has("vdso_rules").then_some("[vdso]");
+    for file in ["/loader", "/first.so", "/libc.so.6"].into_iter().chain(vdso) {
         assert!(
             report.contains(&format!("{file}: registered .eh_frame")),
             "{report}"
@@ -94,7 +96,7 @@ fn exec_and_exit_drop_it() -> Result<()> {
     let mut command = command("loader leaf executes");
     command.env("PROGRAM", path("chain"));
     let mut subject = registered(command)?;
-    assert!(Device::open()?.stats()?.tables >= before + 4);
+    assert!(Device::open()?.stats()?.tables >= before + 3 + u64::from(kernel::has("vdso_rules")));
     assert_broken(&subject.next()?)?;
     assert_tables(before)?;
 
