@@ -44,7 +44,9 @@ fn pointer_authentication() -> Result<()> {
         )?;
     }
     let chain = "last key_b_debug_frame key_b_frame_pointer unsigned_link key_a_sframe …";
-    uses(Method::FramePointer, 2, || check("mixed-keys", &[chain]))?;
+    uses(Method::FramePointer, crate::kernel::mode_count(), || {
+        check("mixed-keys", &[chain])
+    })?;
 
     // With frame pointers alone, the kernel's record leads through a signal.
     module::reload("unwinder=frame_pointer")?;
