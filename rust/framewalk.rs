@@ -101,25 +101,40 @@ module! {
 /// Fields are dropped in this order: the device needs the backend.
 struct Framewalk {
     _device: Node<device::Device>,
-    _backend: Registration<State>,
+    backend: Registration<State>,
+    state: Arc<State>,
+}
+
+impl Framewalk {
+    /// This and the next are not inlined, which keeps their locals off the stack while the vDSO is
+    /// compiled.
+    #[inline(never)]
+    fn register(module: &'static ThisModule) -> Result<Self> {
+        let state = Arc::new(State::new(settings::Settings::load()?)?, gfp())?;
+        let backend = Registration::new(state.clone(), module)?;
+        Ok(Self {
+            _device: Node::register()?,
+            backend,
+            state,
+        })
+    }
+
+    #[inline(never)]
+    fn attach_all(&self) {
+        if let Err(error) = self.state.attach(None, attachment::Holder::Lasting) {
+            pr_notice!("some running processes have no tables: {:?}\n", error);
+        }
+    }
 }
 
 impl kernel::Module for Framewalk {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let state = Arc::new(State::new(settings::Settings::load()?)?, gfp())?;
-        let backend = Registration::new(state.clone(), module)?;
-        let device = Node::register()?;
-
+        let this = Self::register(module)?;
         // From here on other tasks can be inside the module, so loading it must not fail.
-        backend.commit();
+        this.backend.commit();
         if module_parameters::attach_all.value() {
-            if let Err(error) = state.attach(None, attachment::Holder::Lasting) {
-                pr_notice!("some running processes have no tables: {:?}\n", error);
-            }
+            this.attach_all();
         }
-        Ok(Self {
-            _device: device,
-            _backend: backend,
-        })
+        Ok(this)
     }
 }

@@ -30,6 +30,9 @@ const STUB_SIZE: u64 = 64;
 
 impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     /// Where the interrupted registers are, if `frame` is in a signal trampoline.
+    ///
+    /// This and the next two are not inlined, so that their locals are off the stack under a rule.
+    #[inline(never)]
     pub(super) fn signal_context(&self, frame: &Frame) -> Option<Address> {
         let task = self.task();
         // The kernel's frame record finds the signal frame when the handler has left sp unknown.
@@ -62,6 +65,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     }
 
     /// Turns a signal trampoline's frame into the interrupted one.
+    #[inline(never)]
     pub(super) fn leave_signal(&mut self, frame: &mut Frame, context: Address) -> Result<(), End> {
         let slot = |index: Option<&u8>| {
             let index = u64::from(index.copied().unwrap_or(0));
@@ -78,6 +82,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, A, T> {
     }
 
     /// Whether a frame without a rule is the entry of a program or a fiber.
+    #[inline(never)]
     pub(super) fn is_outermost(&mut self, frame: &Frame) -> bool {
         let initial_sp = self
             .task()

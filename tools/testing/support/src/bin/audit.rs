@@ -53,7 +53,11 @@ fn pushed(instruction: &str) -> Option<u64> {
         .collect::<Vec<_>>()[..]
     {
         ["push", _] => Some(8),
-        ["sub", bytes, "%rsp"] => number(bytes.strip_prefix('$')?),
+        // GCC gives 128 as the opposite of -128, which is shorter.
+        ["sub", bytes, "%rsp"] => {
+            number(bytes.strip_prefix('$')?).filter(|&bytes| bytes as i64 > 0)
+        }
+        ["add", "$0xffffffffffffff80", "%rsp"] => Some(128),
         ["sub", "sp", "sp", bytes] => number(bytes.strip_prefix('#')?),
         ["sub", "sp", "sp", pages, "lsl", "#12"] => Some(number(pages.strip_prefix('#')?)? << 12),
         [.., "[sp", bytes] => number(bytes.strip_prefix("#-")?.strip_suffix("]!")?),
