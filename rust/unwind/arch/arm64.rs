@@ -21,6 +21,25 @@ fn pair_offset(insn: u32) -> i64 {
     extend_sign((insn >> 15).into(), 7) << 3
 }
 
+/// Whether `insn` at `pc` is one of the four of a PLT entry. Those of the PLT's header follow a push.
+fn is_inside_plt_entry(memory: &impl Memory, pc: Address, insn: u32) -> bool {
+    // adrp x16; ldr x17, [x16, #n]; add x16, x16, #n; br x17
+    const ENTRY: [(u64, u32, u32); 4] = [
+        (0, 0x9f00_001f, 0x9000_0010),
+        (4, 0xffc0_03ff, 0xf940_0211),
+        (8, 0xffc0_03ff, 0x9100_0210),
+        (12, u32::MAX, 0xd61f_0220),
+    ];
+    let own = ENTRY.iter().find(|&&(_, mask, bits)| insn & mask == bits);
+    own.is_some_and(|&(offset, ..)| {
+        let start = pc.minus(offset);
+        let is_there = |&(offset, mask, bits): &(u64, u32, u32)| {
+            memory.read_u32(start.plus(offset)).map(|insn| insn & mask) == Some(bits)
+        };
+        ENTRY.iter().all(is_there) && memory.read_u32(start.minus(4)) != Some(PLT_PUSH)
+    })
+}
+
 impl Arch for Arm64 {
     const MACHINE: Machine = Machine::Arm64;
     const CODE_ALIGN_BITS: u32 = 2;
@@ -78,7 +97,11 @@ impl Arch for Arm64 {
             0xd65f_03c0,
         ];
         let insn = memory.read_u32(pc);
-        insn.is_some_and(|insn| OUTSIDE.contains(&insn) || insn & PAIR_MASK == PUSH_RECORD)
+        insn.is_some_and(|insn| {
+            OUTSIDE.contains(&insn)
+                || insn & PAIR_MASK == PUSH_RECORD
+                || is_inside_plt_entry(memory, pc, insn)
+        })
     }
 
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {
