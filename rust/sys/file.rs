@@ -60,7 +60,7 @@ impl Name {
         });
         if let Ok(path) = path {
             // SAFETY: d_path() has returned a terminated string inside `buffer`.
-            let path = unsafe { CStr::from_ptr(path.cast()) };
+            let path = unsafe { CStr::from_char_ptr(path) };
             name.path.extend_from_slice(path.to_bytes(), gfp())?;
         }
         Ok(name)

@@ -36,5 +36,5 @@ pub(crate) fn in_compat_syscall() -> bool {
 /// The module parameter `unwinder`.
 pub(crate) fn unwinder_parameter() -> &'static CStr {
     // SAFETY: It is a static, terminated string that is read-only once the module is loaded.
-    unsafe { CStr::from_ptr(shim::framewalk_unwinder_parameter().cast()) }
+    unsafe { CStr::from_char_ptr(shim::framewalk_unwinder_parameter()) }
 }

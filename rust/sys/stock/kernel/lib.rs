@@ -35,6 +35,15 @@ pub mod ffi {
     pub type c_char = u8;
     pub type c_long = isize;
     pub type c_ulong = usize;
+
+    pub trait CStrExt {
+        unsafe fn from_char_ptr<'a>(text: *const c_char) -> &'a CStr {
+            // SAFETY: The caller has a terminated string that stays as it is for `'a`.
+            unsafe { CStr::from_ptr(text.cast()) }
+        }
+    }
+
+    impl CStrExt for CStr {}
 }
 
 /// `helpers.h`, and the kernel's structs, whose fields only C may touch.
@@ -114,7 +123,7 @@ pub mod prelude {
     pub use crate::{
         alloc::{KBox, KVec},
         error::{code::*, Error, Result},
-        ffi::{c_char, c_int, c_long, c_uint, c_ulong, c_void, CStr},
+        ffi::{c_char, c_int, c_long, c_uint, c_ulong, c_void, CStr, CStrExt as _},
         module, pr_err, pr_notice, static_assert,
         uaccess::UserPtr,
         ThisModule,

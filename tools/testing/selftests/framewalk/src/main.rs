@@ -31,6 +31,9 @@ pub struct Options {
     /// Judge full windows, and map 10,000 damaged files
     #[arg(long)]
     pub long: bool,
+    /// Run only the tests that reload the module under sampling, or only the others
+    #[arg(long, value_name = "BOOL")]
+    hot_reloads: Option<bool>,
     /// The length of the storm
     #[arg(long, default_value_t = 10, value_name = "SECONDS")]
     pub storm: u64,
@@ -102,7 +105,10 @@ fn run(test: fn() -> Result<()>, log: &mut kernel_log::KernelLog) -> Result<()> 
 
 fn main() -> Result<ExitCode> {
     let wanted = |name: &str| {
-        OPTIONS.filters.is_empty() || OPTIONS.filters.iter().any(|filter| name.contains(filter))
+        let is_hot = matches!(name, "storm.storm" | "hooks.unloading_under_sampling");
+        let filters = &OPTIONS.filters;
+        OPTIONS.hot_reloads.is_none_or(|hot| hot == is_hot)
+            && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     };
     let tests: Vec<_> = cases::all().filter(|(name, _)| wanted(name)).collect();
     println!("KTAP version 1");
