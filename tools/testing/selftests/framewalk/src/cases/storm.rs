@@ -111,7 +111,7 @@ impl Storm {
     }
 
     /// The guest has a port through which it can ask QEMU for NMIs. It is found without starting a
-    /// program, which under a storm can take as long as a short storm lasts.
+    /// program, which takes seconds under a storm, and a short one has few.
     fn inject_nmis(&self) -> Result<()> {
         let ports = fs::read_dir("/sys/class/virtio-ports")
             .into_iter()
