@@ -51,7 +51,10 @@ fn cost(script: &str) -> Result<(f64, f64)> {
     shell(script)?;
     let own = children_time() - before;
     let more = |(pid, time): (u32, f64)| time - workers.get(&pid).unwrap_or(&0.0);
-    Ok((own, own + workers_time()?.into_iter().map(more).sum::<f64>()))
+    Ok((
+        own,
+        own + workers_time()?.into_iter().map(more).sum::<f64>(),
+    ))
 }
 
 fn attach_all(parameters: &str) -> Result<Device> {

@@ -71,7 +71,10 @@ fn register_and_clear() -> Result<()> {
     assert_broken(&subject.next()?)?;
     let report = framewalk("register", &subject)?;
     let vdso = kernel::has("vdso_rules").then_some("[vdso]");
-    for file in ["/loader", "/first.so", "/libc.so.6"].into_iter().chain(vdso) {
+    for file in ["/loader", "/first.so", "/libc.so.6"]
+        .into_iter()
+        .chain(vdso)
+    {
         assert!(
             report.contains(&format!("{file}: registered .eh_frame")),
             "{report}"
