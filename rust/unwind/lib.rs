@@ -23,6 +23,7 @@
 
 pub mod address;
 pub mod arch;
+pub mod code;
 pub mod compile;
 pub mod elf;
 pub mod env;

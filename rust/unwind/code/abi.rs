@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the calling conventions promise.
+
+use super::{
+    address::Address,
+    arch::Arch,
+    machine::{Machine, Reg},
+};
+
+/// The registers that a function gives back as it got them, other than sp.
+pub(super) const fn preserved(machine: Machine) -> u32 {
+    match machine {
+        Machine::X86_64 => 0xf048,
+        Machine::X86 => 0xe8,
+        Machine::Arm64 => 0x3ff8_0000,
+        Machine::Arm => 0x0ff0,
+    }
+}
+
+/// The link register as a set, which is empty on x86.
+pub(super) fn link(machine: Machine) -> u32 {
+    machine.link().map_or(0, Reg::bit)
+}
+
+/// What the CFA and the sp at a call are both multiples of.
+pub(super) const fn alignment(machine: Machine) -> i32 {
+    match machine {
+        Machine::Arm => 8,
+        _ => 16,
+    }
+}
+
+pub(super) fn without_thumb_bit<A: Arch>(address: Address) -> Address {
+    Address(address.0 & !u64::from(A::MACHINE == Machine::Arm))
+}

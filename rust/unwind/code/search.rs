@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding a path to a return, or to an address.
+//!
+//! The search looks only at where instructions lead, so a fork costs a few bytes and no copy of the
+//! registers. When a path gets somewhere, `replay` follows it again to see what it does.
+
+use super::{
+    abi,
+    address::Address,
+    arch::Arch,
+    cursor::{Cursor, Reader, Runs},
+    instruction::{set, Cases, Effect, Flow, Instruction, ALWAYS},
+    machine::Machine,
+    paths::{edge, Paths, Run, NONE},
+    replay::{Ending, Verdict},
+    rule::Rule,
+    state::State,
+    Reading, Scratch, Text, MAX_INSTRUCTIONS,
+};
+
+/// A jump by more than this has probably left its function.
+const FAR: u64 = 4096;
+/// How often a search asks for a table's rule.
+const QUESTIONS: u8 = 4;
+/// How many paths it follows again.
+const REPLAYS: u8 = 16;
+/// The runs that branches leave to jumps and calls, without which no path would get on.
+const RESERVE: u8 = 48;
+/// How many entries of a table of cases it reads.
+const CASES: u32 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    Return { stopped: bool },
+    Reach(Address),
+}
+
+/// A place on a path: so many instructions into a run.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) run: u8,
+    pub(super) steps: u16,
+}
+
+pub(super) struct Search<'a, A, T> {
+    pub(super) reader: Reader<'a, A, T>,
+    pub(super) paths: &'a mut Paths,
+    pub(super) state: &'a mut State,
+    /// With its Thumb bit.
+    pub(super) start: Address,
+    pub(super) goal: Goal,
+    /// The instruction that was read last.
+    pub(super) instruction: Instruction,
+    /// Where calls would return to that have turned out not to.
+    barred: [i32; 4],
+    bars: u8,
+    /// The nearest literal ahead, which is no code.
+    literal: Address,
+    /// An indirect jump that will do for a tail call if nothing better turns up.
+    doubtful: Option<Place>,
+    questions: u8,
+    replays: u8,
+}
+
+impl<'a, A: Arch, T: Text> Search<'a, A, T> {
+    #[inline(always)]
+    pub(super) fn new(
+        text: &'a mut T,
+        start: Address,
+        goal: Goal,
+        scratch: &'a mut Scratch,
+        budget: u32,
+    ) -> Self {
+        Self {
+            reader: Reader::new(text, budget.min(MAX_INSTRUCTIONS)),
+            paths: &mut scratch.paths,
+            state: &mut scratch.state,
+            start,
+            goal,
+            instruction: Instruction::BLANK,
+            barred: [0; 4],
+            bars: 0,
+            literal: Address(0),
+            doubtful: None,
+            questions: QUESTIONS,
+            replays: REPLAYS,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn run(&mut self, budget: &mut u32, rule: &mut Rule) -> Option<Reading> {
+        let granted = self.reader.budget;
+        let reading = self.explore(rule);
+        *budget = budget.saturating_sub(granted.wrapping_sub(self.reader.budget));
+        reading
+    }
+
+    fn restart(&mut self) {
+        let edge = match self.goal {
+            Goal::Return { stopped: false } => edge::CALL,
+            _ => edge::JUMP,
+        };
+        let mut run = Run::new(0, edge, ALWAYS);
+        run.parent = NONE;
+        self.doubtful = None;
+        self.paths.reset();
+        self.paths.add(run);
+    }
+
+    #[inline(never)]
+    fn explore(&mut self, rule: &mut Rule) -> Option<Reading> {
+        self.restart();
+        while let Some(number) = self.choose() {
+            match self.follow(number, rule) {
+                Some(Verdict::Sure(reading)) => return Some(reading),
+                // The start itself follows that call.
+                Some(Verdict::NoReturn(0)) => return None,
+                // Runs beyond that call may have taken the place of good ones.
+                Some(Verdict::NoReturn(at)) => {
+                    *self.barred.get_mut(usize::from(self.bars))? = at;
+                    self.bars = self.bars.wrapping_add(1);
+                    self.restart();
+                }
+                _ => {}
+            }
+        }
+        match self.replay(self.doubtful?, Ending::Instruction, rule)? {
+            Verdict::Doubtful(reading) => Some(reading),
+            _ => None,
+        }
+    }
+
+    fn choose(&mut self) -> Option<u8> {
+        if self.reader.budget == 0 || self.replays == 0 {
+            return None;
+        }
+        let Goal::Reach(target) = self.goal else {
+            return self.paths.take(|run| run.cost.into());
+        };
+        // Most code runs forward, so the best start is shortly before the target.
+        let target = target.since(self.start) as i32;
+        self.paths.take(|run| {
+            let distance = match target.wrapping_sub(run.at).wrapping_add(1) {
+                ahead @ 0.. => ahead.unsigned_abs(),
+                behind => behind.unsigned_abs().saturating_mul(2).saturating_add(256),
+            };
+            distance.saturating_add(u32::from(run.cost) << 6)
+        })
+    }
+
+    pub(super) fn cursor(&self, run: &Run) -> Cursor {
+        Cursor {
+            pc: self.start.offset(run.at.into()),
+            it: run.it,
+            holds: run.holds(),
+        }
+    }
+
+    /// Reads a run to its end, or to a verdict on which the search must act.
+    #[inline(always)]
+    fn follow(&mut self, number: u8, rule: &mut Rule) -> Option<Verdict> {
+        let run = *self.paths.get(number)?;
+        let mut cursor = self.cursor(&run);
+        let mut place = Place {
+            run: number,
+            steps: 0,
+        };
+        let returns = matches!(self.goal, Goal::Return { .. });
+        if run.edge() == edge::FAR && returns && self.questions != 0 {
+            self.questions = self.questions.wrapping_sub(1);
+            let target = abi::without_thumb_bit::<A>(cursor.pc);
+            if self.reader.window.text.rule_at(target, rule) {
+                return self.judge(place, Ending::Rule, rule);
+            }
+        }
+
+        loop {
+            let before = cursor;
+            let address = abi::without_thumb_bit::<A>(before.pc);
+            if self.goal == Goal::Reach(address) {
+                return self.judge(place, Ending::Target, rule);
+            }
+            let at = before.pc.since(self.start) as i32;
+            if place.steps != 0 && !self.paths.enter(at, before.holds) {
+                return None;
+            }
+            self.reader.next(&mut cursor, &mut self.instruction)?;
+            if A::MACHINE == Machine::Arm && self.is_literal(address) {
+                return None;
+            }
+            if run.edge() >= edge::CALL && self.starts_function() {
+                return None;
+            }
+
+            let runs = cursor.decide::<A>(&self.instruction);
+            if runs == Runs::Elsewhere {
+                let holds = self.instruction.condition;
+                if let (Flow::Jump(target), Effect::None) =
+                    (self.instruction.flow, self.instruction.effect)
+                {
+                    self.branch(place, before.pc, target);
+                } else {
+                    self.fork(place, Cursor { holds, ..before }, edge::JUMP, 0);
+                }
+            }
+            place.steps = place.steps.checked_add(1)?;
+            if runs != Runs::Yes {
+                continue;
+            }
+            match self.instruction.flow {
+                Flow::Next | Flow::Padding | Flow::Entry => continue,
+                Flow::Branch(target) => {
+                    // A loop within this run leads to nothing new.
+                    let first = self.start.offset(run.at.into());
+                    if !(first..=before.pc).contains(&target) {
+                        self.branch(place, before.pc, target);
+                    }
+                    continue;
+                }
+                Flow::Jump(target) => self.jump(place, before.pc, target),
+                Flow::Call(_) => self.pass_call(place, cursor),
+                Flow::Cases(cases) => self.cases(place, cases, cursor.pc),
+                Flow::Switch => self.guess(place, cursor),
+                Flow::Indirect(_) if !returns => self.guess(place, cursor),
+                Flow::Return(_) | Flow::Tail | Flow::Indirect(_) if returns => {
+                    return self.judge(place, Ending::Instruction, rule);
+                }
+                _ => {}
+            }
+            return None;
+        }
+    }
+
+    #[inline(always)]
+    fn judge(&mut self, place: Place, ending: Ending, rule: &mut Rule) -> Option<Verdict> {
+        self.replays = self.replays.checked_sub(1)?;
+        let verdict = self.replay(place, ending, rule)?;
+        if matches!(verdict, Verdict::Doubtful(_)) {
+            self.doubtful.get_or_insert(place);
+        }
+        Some(verdict)
+    }
+
+    /// Whether the instruction at `address` is known to be data. Notes what it loads.
+    fn is_literal(&mut self, address: Address) -> bool {
+        if self.literal.since(address) < self.instruction.length.into() {
+            return true;
+        }
+        if let Effect::Fetch(_, Some(literal)) = self.instruction.effect {
+            if literal.since(address) < self.literal.since(address) {
+                self.literal = literal;
+            }
+        }
+        false
+    }
+
+    /// Whether the instruction is one that no function runs after a call.
+    fn starts_function(&self) -> bool {
+        match self.instruction.effect {
+            Effect::Store(transfer) if transfer.step < 0 && transfer.base == A::MACHINE.sp() => {
+                (set(transfer.first) | transfer.rest) & abi::link(A::MACHINE) != 0
+            }
+            _ => self.instruction.flow == Flow::Entry,
+        }
+    }
+
+    #[inline(never)]
+    fn fork(&mut self, from: Place, to: Cursor, edge: u8, cost: u8) -> Option<()> {
+        let at = i32::try_from(to.pc.since(self.start) as i64).ok()?;
+        if edge >= edge::CALL && self.barred.get(..self.bars.into())?.contains(&at) {
+            return None;
+        }
+        let mut run = Run::new(at, edge, to.holds);
+        (run.parent, run.steps, run.it) = (from.run, from.steps, to.it);
+        run.cost = self.paths.get(from.run)?.cost.saturating_add(cost);
+        self.paths.add(run)
+    }
+
+    fn jump(&mut self, from: Place, pc: Address, target: Address) {
+        let is_far = target.0.abs_diff(pc.0) > FAR;
+        let edge = if is_far { edge::FAR } else { edge::JUMP };
+        self.fork(from, Cursor::at(target), edge, 0);
+    }
+
+    fn branch(&mut self, from: Place, pc: Address, target: Address) {
+        if self.paths.room() > RESERVE {
+            self.jump(from, pc, target);
+        }
+    }
+
+    fn pass_call(&mut self, from: Place, next: Cursor) {
+        self.fork(from, next, edge::CALL, 1);
+    }
+
+    /// The table of a switch is not executable, but one of its cases tends to come next.
+    fn guess(&mut self, from: Place, next: Cursor) {
+        if A::MACHINE != Machine::Arm {
+            self.fork(from, next, edge::GUESS, 8);
+        }
+    }
+
+    /// A table has no length, but it ends before the first code that it leads to.
+    #[inline(never)]
+    fn cases(&mut self, from: Place, cases: Cases, next: Address) {
+        if A::MACHINE != Machine::Arm {
+            return;
+        }
+        let mut limit = Address(u64::MAX);
+        for index in 0..CASES {
+            let Some((target, end)) = self.reader.case(cases, next, index) else {
+                return;
+            };
+            // The byte that pads a table leads into it.
+            if end > limit || (next..end).contains(&target) {
+                return;
+            }
+            if target > next {
+                limit = limit.min(abi::without_thumb_bit::<A>(target));
+            }
+            self.branch(from, next, target);
+        }
+    }
+}
