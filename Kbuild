@@ -5,7 +5,7 @@ include $(src)/Kbuild.external
 endif
 
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
-framewalk-y := rust/framewalk.o rust/sys/shim.o rust/sys/worker.o
+framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,file mm sample shim worker)
 
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 # The shims stand for inline functions, and some run for each frame.
@@ -29,9 +29,16 @@ $(obj)/uapi_generated.rs: $(src)/include/uapi/linux/framewalk.h FORCE
 $(obj)/shim_generated.rs: $(src)/rust/sys/shim.h $(src)/rust/sys/stock/shim.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
-targets += uapi_generated.rs shim_generated.rs
+quiet_cmd_framewalk_cpp = CPP     $@
+      cmd_framewalk_cpp = $(CPP) $(c_flags) -xc -P $< | sed '1,/^FRAMEWALK_RUST_FOLLOWS$$/d' >$@
+
+$(obj)/peek_generated.rs: $(src)/rust/sys/peek.in FORCE
+	$(call if_changed_dep,framewalk_cpp)
+
+targets += uapi_generated.rs shim_generated.rs peek_generated.rs
 
 $(obj)/rust/framewalk.o: $(obj)/uapi_generated.rs $(obj)/shim_generated.rs
+$(obj)/rust/framewalk.o: $(if $(CONFIG_X86_64),$(obj)/peek_generated.rs)
 $(obj)/rust/framewalk.o: export FRAMEWALK_GENERATED := $(abspath $(obj))
 
 ifneq ($(framewalk-stock),)

@@ -2,7 +2,7 @@
 
 //! Why a process, or the machine, is attached: until further notice, or while some file is open.
 
-use crate::sys::gfp;
+use crate::{epoch, sys::gfp};
 use core::sync::atomic::{
     AtomicBool, AtomicUsize,
     Ordering::{Relaxed, SeqCst},
@@ -89,6 +89,7 @@ impl Machine {
             (true, false) => self.count.fetch_sub(1, SeqCst),
             _ => 0,
         };
+        epoch::advance();
     }
 
     /// Ends all that `lease` has attached.

@@ -3,7 +3,7 @@
 //! From a file's bytes, and nothing else, to a shared table or a refusal.
 
 use crate::{
-    entry::{Image, Proof, Refusal, Term, BACK_OFF},
+    entry::{Part, Proof, Refusal, Term, BACK_OFF},
     heap::Kernel,
     quota::{Tab, User},
     sys::{array::Array, file, time::Instant, worker},
@@ -49,7 +49,7 @@ pub(crate) struct Order<'a> {
 
 /// Finds and compiles the image among the mapped bytes of `source`. In a worker, each allocation is
 /// put on `tab` first, so a build that cannot fit stops before it has read the sections.
-pub(crate) fn image(source: &(impl Source + ?Sized), order: Order<'_>, tab: &Tab<'_>) -> Image {
+pub(crate) fn part(source: &(impl Source + ?Sized), order: Order<'_>, tab: &Tab<'_>) -> Part {
     let reach = if order.search_far {
         elf::SEARCH_BYTES
     } else {
@@ -63,7 +63,7 @@ pub(crate) fn image(source: &(impl Source + ?Sized), order: Order<'_>, tab: &Tab
         Ok((offsets, table)) => match tab.hold(table) {
             Ok(held) => {
                 let table = Ok(held);
-                return Image { offsets, table };
+                return Part { offsets, table };
             }
             Err(error) => (error, true),
         },
@@ -81,7 +81,7 @@ pub(crate) fn image(source: &(impl Source + ?Sized), order: Order<'_>, tab: &Tab
             Refusal { error, term }
         }
     };
-    Image {
+    Part {
         offsets: order.mapped,
         table: Err(refusal),
     }

@@ -27,9 +27,7 @@ use kernel::{
 };
 
 // The unwinder's numbers are the ABI's.
-static_assert!(Method::Ehabi as u32 == uapi::FRAMEWALK_METHOD_EHABI);
-static_assert!(Method::Leaf as u32 == uapi::FRAMEWALK_METHOD_LEAF);
-static_assert!(End::BadPc as u32 == uapi::FRAMEWALK_END_BAD_PC);
+crate::check_against_header!(uapi, Method, End);
 static_assert!(SectionKind::Extab as u32 == uapi::FRAMEWALK_SECTION_EXTAB);
 
 const NONE: u32 = _IOC_DIR(_IO(0, 0));

@@ -14,8 +14,8 @@ use core::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// The ELF images and refusals that are remembered for one file.
-const IMAGES: usize = 256;
+/// The parts that are remembered for one file.
+const PARTS: usize = 256;
 /// The ranges under private tables by which a file can be known again.
 const PROOFS: usize = 64;
 /// After so many searches in a row that found no ELF image, a file is left alone for a while.
@@ -69,14 +69,14 @@ impl Refusal {
     }
 }
 
-/// An ELF image in a file, or a part of the file that has no table.
+/// A part of a file: an ELF image with its table, or the reason why there is none.
 #[derive(Clone)]
-pub(crate) struct Image {
+pub(crate) struct Part {
     pub(crate) offsets: Range<FileOffset>,
     pub(crate) table: Result<Arc<Held>, Refusal>,
 }
 
-impl Image {
+impl Part {
     fn overlaps(&self, offsets: &Range<FileOffset>) -> bool {
         self.offsets.start < offsets.end && offsets.start < self.offsets.end
     }
@@ -91,7 +91,7 @@ impl Image {
 
     /// Whether `newer` says all that this does, or this has run out.
     fn yields_to(&self, newer: &Self) -> bool {
-        let user_of = |image: &Self| match image.table {
+        let user_of = |part: &Self| match part.table {
             Err(Refusal {
                 term: Term::BackOff { user, .. },
                 ..
@@ -152,7 +152,7 @@ pub(crate) struct Entry {
     pub(crate) version: Arc<Version>,
     /// The file as it was when the rest was found out.
     pub(crate) stamp: Stamp,
-    pub(crate) images: KVec<Image>,
+    pub(crate) parts: KVec<Part>,
     /// A file has one build at a time.
     pub(crate) building: Option<Arc<Build>>,
     /// If they all still hold after a change, so do the private tables.
@@ -182,7 +182,7 @@ impl Entry {
         Self {
             version,
             stamp,
-            images: KVec::new(),
+            parts: KVec::new(),
             building: None,
             proofs: KVec::new(),
             unproven: false,
@@ -195,7 +195,7 @@ impl Entry {
     pub(crate) fn changed(&self, change: impl FnOnce(&mut Self) -> Result) -> Result<Arc<Self>> {
         let mut copy = Self {
             version: self.version.clone(),
-            images: copied(&self.images)?,
+            parts: copied(&self.parts)?,
             building: self.building.clone(),
             proofs: copied(&self.proofs)?,
             ..*self
@@ -204,23 +204,23 @@ impl Entry {
         Ok(Arc::new(copy, gfp())?)
     }
 
-    pub(crate) fn add_image(&mut self, image: Image) -> Result {
+    pub(crate) fn add_part(&mut self, part: Part) -> Result {
         let mut kept = KVec::new();
-        for old in self.images.iter().filter(|old| !old.yields_to(&image)) {
+        for old in self.parts.iter().filter(|old| !old.yields_to(&part)) {
             kept.push(old.clone(), gfp())?;
         }
-        let has_table = kept.iter().any(|old: &Image| old.table.is_ok());
-        if image.is_miss() && !has_table {
+        let has_table = kept.iter().any(|old: &Part| old.table.is_ok());
+        if part.is_miss() && !has_table {
             let count = self.misses.0.saturating_add(1);
             let rest = BACK_OFF.wrapping_shl(count.saturating_sub(MISSES).min(6));
             self.misses = (count, Instant::now().plus(rest));
-        } else if image.table.is_ok() {
+        } else if part.table.is_ok() {
             self.misses.0 = 0;
         }
-        if kept.len() < IMAGES {
-            kept.push(image, gfp())?;
+        if kept.len() < PARTS {
+            kept.push(part, gfp())?;
         }
-        self.images = kept;
+        self.parts = kept;
         Ok(())
     }
 
@@ -233,10 +233,10 @@ impl Entry {
         Ok(())
     }
 
-    /// The images that have a part in `offsets`.
-    pub(crate) fn images_in(&self, offsets: Range<FileOffset>) -> impl Iterator<Item = &Image> {
-        let images = self.images.iter();
-        images.filter(move |image| image.overlaps(&offsets))
+    /// The parts that overlap `offsets`.
+    pub(crate) fn parts_in(&self, offsets: Range<FileOffset>) -> impl Iterator<Item = &Part> {
+        let parts = self.parts.iter();
+        parts.filter(move |part| part.overlaps(&offsets))
     }
 
     /// The build that is in flight.
@@ -253,7 +253,7 @@ impl Entry {
     /// Whether there is something to lose if the file has changed.
     pub(crate) fn has_rules(&self) -> bool {
         !self.version.is_retired()
-            && (!self.proofs.is_empty() || self.images.iter().any(|image| image.table.is_ok()))
+            && (!self.proofs.is_empty() || self.parts.iter().any(|part| part.table.is_ok()))
     }
 
     /// Whether it is left alone whatever its contents, as a JIT's file soon is.
@@ -263,7 +263,7 @@ impl Entry {
 
     /// Whether a search may look before the mapping for a header, as in an archive.
     pub(crate) fn may_search_far(&self) -> bool {
-        let misses = self.images.iter().filter(|image| image.is_miss());
+        let misses = self.parts.iter().filter(|part| part.is_miss());
         self.misses.0 < MISSES && misses.count() < MISSES as usize
     }
 
@@ -275,10 +275,10 @@ impl Entry {
         quota: &Quota,
     ) -> Status<'_> {
         let (mut refused, mut is_crowded) = (None, false);
-        for image in self.images_in(mapped.clone()) {
-            match &image.table {
+        for part in self.parts_in(mapped.clone()) {
+            match &part.table {
                 Ok(_) => return Status::Ready,
-                Err(refusal) if image.covers(mapped) => match refusal.room_for(asker, quota) {
+                Err(refusal) if part.covers(mapped) => match refusal.room_for(asker, quota) {
                     Room::TooLittle => refused = Some(refusal.error),
                     Room::AfterBuilds => is_crowded = true,
                     Room::Enough => {}
@@ -291,7 +291,7 @@ impl Entry {
             (Some(_), Some(build)) if build.mapped == *mapped => Status::Building(build),
             (Some(error), _) => Status::Refused(error),
             _ if self.is_resting(asker) => Status::Refused(ENOEXEC),
-            _ if self.images.len() >= IMAGES => Status::Refused(EFBIG),
+            _ if self.parts.len() >= PARTS => Status::Refused(EFBIG),
             _ if is_crowded => Status::Crowded,
             _ => Status::Unknown,
         }

@@ -17,7 +17,8 @@ mod job;
 use self::job::{Ending, Job};
 use crate::{
     build::{self, Contents},
-    entry::{Asker, Build, Entry, Image, Refusal, Status},
+    entry::{Asker, Build, Entry, Part, Refusal, Status},
+    epoch,
     quota::{Quota, Tab, User},
     settings::Settings,
     slots::Slots,
@@ -51,6 +52,27 @@ pub(crate) struct Request<'a> {
     pub(crate) asker: Option<Asker>,
     /// Says whether anybody needs the rules that the file has had.
     pub(crate) is_needed: &'a dyn Fn() -> bool,
+}
+
+/// How long a request waits.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    /// For no build that is older, in milliseconds.
+    pub(crate) patience: u64,
+    pub(crate) deadline: Instant,
+    /// Only until its build has begun.
+    pub(crate) for_start: bool,
+}
+
+impl Wait {
+    /// To the end of one build that takes no longer than `patience`.
+    pub(crate) fn for_one(patience: u64) -> Self {
+        Self {
+            patience,
+            deadline: Instant::now().plus(patience),
+            for_start: false,
+        }
+    }
 }
 
 /// How far a request has got.
@@ -139,14 +161,17 @@ impl Files {
         })
     }
 
-    /// Sees a request through, but waits for no build that is older than `patience` milliseconds,
-    /// nor past `deadline`. Unless `to_the_end`, it only waits until a build has begun, and returns it.
+    /// Sees a request through. Returns its build if it has waited only for that to begin.
     pub(crate) fn obtain(
         this: &Arc<Self>,
         request: &Request<'_>,
-        (patience, deadline): (u64, Instant),
-        to_the_end: bool,
+        wait: Wait,
     ) -> Result<Option<Arc<Build>>> {
+        let Wait {
+            patience,
+            deadline,
+            for_start,
+        } = wait;
         // After a build has failed, to insist would be to start the next.
         let mut asker = request.asker;
         let result = loop {
@@ -155,7 +180,7 @@ impl Files {
                 Err(EAGAIN) if !deadline.has_passed() && task::pause().is_ok() => continue,
                 Err(error) => break Err(error),
                 Ok(Progress::Done(result)) => break result,
-                Ok(Progress::Building(build)) if !to_the_end => return Ok(Some(build)),
+                Ok(Progress::Building(build)) if for_start => return Ok(Some(build)),
                 Ok(Progress::Building(build)) => {
                     asker.iter_mut().for_each(|asker| asker.insists = false);
                     (build.since, false)
@@ -210,9 +235,19 @@ impl Files {
         })
     }
 
+    fn update(
+        &self,
+        file: &File,
+        next: impl FnMut(Option<&Arc<Entry>>) -> Result<Arc<Entry>>,
+    ) -> Result<Arc<Entry>> {
+        self.entries
+            .update(file, next)
+            .inspect(|_| epoch::advance())
+    }
+
     /// The entry for the present contents of `file`. What was known of other contents goes.
     fn renew(&self, file: &File) -> Result<Arc<Entry>> {
-        self.entries.update(file, |old| {
+        self.update(file, |old| {
             let stamp = Stamp::of(file);
             if let Some(old) = old.filter(|old| old.is_current(stamp)) {
                 return Ok(old.clone());
@@ -231,18 +266,18 @@ impl Files {
         is_meant: impl Fn(&Arc<Entry>) -> bool,
         change: impl Fn(&mut Entry) -> Result,
     ) -> Result<Arc<Entry>> {
-        self.entries.update(file, |now| {
+        self.update(file, |now| {
             let now = now.filter(|now| is_meant(now));
             now.ok_or(EAGAIN)?.changed(&change)
         })
     }
 
     fn refuse(&self, request: &Request<'_>, refusal: Refusal) -> Result {
-        let image = || Image {
+        let part = || Part {
             offsets: request.mapped.clone(),
             table: Err(refusal),
         };
-        let _ = self.change(request.file, |_| true, |entry| entry.add_image(image()));
+        let _ = self.change(request.file, |_| true, |entry| entry.add_part(part()));
         Err(refusal.error)
     }
 

@@ -13,8 +13,11 @@
 
 mod attachment;
 mod build;
+mod current;
 mod device;
 mod entry;
+mod epoch;
+mod events;
 mod files;
 mod heap;
 mod listing;
@@ -74,6 +77,10 @@ module! {
         leaf: bool {
             default: true,
             description: "Look for the caller of a leaf that has neither rule nor frame pointer",
+        },
+        code: bool {
+            default: true,
+            description: "Read rules from the instructions of code that has none",
         },
         min_stack_kb: u32 {
             default: 6,

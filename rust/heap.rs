@@ -4,7 +4,7 @@
 
 use crate::{
     sys::{array::Array, task},
-    unwind::{self, error::Result, Buffer, Env, Error, Format},
+    unwind::{self, env::TABLE_KEYS, error::Result, Buffer, Env, Error, Format},
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -33,8 +33,10 @@ impl Env for Kernel {
 
     fn fresh_keys(count: u64) -> Result<u64> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        NEXT.fetch_update(Relaxed, Relaxed, |first| first.checked_add(count))
-            .map_err(|_| Error::NoMemory)
+        NEXT.fetch_update(Relaxed, Relaxed, |first| {
+            first.checked_add(count).filter(|&end| end <= TABLE_KEYS)
+        })
+        .map_err(|_| Error::NoMemory)
     }
 }
 

@@ -4,7 +4,7 @@
 
 use crate::{
     device::write_sized,
-    entry::{Entry, Image},
+    entry::{Entry, Part},
     quota::Held,
     state::State,
     sys::{
@@ -93,12 +93,9 @@ impl Output<'_> {
             self.add(range, 0, Some(&entry.version), table)
         };
         let mut has_table = false;
-        for image in entry
-            .images_in(mapped)
-            .filter(|_| !entry.version.is_stale())
-        {
-            has_table |= image.table.is_ok();
-            add(&image.offsets, borrowed(image))?;
+        for part in entry.parts_in(mapped).filter(|_| !entry.version.is_stale()) {
+            has_table |= part.table.is_ok();
+            add(&part.offsets, borrowed(part))?;
         }
         let build = entry.build().filter(|_| !has_table);
         build.map_or(Ok(()), |build| add(&build.mapped, Err(EINPROGRESS)))
@@ -140,8 +137,8 @@ impl Output<'_> {
     }
 }
 
-fn borrowed(image: &Image) -> Result<&Held> {
-    image.table.as_deref().map_err(|refusal| refusal.error)
+fn borrowed(part: &Part) -> Result<&Held> {
+    part.table.as_deref().map_err(|refusal| refusal.error)
 }
 
 /// Lists the tables of the process `pidfd`, or all shared ones, and updates the request's counts.

@@ -4,6 +4,7 @@
 
 use crate::{
     attachment::{Attachment, Holder},
+    epoch,
     ranges::{Private, Ranges},
     sys::{
         gfp, gfp_atomic,
@@ -84,6 +85,7 @@ impl Processes {
             change(&mut process)?;
             Ok(Arc::new(process, gfp())?)
         })?;
+        epoch::advance();
         Ok(())
     }
 

@@ -5,7 +5,16 @@
 //! This is an AVL tree whose nodes never change. An update copies one path, so a walk can go on
 //! reading the old tree, a fork shares it, and a JIT's n-th registration costs O(log n).
 
-use crate::{quota::Held, sys::gfp, unwind::Address, version::Version};
+use crate::{
+    entry::Entry,
+    quota::Held,
+    sys::{
+        gfp,
+        mm::{self, Object},
+    },
+    unwind::Address,
+    version::Version,
+};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
@@ -24,6 +33,22 @@ pub(crate) struct Private {
     pub(crate) table: Arc<Held>,
     /// `None` for anonymous memory.
     pub(crate) backing: Option<Backing>,
+}
+
+impl Private {
+    /// Whether `mapping`, of which `entry` is known, maps what this table was registered for.
+    #[inline]
+    pub(crate) fn applies_to(&self, mapping: &mm::Mapping, entry: Option<&Arc<Entry>>) -> bool {
+        match (&self.backing, entry) {
+            (None, _) => mapping.object == Object::ANONYMOUS,
+            (Some(backing), Some(entry)) => {
+                backing.origin == mapping.origin()
+                    && backing.version.file == entry.version.file
+                    && (backing.shared || !backing.version.is_stale())
+            }
+            (Some(_), None) => false,
+        }
+    }
 }
 
 struct Node {

@@ -34,6 +34,7 @@ pub(crate) struct Settings {
     /// The formats that are on, the preferred one first.
     pub(crate) formats: KVec<Format>,
     pub(crate) fallbacks: Fallbacks,
+    reads_code: bool,
     pub(crate) min_stack_bytes: usize,
     pub(crate) max_process_bytes: usize,
     pub(crate) max_user_bytes: usize,
@@ -84,6 +85,7 @@ impl Settings {
                 frame_pointer: parameters::frame_pointer.value(),
                 leaf: parameters::leaf.value() && !formats.is_empty(),
             },
+            reads_code: parameters::code.value() && !formats.is_empty(),
             formats,
             min_stack_bytes: bytes(parameters::min_stack_kb.value()),
             max_process_bytes: bytes(parameters::max_process_kb.value()),
@@ -91,6 +93,12 @@ impl Settings {
             max_total_bytes: limit(parameters::max_total_kb.value(), 2 << 30, memory / 4),
             max_wait_ms: parameters::max_wait_ms.value().into(),
         })
+    }
+
+    /// Without the Kconfig option, this keeps the reader out of the module.
+    #[inline]
+    pub(crate) fn reads_code(&self) -> bool {
+        cfg!(CONFIG_FRAMEWALK_CODE) && self.reads_code
     }
 
     pub(crate) fn options(&self, strict: bool) -> Options<'_> {
@@ -102,6 +110,7 @@ impl Settings {
         match method {
             Method::FramePointer => self.fallbacks.frame_pointer,
             Method::Leaf => self.fallbacks.leaf,
+            Method::Code => self.reads_code(),
             Method::Signal => true,
             _ => self.formats.iter().any(|&format| method == format.into()),
         }

@@ -1,29 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All of the module's state, and the events that change it.
+//! All of the module's state.
 
 use crate::{
     attachment::{Holder, Machine},
-    build::{self, Order},
     entry::{Asker, Entry},
-    files::{Files, Request},
+    files::{Files, Request, Wait},
     processes::Processes,
     quota::User,
     settings::Settings,
     sweep::Sweep,
     sys::{
-        backend::Backend,
         file, gfp,
-        inode_map::InodeMap,
-        mm::{self, Access, Mapping, MmId, Object},
+        mm::{self, Access, MmId, Object},
         percpu::PerCpu,
         rcu_map::InRcu,
-        sample::Sample,
-        time::Instant,
     },
-    unwind::{Address, FileOffset},
+    unwind::FileOffset,
     vdsos::Vdsos,
-    walker,
 };
 use core::ops::Range;
 use kernel::{
@@ -101,16 +95,9 @@ impl State {
     }
 
     #[inline(always)]
-    fn is_current_attached(&self, rcu: InRcu<'_>) -> bool {
+    pub(crate) fn is_current_attached(&self, rcu: InRcu<'_>) -> bool {
         let process = || self.processes.get(MmId::current(), rcu);
         self.machine.holds() || process().is_some_and(|process| process.attachment.holds())
-    }
-
-    fn asker(is_attached: bool) -> Option<Asker> {
-        is_attached.then(|| Asker {
-            user: User::current(),
-            insists: false,
-        })
     }
 
     /// Whether the code of `file` is mapped by a process that is attached or has private tables.
@@ -132,66 +119,7 @@ impl State {
             asker,
             is_needed: &|| self.is_needed(file),
         };
-        let wait = self.settings.max_wait_ms;
-        let _ = Files::obtain(
-            &self.files,
-            &request,
-            (wait, Instant::now().plus(wait)),
-            true,
-        );
-    }
-}
-
-impl Backend for State {
-    type File = Entry;
-
-    #[inline]
-    fn files(&self) -> &InodeMap<Entry> {
-        &self.files.entries
-    }
-
-    #[inline(always)]
-    fn walk(&self, sample: &Sample<'_>, entries: &mut [u64]) -> Result<usize, Address> {
-        walker::walk(self, sample, entries)
-    }
-
-    fn mm_inherit(&self, mm: MmId, old: MmId, exec: bool) {
-        self.processes.inherit(mm, old, exec);
-    }
-
-    fn mm_exit(&self, mm: MmId) {
-        self.processes.exit(mm);
-    }
-
-    #[inline(always)]
-    fn file_mapped(&self, file: &File, mapping: &Mapping, rcu: InRcu<'_>) -> bool {
-        let attached = self.is_current_attached(rcu);
-        match self.files.entries.get(mapping.object, rcu) {
-            Some(_) => self
-                .files
-                .is_unsettled(file, mapping.offsets(), Self::asker(attached)),
-            None => attached,
-        }
-    }
-
-    fn file_load(&self, file: &File, mapping: &Mapping) {
-        let attached = self.is_current_attached(InRcu::new(&rcu::read_lock()));
-        self.settle(file, mapping.offsets(), Self::asker(attached));
-    }
-
-    fn vdso_found(&self, object: Object, image: &'static [u8]) {
-        let order = || Order {
-            mapped: FileOffset(0)..FileOffset(image.len() as u64),
-            search_far: false,
-            options: self.settings.options(false),
-            user: User::ROOT,
-        };
-        let build = || {
-            self.files
-                .on_tab(User::ROOT, |tab| build::image(image, order(), tab))
-        };
-        if let Err(error) = self.vdsos.add(object, build) {
-            pr_notice!("a vDSO has no table: {:?}\n", error);
-        }
+        let wait = Wait::for_one(self.settings.max_wait_ms);
+        let _ = Files::obtain(&self.files, &request, wait);
     }
 }

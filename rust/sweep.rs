@@ -5,7 +5,7 @@
 
 use crate::{
     entry::{Asker, Build},
-    files::{Files, Request},
+    files::{Files, Request, Wait},
     quota::User,
     sys::{
         gfp,
@@ -55,11 +55,12 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// The first time a sweep insists on a file, and only starts its build.
     fn obtain(
         &mut self,
-        (file, mapped): (&File, Range<FileOffset>),
+        file: &File,
+        mapped: Range<FileOffset>,
         asker: Asker,
-        to_the_end: bool,
     ) -> Option<Arc<Build>> {
         let request = Request {
             file,
@@ -67,9 +68,13 @@ impl<'a> Sweep<'a> {
             asker: Some(asker),
             is_needed: &|| true,
         };
-        // Time for a slot, and then for the build.
-        let deadline = Instant::now().plus(self.patience).plus(self.patience);
-        let obtained = Files::obtain(self.files, &request, (self.patience, deadline), to_the_end);
+        let wait = Wait {
+            patience: self.patience,
+            // Time for a slot, and then for the build.
+            deadline: Instant::now().plus(self.patience).plus(self.patience),
+            for_start: asker.insists,
+        };
+        let obtained = Files::obtain(self.files, &request, wait);
         if let Err(error @ (ENOMEM | EDQUOT | ENOSPC)) = obtained {
             self.result = Err(error);
         }
@@ -83,8 +88,7 @@ impl<'a> Sweep<'a> {
                 return Ok(());
             };
             let insists = true;
-            let Some(build) = self.obtain((file, mapped.clone()), Asker { user, insists }, false)
-            else {
+            let Some(build) = self.obtain(file, mapped.clone(), Asker { user, insists }) else {
                 return Ok(());
             };
             let mut recent = self.pending.iter().rev().take(RECENT);
@@ -123,8 +127,11 @@ impl<'a> Sweep<'a> {
     pub(crate) fn finish(mut self) -> Result {
         for pending in core::mem::take(&mut self.pending).iter() {
             let (user, insists) = (pending.user, false);
-            let wanted = (&*pending.file, pending.mapped.clone());
-            self.obtain(wanted, Asker { user, insists }, true);
+            self.obtain(
+                &pending.file,
+                pending.mapped.clone(),
+                Asker { user, insists },
+            );
         }
         task::pause().and(self.result)
     }

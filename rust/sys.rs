@@ -8,6 +8,8 @@ pub(crate) mod file;
 pub(crate) mod inode_map;
 pub(crate) mod lock;
 pub(crate) mod mm;
+#[cfg(CONFIG_X86_64)]
+mod peek;
 pub(crate) mod percpu;
 pub(crate) mod rcu_map;
 pub(crate) mod sample;

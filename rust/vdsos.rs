@@ -3,7 +3,8 @@
 //! The tables of the vDSOs of 64-bit and of 32-bit tasks.
 
 use crate::{
-    entry::{Entry, Image},
+    entry::{Entry, Part},
+    epoch,
     quota::User,
     settings::Native,
     sys::{
@@ -32,7 +33,7 @@ impl Vdsos {
     }
 
     /// Adds the vDSO `object`, unless it is known.
-    pub(crate) fn add(&self, object: Object, build: impl Fn() -> Result<Image>) -> Result {
+    pub(crate) fn add(&self, object: Object, build: impl Fn() -> Result<Part>) -> Result {
         let entry = || {
             let mut name = Name::default();
             name.path.extend_from_slice(b"[vdso]", gfp())?;
@@ -42,11 +43,13 @@ impl Vdsos {
                 Stamp::default(),
                 User::ROOT,
             );
-            let image = build()?;
-            blank.changed(|entry| entry.add_image(image))
+            let part = build()?;
+            blank.changed(|entry| entry.add_part(part))
         };
-        let known_or_new = |known: Option<&Arc<Entry>>| known.cloned().map_or_else(entry, Ok);
-        self.0.update(object.key(), known_or_new).map(drop)
+        if self.0.get_owned(object.key()).is_none() && self.0.insert(object.key(), entry()?)? {
+            epoch::advance();
+        }
+        Ok(())
     }
 
     pub(crate) fn for_each(&self, f: impl FnMut(&Entry) -> Result) -> Result {
@@ -55,14 +58,14 @@ impl Vdsos {
 
     /// `FRAMEWALK_KERNEL_NO_VDSO_RULES`, if that of 64-bit tasks has none.
     pub(crate) fn kernel_flags(&self) -> u32 {
-        let has_rules = |image: &Image| {
-            image.table.as_ref().is_ok_and(|held| {
+        let has_rules = |part: &Part| {
+            part.table.as_ref().is_ok_and(|held| {
                 held.table.machine() == Native::MACHINE && held.table.summary().formats != 0
             })
         };
         let mut flags = uapi::FRAMEWALK_KERNEL_NO_VDSO_RULES;
         let _ = self.for_each(|entry| {
-            if entry.images.iter().any(has_rules) {
+            if entry.parts.iter().any(has_rules) {
                 flags = 0;
             }
             Ok(())

@@ -3,6 +3,7 @@
 //! A file's contents at some time, and whether the rules for them may still be used.
 
 use crate::{
+    epoch,
     heap::Kernel,
     sys::{file::Name, gfp, time::Instant},
     unwind::Env,
@@ -40,12 +41,17 @@ impl Version {
     #[inline]
     pub(crate) fn is_stale(&self) -> bool {
         let until = Instant(self.valid_until.load(Relaxed));
-        until != Instant::NEVER && until.has_passed()
+        if until == Instant::NEVER || until.has_passed() {
+            return until != Instant::NEVER;
+        }
+        // Nothing will mark the moment, so no walk may remember this answer.
+        epoch::advance();
+        false
     }
 
     /// The file may have changed. Those who run it keep its rules until `deadline`.
     pub(crate) fn doubt(&self, deadline: Instant) {
-        self.valid_until.fetch_min(deadline.0, Relaxed);
+        self.change(|until| until.min(deadline.0));
     }
 
     /// Nobody may use its rules until [`Self::confirm`].
@@ -55,15 +61,26 @@ impl Version {
 
     /// The contents have turned out to be the same.
     pub(crate) fn confirm(&self) {
-        let unless_retired = |until| (until != RETIRED).then_some(Instant::NEVER.0);
-        let _ = self
-            .valid_until
-            .fetch_update(Relaxed, Relaxed, unless_retired);
+        self.change(|until| match until {
+            RETIRED => RETIRED,
+            _ => Instant::NEVER.0,
+        });
     }
 
     /// The contents are taken to have changed.
     pub(crate) fn retire(&self) {
-        self.valid_until.store(RETIRED, Relaxed);
+        self.change(|_| RETIRED);
+    }
+
+    fn change(&self, next: impl Fn(u64) -> u64) {
+        let if_other = |until| Some(next(until)).filter(|&next| next != until);
+        if self
+            .valid_until
+            .fetch_update(Relaxed, Relaxed, if_other)
+            .is_ok()
+        {
+            epoch::advance();
+        }
     }
 
     pub(crate) fn is_retired(&self) -> bool {

@@ -5,7 +5,7 @@
 use super::Files;
 use crate::{
     build::{self, Contents, Order},
-    entry::{Build, Entry, Image, Refusal},
+    entry::{Build, Entry, Part, Refusal},
     quota::User,
     slots::Slot,
     sys::{file::Stamp, gfp},
@@ -47,7 +47,7 @@ pub(super) struct Job {
 /// What one reading of the file has given.
 struct Findings {
     stamp: Stamp,
-    images: KVec<Image>,
+    parts: KVec<Part>,
     /// The file has changed, but not the code for which there are private tables.
     is_proven: bool,
 }
@@ -59,16 +59,16 @@ impl Job {
                 return;
             };
             // What was read of a file that has changed meanwhile may be of neither version.
-            let has_rules = found.is_proven || found.images.iter().any(|image| image.table.is_ok());
+            let has_rules = found.is_proven || found.parts.iter().any(|part| part.table.is_ok());
             if has_rules && Stamp::of(&self.file) != found.stamp {
                 if attempts_left != 0 {
                     continue;
                 }
                 let refusal = Refusal::for_now(EAGAIN, self.user);
                 found
-                    .images
+                    .parts
                     .iter_mut()
-                    .for_each(|image| image.table = Err(refusal));
+                    .for_each(|part| part.table = Err(refusal));
                 found.is_proven = false;
             }
             let _ = self.publish(&found);
@@ -76,19 +76,19 @@ impl Job {
         }
     }
 
-    fn image(&self, contents: &Contents<'_>, mapped: Range<FileOffset>) -> Result<Image> {
+    fn part(&self, contents: &Contents<'_>, mapped: Range<FileOffset>) -> Result<Part> {
         let order = Order {
             mapped,
             search_far: self.entry.may_search_far(),
             options: self.files.settings.options(false),
             user: self.user,
         };
-        let image = self
+        let part = self
             .files
-            .on_tab(self.user, |tab| build::image(contents, order, tab));
+            .on_tab(self.user, |tab| build::part(contents, order, tab));
         self.files
-            .count_build(image.as_ref().is_ok_and(|image| image.table.is_ok()));
-        image
+            .count_build(part.as_ref().is_ok_and(|part| part.table.is_ok()));
+        part
     }
 
     fn read(&self) -> Result<Findings> {
@@ -96,13 +96,13 @@ impl Job {
         let (contents, has_changed) = (Contents(&self.file, stamp.size), stamp != old.stamp);
 
         let tables = old
-            .images
+            .parts
             .iter()
-            .filter(|image| has_changed && image.table.is_ok());
+            .filter(|part| has_changed && part.table.is_ok());
         let added = self.adds.then_some(&self.build.0.mapped);
-        let mut images = KVec::new();
-        for offsets in Iterator::chain(tables.map(|image| &image.offsets), added) {
-            images.push(self.image(&contents, offsets.clone())?, gfp())?;
+        let mut parts = KVec::new();
+        for offsets in Iterator::chain(tables.map(|part| &part.offsets), added) {
+            parts.push(self.part(&contents, offsets.clone())?, gfp())?;
         }
 
         let is_proven = has_changed
@@ -113,7 +113,7 @@ impl Job {
             });
         Ok(Findings {
             stamp,
-            images,
+            parts,
             is_proven,
         })
     }
@@ -127,18 +127,18 @@ impl Job {
                 let is_all_proven =
                     !entry.unproven && entry.proofs.len() == self.entry.proofs.len();
                 if found.is_proven && is_all_proven && !old.is_retired() {
-                    (entry.stamp, entry.images) = (found.stamp, KVec::new());
+                    (entry.stamp, entry.parts) = (found.stamp, KVec::new());
                 } else {
                     let version = Version::new(Some(old), old.name.copy()?)?;
                     *entry = Entry::blank(Some(entry), version, found.stamp, self.user);
                 }
             }
             entry.building = None;
-            if found.images.iter().any(|image| image.table.is_ok()) {
+            if found.parts.iter().any(|part| part.table.is_ok()) {
                 entry.payer = self.user;
             }
-            let mut images = found.images.iter();
-            images.try_for_each(|image| entry.add_image(image.clone()))
+            let mut parts = found.parts.iter();
+            parts.try_for_each(|part| entry.add_part(part.clone()))
         })?;
 
         if !Arc::ptr_eq(&entry.version, old) {

@@ -3,7 +3,10 @@
 //! What each CPU's walks write to, so that no two CPUs share a cache line.
 
 use super::{array::Zeroed, sample::Sample, shim};
-use crate::unwind::{walk::Cache, End, Method};
+use crate::unwind::{
+    walk::{Cache, Scratch, Space},
+    End, Method,
+};
 use core::{
     cell::UnsafeCell,
     sync::atomic::{compiler_fence, AtomicU64, AtomicUsize, Ordering},
@@ -38,10 +41,10 @@ pub(crate) struct Counters {
 }
 
 /// What only a walk that has interrupted no other may use.
-pub(crate) struct Scratch {
-    pub(crate) cache: Cache,
+struct Outermost {
+    cache: Cache,
     /// For the tracepoint.
-    pub(crate) methods: [u8; 1024],
+    letters: [u8; 1024],
 }
 
 #[repr(C, align(128))]
@@ -49,10 +52,11 @@ struct Cpu {
     /// The walks that are under way.
     depth: AtomicUsize,
     counters: [Counters; LEVELS],
-    scratch: UnsafeCell<Scratch>,
+    outermost: UnsafeCell<Outermost>,
+    nested: [UnsafeCell<Scratch>; LEVELS - 1],
 }
 
-// SAFETY: `scratch` is reached only in `PerCpu::enter`, by one walk at a time.
+// SAFETY: Each cell is reached only in `PerCpu::enter`, by one walk at a time.
 unsafe impl Sync for Cpu {}
 
 /// The state of all CPUs. It is too large for the per-CPU allocator.
@@ -60,20 +64,20 @@ pub(crate) struct PerCpu(Zeroed<Cpu>);
 
 impl PerCpu {
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: The shim has no requirements. A `Cpu` consists of integers, and of a `Cache`,
-        // which says that it may be all zeros.
+        // SAFETY: The shim has no requirements. A `Cpu` consists of integers, and of a `Cache` and
+        // `Scratch`es, which say that they may be all zeros.
         Ok(Self(unsafe {
             Zeroed::new(shim::framewalk_cpus() as usize)
         }?))
     }
 
-    /// Runs `f` with counters that nothing else writes, and with the CPU's scratch space unless it
-    /// has interrupted its user.
+    /// Runs `f` with counters and space that nothing else uses. Unless it has interrupted another
+    /// walk, it gets the cache, and room for the tracepoint's letters.
     #[inline(always)]
     pub(crate) fn enter(
         &self,
         sample: &Sample<'_>,
-        f: impl FnOnce(&Counters, Option<&mut Scratch>),
+        f: impl FnOnce(&Counters, Space<'_>, &mut [u8]),
     ) {
         let Some(cpu) = self.0.get(sample.cpu()) else {
             return;
@@ -87,9 +91,17 @@ impl PerCpu {
         compiler_fence(Ordering::SeqCst);
 
         // SAFETY: A `Sample` exists only on its CPU and with preemption off, so calls for one `Cpu`
-        // nest strictly, and only the outermost sees a depth of 0.
-        let scratch = (depth == 0).then(|| unsafe { &mut *cpu.scratch.get() });
-        f(counters, scratch);
+        // nest strictly, and no two see the same depth. Each depth has its own cell.
+        let (space, letters) = unsafe {
+            match cpu.nested.get(depth.wrapping_sub(1)) {
+                Some(scratch) => (Space::Scratch(&mut *scratch.get()), &mut [][..]),
+                None => {
+                    let Outermost { cache, letters } = &mut *cpu.outermost.get();
+                    (Space::Cache(cache), &mut letters[..])
+                }
+            }
+        };
+        f(counters, space, letters);
 
         compiler_fence(Ordering::SeqCst);
         cpu.depth.store(depth, Ordering::Relaxed);

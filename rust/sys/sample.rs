@@ -9,7 +9,7 @@ use super::{
     rcu_map::InRcu,
     shim,
 };
-use crate::unwind::{arch::Memory, Address, End, FileOffset, Reg};
+use crate::unwind::{arch::Memory, walk::Epoch, Address, End, FileOffset, Reg};
 use core::{cell::Cell, mem::MaybeUninit};
 
 /// What the kernel has found out about a task whose stack it wants.
@@ -101,6 +101,22 @@ impl Sample<'_> {
         MmId(self.context.mm.addr())
     }
 
+    /// What names the address space for good, and how often its mappings have changed.
+    #[inline]
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
+        self.context.counts_changes.then_some(Epoch {
+            process: [self.mm().0 as u64, self.context.birth],
+            changes: self.context.changes.into(),
+        })
+    }
+
+    /// Whether it takes a change of the mappings to write to the one at `address`.
+    #[inline]
+    pub(crate) fn is_read_only(&self, address: Address) -> bool {
+        // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
+        unsafe { shim::framewalk_is_read_only(address.0 as usize) }
+    }
+
     /// Whether the task runs 32-bit code.
     #[inline]
     pub(crate) fn is_compat(&self) -> bool {
@@ -152,6 +168,11 @@ impl Sample<'_> {
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
         let found = unsafe { port::find_mapping(address.0 as usize, &mut raw) };
         found.then(|| Mapping::from_raw(&raw))
+    }
+
+    #[inline]
+    pub(crate) fn has_return_probes(&self) -> bool {
+        self.context.has_return_probes
     }
 
     /// The return address that a uretprobe has replaced with `ra`, or else `ra`.
@@ -210,6 +231,13 @@ impl Memory for Sample<'_> {
     fn read_u64(&self, address: Address) -> Option<u64> {
         // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
         self.checked(address, unsafe { shim::framewalk_read_u64(address.0) })
+    }
+
+    #[cfg(CONFIG_X86_64)]
+    #[inline(always)]
+    fn peeking<P: crate::unwind::arch::Peeker>(&self, peeker: P) -> P::Output {
+        // SAFETY: By the type invariants page faults are off, and the mask is the shim's.
+        unsafe { super::peek::run(self.context.user_mask, peeker) }
     }
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The part of shim.c that takes the series. */
+/* The part of mm.c that takes the series. */
 #ifndef FRAMEWALK_SERIES_H
 #define FRAMEWALK_SERIES_H
 

@@ -40,7 +40,7 @@ pub(crate) fn kernel_flags() -> u32 {
 /// The caller holds the RCU read lock, in a task that has an mm.
 #[inline(always)]
 pub(super) unsafe fn find_mapping(address: usize, mapping: &mut shim::framewalk_mapping) -> bool {
-    // SAFETY: By the safety requirements. `shim.c` checks that the two structs are alike.
+    // SAFETY: By the safety requirements. `series.h` checks that the two structs are alike.
     unsafe { bindings::unwind_user_find_mapping(address, ptr::from_mut(mapping).cast()) }
 }
 

@@ -34,7 +34,14 @@ struct framewalk_context {
 	struct mm_struct *mm;
 	__u64 initial_sp;
 	__u64 code_mask;
+	/* An address under it is a user's. */
+	__u64 user_mask;
+	/* With @mm, it tells this address space from all that there have been. */
+	__u64 birth;
+	/* If @counts_changes, it moves on when a VMA has changed. */
+	__u32 changes;
 	__u32 cpu;
+	_Bool counts_changes;
 	_Bool has_least_stack;
 	_Bool has_return_probes;
 	_Bool tracing;
@@ -73,6 +80,7 @@ struct framewalk_word framewalk_read_u32(__u64 address);
 struct framewalk_word framewalk_read_u64(__u64 address);
 void framewalk_get_context(struct framewalk_context *context);
 _Bool framewalk_has_stack(unsigned long bytes);
+_Bool framewalk_is_read_only(unsigned long address);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 

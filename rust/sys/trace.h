@@ -9,8 +9,7 @@
 
 /*
  * One walk: why it ended, and at which address, which is @offset in the file
- * @path. @methods has a letter for each frame: e .eh_frame, s SFrame,
- * d .debug_frame, a ARM EHABI, f frame pointer, g signal, l leaf.
+ * @path. @methods has one of FRAMEWALK_METHOD_LETTERS for each frame.
  */
 TRACE_EVENT(framewalk_walk,
 
@@ -41,7 +40,8 @@ TRACE_EVENT(framewalk_walk,
 				   { FRAMEWALK_END_LOST_REGISTER, "lost_register" },
 				   { FRAMEWALK_END_UNREADABLE_STACK, "unreadable_stack" },
 				   { FRAMEWALK_END_BAD_SP, "bad_sp" },
-				   { FRAMEWALK_END_BAD_PC, "bad_pc" }),
+				   { FRAMEWALK_END_BAD_PC, "bad_pc" },
+				   { FRAMEWALK_END_UNCERTAIN, "uncertain" }),
 		  __entry->frames, __get_str(methods), __entry->ip, __entry->offset,
 		  __get_str(path))
 );

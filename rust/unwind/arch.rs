@@ -21,6 +21,42 @@ pub trait Memory {
 
     /// The eight bytes at `address`, which need not be aligned.
     fn read_u64(&self, address: Address) -> Option<u64>;
+
+    /// Runs a loop that calls nothing, with reads that may be cheaper for that.
+    #[inline(always)]
+    fn peeking<P: Peeker>(&self, peeker: P) -> P::Output {
+        peeker.run(&Checked(self))
+    }
+}
+
+/// Reads that give zeros in place of a failure.
+pub trait Peek {
+    /// The eight bytes at `address`.
+    fn peek(&self, address: Address) -> u64;
+
+    /// The sixteen bytes at `address`.
+    #[inline(always)]
+    fn peek_twice(&self, address: Address) -> [u64; 2] {
+        [self.peek(address), self.peek(address.plus(8))]
+    }
+}
+
+/// The loop that [`Memory::peeking`] runs.
+pub trait Peeker {
+    /// What it finds.
+    type Output;
+
+    /// It must be inlined, with all that it calls.
+    fn run(self, memory: &impl Peek) -> Self::Output;
+}
+
+struct Checked<'a, M: ?Sized>(&'a M);
+
+impl<M: Memory + ?Sized> Peek for Checked<'_, M> {
+    #[inline(always)]
+    fn peek(&self, address: Address) -> u64 {
+        self.0.read_u64(address).unwrap_or(0)
+    }
 }
 
 /// Up to eight bytes of code.
@@ -59,6 +95,8 @@ pub struct Trampoline {
 pub struct SignalContext {
     /// For each register by DWARF number, and then the pc: the index of its word.
     pub slots: &'static [u8],
+    /// The distances that [`Trampoline::stops`] has, each once.
+    pub distances: &'static [u16],
     /// Where there is a 32-bit constant, and what it is.
     pub mark: (u16, u32),
     /// The distance from sp in the trampoline to the frame record that the kernel makes, if any.
@@ -115,6 +153,10 @@ pub trait Arch {
     const TRAMPOLINES: &'static [Trampoline];
     /// The signal frame.
     const SIGNAL: SignalContext;
+    /// The ways to make the system call that ends a thread.
+    const THREAD_EXITS: &'static [Pattern];
+    /// Compilers start functions at multiples of this.
+    const ENTRY_ALIGN: u64;
 
     /// Reads an address.
     #[inline]
@@ -123,6 +165,22 @@ pub trait Arch {
             4 => memory.read_u32(address).map(u64::from),
             _ => memory.read_u64(address),
         }
+    }
+
+    /// Peeks at an address.
+    #[inline(always)]
+    fn peek_word(memory: &impl Peek, address: Address) -> u64 {
+        Self::MACHINE.truncate(memory.peek(address))
+    }
+
+    /// Peeks at two addresses in a row.
+    #[inline(always)]
+    fn peek_pair(memory: &impl Peek, address: Address) -> [u64; 2] {
+        if Self::WORD == 8 {
+            return memory.peek_twice(address);
+        }
+        let both = memory.peek(address);
+        [both & 0xffff_ffff, both >> 32]
     }
 
     /// The frame record to which `fp` points. `holds_code` tells whether a slot has a code address.
@@ -147,6 +205,9 @@ pub trait Arch {
 
     /// The call that ends at `ra`, which has its Thumb bit. `None` also if it cannot be read.
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call>;
+
+    /// Whether the code at `entry`, which has its Thumb bit, looks like the start of a prologue.
+    fn may_start_function(memory: &impl Memory, entry: Address) -> bool;
 
     /// Whether the code at `target` is a PLT entry.
     fn is_plt_entry(_memory: &impl Memory, _target: Address) -> bool {

@@ -33,6 +33,9 @@ pub trait Buffer<T: Copy>: DerefMut<Target = [T]> + Default {
     }
 }
 
+/// The keys of tables are below this. The rest are a cache's own.
+pub const TABLE_KEYS: u64 = 1 << 63;
+
 /// The kernel, or a process.
 pub trait Env: 'static {
     /// Its growable array.
@@ -47,7 +50,8 @@ pub trait Env: 'static {
     /// Lets others run, and fails if the build should stop.
     fn pause() -> Result;
 
-    /// Returns the first of `count` consecutive numbers, none of them 0 or ever returned before.
+    /// Returns the first of `count` consecutive numbers, from 1 to below [`TABLE_KEYS`], none of
+    /// them ever returned before.
     fn fresh_keys(count: u64) -> Result<u64>;
 }
 

@@ -3,7 +3,7 @@
 //! The unwinder's surroundings in an ordinary process.
 
 use super::{
-    env::{Buffer, Env},
+    env::{Buffer, Env, TABLE_KEYS},
     error::{Error, Result},
 };
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,7 +21,7 @@ impl Env for Hosted {
     fn fresh_keys(count: u64) -> Result<u64> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| {
-            next.checked_add(count)
+            next.checked_add(count).filter(|&end| end <= TABLE_KEYS)
         })
         .map_err(|_| Error::NoMemory)
     }

@@ -9,16 +9,19 @@
 //! each other with `super::` and reach the world only through [`Env`], [`elf::Source`] and
 //! [`Task`]. Sections, registers and stacks are all hostile: nothing here may panic.
 
-#![cfg_attr(not(any(CONFIG_RUST, feature = "std")), no_std)]
+#![cfg_attr(not(any(CONFIG_RUST, feature = "std", test)), no_std)]
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
-#![deny(
-    clippy::arithmetic_side_effects,
-    clippy::expect_used,
-    clippy::indexing_slicing,
-    clippy::panic,
-    clippy::unreachable,
-    clippy::unwrap_used
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::arithmetic_side_effects,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
 )]
 
 pub mod address;
@@ -29,7 +32,7 @@ pub mod elf;
 pub mod env;
 pub mod error;
 pub mod format;
-#[cfg(feature = "std")]
+#[cfg(any(feature = "std", test))]
 pub mod hosted;
 pub mod limits;
 pub mod machine;

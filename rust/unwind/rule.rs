@@ -41,15 +41,19 @@ impl Format {
 
 /// What an [`Expr`] starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Base {
     /// The frame's CFA.
     Cfa,
     /// A register of the frame that is being unwound.
     Reg(Reg),
+    /// Its pc, which for all but the running frame is a return address.
+    Pc,
 }
 
 /// The term of an [`Expr`] that is scaled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Index {
     /// 0.
     None,
@@ -65,12 +69,13 @@ pub enum Index {
 /// value = ((base + bias) & -(1 << align)) + index * scale + offset
 /// if load   { value = *value }
 /// value += addend
-/// if reload { value = *value }
+/// if reload { value = *value + tail }
 /// ```
 ///
 /// # Invariants
 ///
 /// `bias` is 0 unless `align` is not. `addend` is 0 and `reload` false unless `load` is true.
+/// `tail` is 0 unless `reload` is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the formula says it all")]
 pub struct Expr {
@@ -83,6 +88,7 @@ pub struct Expr {
     pub load: bool,
     pub addend: i32,
     pub reload: bool,
+    pub tail: i32,
 }
 
 impl Expr {
@@ -99,6 +105,7 @@ impl Expr {
             load: false,
             addend: 0,
             reload: false,
+            tail: 0,
         }
     }
 
@@ -128,7 +135,7 @@ impl Expr {
         let term = match (self.load, self.reload) {
             (false, _) => &mut self.offset,
             (true, false) => &mut self.addend,
-            (true, true) => return None,
+            (true, true) => &mut self.tail,
         };
         *term = term.checked_add(constant.try_into().ok()?)?;
         Some(self)
@@ -156,7 +163,7 @@ pub enum Restore {
     By(Expr),
 }
 
-/// How to get the caller's registers from a frame's.
+/// How to get the caller's registers from a frame's. Its bytes may all be zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {
     /// The canonical frame address. Its base is a register.

@@ -9,11 +9,12 @@
 mod builder;
 mod intern;
 mod shape;
+mod step;
 
 use self::shape::Shape;
 pub(super) use self::{
     builder::Builder,
-    shape::{Kind, Step},
+    step::{Kind, Step},
 };
 use super::{
     address::{self, FileOffset},
@@ -178,7 +179,7 @@ impl<E: Env> Table<E> {
     pub(super) fn step(&self, key: u64) -> Step {
         let offset = self.first.plus(key.wrapping_sub(self.key));
         let found = self.row_at(offset).and_then(|row| self.rule_of(row));
-        found.map_or(Step::SLOW, |(cfa_offset, shape)| {
+        found.map_or(Step::NOTHING, |(cfa_offset, shape)| {
             shape.step(cfa_offset, self.main_format, self.machine)
         })
     }

@@ -25,7 +25,10 @@
 #define FRAMEWALK_METHOD_FRAME_POINTER	4
 #define FRAMEWALK_METHOD_SIGNAL		5
 #define FRAMEWALK_METHOD_LEAF		6
+#define FRAMEWALK_METHOD_CODE		7
 #define FRAMEWALK_METHOD_SLOTS		16
+/* For each method, its letter in the tracepoint. */
+#define FRAMEWALK_METHOD_LETTERS	"esdafglc"
 
 /* Why a walk ended. */
 #define FRAMEWALK_END_COMPLETE		0
@@ -36,6 +39,7 @@
 #define FRAMEWALK_END_UNREADABLE_STACK	5
 #define FRAMEWALK_END_BAD_SP		6
 #define FRAMEWALK_END_BAD_PC		7
+#define FRAMEWALK_END_UNCERTAIN		8
 #define FRAMEWALK_END_SLOTS		16
 
 /* Indexes of framewalk_set_sections.sections. */

@@ -49,9 +49,28 @@ impl Arch for Arm {
     /// `struct compat_sigcontext` from r0 on, marked by `VFP_MAGIC`.
     const SIGNAL: SignalContext = SignalContext {
         slots: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+        distances: &[32, 160],
         mark: (200, 0x5646_5001),
         record: None,
     };
+
+    /// `mov r7, #__NR_exit; svc #0`, as for the trampolines.
+    const THREAD_EXITS: &'static [Pattern] = &[
+        Pattern::new(&[1, 0x70, 0xa0, 0xe3, 0x00, 0x00, 0x00, 0xef]),
+        Pattern::new(&[1, 0x27, 0x00, 0xdf]),
+        Pattern::new(&[0x4f, 0xf0, 1, 0x07, 0x00, 0xdf]),
+    ];
+    const ENTRY_ALIGN: u64 = 2;
+
+    fn may_start_function(memory: &impl Memory, entry: Address) -> bool {
+        // A push of lr, with other registers or alone.
+        let insn = memory.read_u32(Address(entry.0 & !1)).unwrap_or(0);
+        match entry.0 & 3 {
+            0 => insn & 0xffff_4000 == 0xe92d_4000 || insn == 0xe52d_e004,
+            2 => false,
+            _ => insn & 0xff00 == 0xb500 || insn & 0xc000_ffff == 0x4000_e92d,
+        }
+    }
 
     fn record(fp: Address, mut holds_code: impl FnMut(Address) -> bool) -> Record {
         let (ra, saved_fp, cfa) = if !holds_code(fp) {

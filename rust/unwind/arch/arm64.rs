@@ -63,9 +63,25 @@ impl Arch for Arm64 {
             0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
             24, 25, 26, 27, 28, 29, 30, 31, 32,
         ],
+        distances: &[312],
         mark: (280, 0x4650_8001),
         record: Some(4688),
     };
+
+    /// `mov x8, #__NR_exit; svc #0`.
+    const THREAD_EXITS: &'static [Pattern] = &[Pattern::new(&[
+        0xa8, 0x0b, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4,
+    ])];
+    const ENTRY_ALIGN: u64 = 4;
+
+    fn may_start_function(memory: &impl Memory, entry: Address) -> bool {
+        // A push of a pair or of one register, or sub sp, sp, #n.
+        memory.read_u32(entry).is_some_and(|insn| {
+            insn & 0xffe0_03e0 == 0xa9a0_03e0
+                || insn & 0xfff0_0fe0 == 0xf810_0fe0
+                || insn & 0xff80_03ff == 0xd100_03ff
+        })
+    }
 
     fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
         let follows_push = |&back: &u64| memory.read_u32(at.pc.minus(back)) == Some(PLT_PUSH);

@@ -71,6 +71,24 @@ pub(super) fn call_before(memory: &impl Memory, ra: Address, machine: Machine) -
         .then_some(Call::Indirect)
 }
 
+pub(super) fn may_start_function(memory: &impl Memory, entry: Address) -> bool {
+    let Some([before, code @ ..]) = memory.read_u64(entry.minus(1)).map(u64::to_le_bytes) else {
+        return false;
+    };
+    // What ends padding, ret, hlt, ud2, or a near jump or call. Then endbr, a push, sub from sp, or
+    // the lea with which i386 realigns it.
+    matches!(before, 0x00 | 0x90 | 0xcc | 0xc3 | 0xf4 | 0x0b | 0xff)
+        && matches!(
+            code,
+            [0xf3, 0x0f, 0x1e, ..]
+                | [0x50 | 0x53 | 0x55..=0x57, ..]
+                | [0x41, 0x54..=0x57, ..]
+                | [0x48, 0x81 | 0x83, 0xec, ..]
+                | [0x81 | 0x83, 0xec, ..]
+                | [0x8d, 0x4c, 0x24, 0x04, ..]
+        )
+}
+
 pub(super) fn is_plt_entry(memory: &impl Memory, target: Address) -> bool {
     let code = memory.read_u64(target).map(u64::to_le_bytes);
     // A jump through memory, after `endbr` and `bnd` or not.
@@ -105,9 +123,21 @@ impl Arch for X86 {
     /// `struct sigcontext_32`, marked by its cs.
     const SIGNAL: SignalContext = SignalContext {
         slots: &[11, 10, 9, 8, 7, 6, 5, 4, 14],
+        distances: &[0, 4, 160],
         mark: (60, 0x23),
         record: None,
     };
+
+    /// `mov $__NR_exit, %eax`; `int $0x80` or `call *%gs:`.
+    const THREAD_EXITS: &'static [Pattern] = &[
+        Pattern::new(&[0xb8, 1, 0, 0, 0, 0xcd, 0x80]),
+        Pattern::new(&[0xb8, 1, 0, 0, 0, 0x65, 0xff, 0x15]),
+    ];
+    const ENTRY_ALIGN: u64 = 16;
+
+    fn may_start_function(memory: &impl Memory, entry: Address) -> bool {
+        may_start_function(memory, entry)
+    }
 
     fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
         const IDIOMS: &[Idiom] = &[

@@ -31,9 +31,21 @@ impl Arch for X86_64 {
     /// `struct sigcontext_64`, marked by its cs.
     const SIGNAL: SignalContext = SignalContext {
         slots: &[13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16],
+        distances: &[40],
         mark: (144, 0x33),
         record: None,
     };
+
+    /// `mov $__NR_exit, %eax` or `%al`; `syscall`.
+    const THREAD_EXITS: &'static [Pattern] = &[
+        Pattern::new(&[0xb8, 60, 0, 0, 0, 0x0f, 0x05]),
+        Pattern::new(&[0xb0, 60, 0x0f, 0x05]),
+    ];
+    const ENTRY_ALIGN: u64 = 16;
+
+    fn may_start_function(memory: &impl Memory, entry: Address) -> bool {
+        x86::may_start_function(memory, entry)
+    }
 
     fn stopped_in(memory: &impl Memory, at: Stopped) -> Option<Record> {
         const IDIOMS: &[Idiom] = &[

@@ -28,6 +28,7 @@ pub(super) fn lean<A: Arch>(state: &mut State, rule: &Rule) -> Option<(Value, Va
             _ if !expr.is_simple() => return Value::UNKNOWN,
             Base::Cfa => cfa.plus(expr.offset),
             Base::Reg(reg) => state.get(reg).plus(expr.offset),
+            Base::Pc => Value::UNKNOWN,
         };
         if expr.load {
             state.load(address)

@@ -10,8 +10,9 @@ use super::{
     limits,
     machine::Machine,
     rule::{Format, Row, Rule, Sink},
-    shape::{Encoder, Kind, Shape},
+    shape::{Encoder, Shape},
     sort::sort_by_key,
+    step::Kind,
     Head, Summary, Table, BLOCK_BITS, GROUP_BITS, RARE,
 };
 use core::ops::Range;

@@ -4,101 +4,21 @@
 //!
 //! A shape is a string of 32-bit words. The first is a summary, from which most frames can be
 //! unwound. For a rule, there follow the sets of saved and of lost registers, and the expressions
-//! for the CFA, the return address and each saved register: one word if simple, else five.
+//! for the CFA, the return address and each saved register: one word if simple, else six.
 
 use super::{
     machine::{Machine, Reg},
     rule::{Base, Expr, Format, Index, Restore, Rule},
+    step::{Kind, Step},
     Found,
 };
-
-/// How a frame is unwound.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub(crate) enum Kind {
-    /// The CFA is sp plus a constant; the return address and perhaps fp are saved near it.
-    FromSp,
-    /// The same from fp.
-    FromFp,
-    /// The CFA is sp plus a constant, and the return address and fp are still in their registers.
-    Leaf,
-    /// There is no caller.
-    Outermost,
-    /// It takes the whole rule.
-    Slow,
-    /// [`Found::Unsupported`].
-    Unsupported,
-    /// [`Found::Nothing`].
-    Nothing,
-}
-
-/// The short form of a rule, which is enough to get the caller's pc, sp and fp.
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub(crate) struct Step {
-    /// From the base register to the return address's slot. For a leaf, to the CFA.
-    pub(crate) to_slot: u32,
-    /// From that slot to the CFA.
-    pub(crate) to_cfa: u16,
-    /// From that slot to fp's, in words. 0 if fp is unchanged.
-    pub(crate) to_fp: i8,
-    pub(crate) kind: Kind,
-}
-
-impl Step {
-    pub(crate) const SLOW: Self = Self {
-        to_slot: 0,
-        to_cfa: 0,
-        to_fp: 0,
-        kind: Kind::Slow,
-    };
-
-    /// The short form of `rule`, but for `to_slot`.
-    fn of(rule: &Rule, machine: Machine) -> Option<Self> {
-        let word = i32::from(machine.word());
-        let slot = |expr: &Expr| {
-            let saved = *expr == Expr::saved_at(expr.offset);
-            (saved && expr.offset.checked_rem(word)? == 0).then_some(expr.offset)
-        };
-        let from = |reg: Reg| rule.cfa == Expr::reg(reg, rule.cfa.offset);
-        let (from_sp, fp) = (from(machine.sp()), rule.get(machine.fp()));
-        if rule.signal
-            || rule.get(machine.sp()) != Restore::Same
-            || !(from_sp || from(machine.fp()))
-        {
-            return None;
-        }
-
-        if machine
-            .link()
-            .is_some_and(|link| rule.ra == Expr::reg(link, 0))
-        {
-            let kind = Kind::Leaf;
-            return (from_sp && fp == Restore::Same).then_some(Self { kind, ..Self::SLOW });
-        }
-        let ra = slot(&rule.ra).filter(|&offset| offset < 0)?;
-        let to_fp = match fp {
-            Restore::Same => 0,
-            Restore::Lost => return None,
-            Restore::By(expr) => {
-                let words = slot(&expr)?.checked_sub(ra)?.checked_div(word)?;
-                i8::try_from(words).ok().filter(|&words| words != 0)?
-            }
-        };
-        Some(Self {
-            to_slot: 0,
-            to_cfa: ra.unsigned_abs().try_into().ok()?,
-            to_fp,
-            kind: if from_sp { Kind::FromSp } else { Kind::FromFp },
-        })
-    }
-}
 
 const KIND_MASK: u8 = 0x07;
 const FORMAT_SHIFT: u8 = 3;
 const SIGNAL: u8 = 0x20;
 
 const BASE_CFA: u8 = 0x20;
+const BASE_PC: u8 = 0x21;
 const LOAD: u8 = 0x40;
 const LONG: u8 = 0x80;
 const INDEX_PC: u8 = 0x80;
@@ -107,7 +27,7 @@ const INDEX_NONE: u8 = 0xff;
 /// The words of a shape that is being made.
 #[derive(Clone, Copy)]
 pub(super) struct Encoder {
-    words: [u32; 3 + 5 * (Reg::COUNT + 2)],
+    words: [u32; 3 + 6 * (Reg::COUNT + 2)],
     len: usize,
 }
 
@@ -115,7 +35,7 @@ impl Default for Encoder {
     #[inline]
     fn default() -> Self {
         Self {
-            words: [0; 3 + 5 * (Reg::COUNT + 2)],
+            words: [0; 3 + 6 * (Reg::COUNT + 2)],
             len: 0,
         }
     }
@@ -171,6 +91,7 @@ impl Encoder {
     fn expr(&mut self, expr: &Expr) {
         let base = match expr.base {
             Base::Cfa => BASE_CFA,
+            Base::Pc => BASE_PC,
             Base::Reg(reg) => reg.0,
         };
         let flags = base | if expr.load { LOAD } else { 0 };
@@ -197,6 +118,7 @@ impl Encoder {
         self.push(expr.scale as u32);
         self.push(expr.offset as u32);
         self.push(expr.addend as u32);
+        self.push(expr.tail as u32);
     }
 }
 
@@ -244,19 +166,19 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// The short form. It keeps an aligned base aligned, and never moves down from it.
+    /// The short form, if it is of `format` or is no rule.
     #[inline]
     pub(super) fn step(&self, cfa_offset: i32, format: Format, machine: Machine) -> Step {
-        let to_slot = cfa_offset.saturating_sub(self.to_cfa.into());
-        let misaligned = to_slot & i32::from(machine.word()).wrapping_sub(1) != 0;
-        if to_slot < 0 || misaligned || self.format() != format {
-            return Step::SLOW;
-        }
-        Step {
-            to_slot: to_slot as u32,
-            to_cfa: self.to_cfa,
-            to_fp: self.to_fp,
-            kind: self.kind(),
+        match self.kind() {
+            kind @ (Kind::Nothing | Kind::Unsupported) => Step::plain(kind),
+            _ if self.format() != format => Step::SLOW,
+            kind => Step {
+                to_slot: 0,
+                to_cfa: self.to_cfa,
+                to_fp: self.to_fp,
+                kind,
+            }
+            .at(cfa_offset, machine),
         }
     }
 
@@ -290,9 +212,10 @@ impl<'a> Shape<'a> {
     fn expr(&mut self) -> Option<Expr> {
         let [first] = self.words()?;
         let [flags, index, align, reload] = first.to_le_bytes();
-        let base = match flags & BASE_CFA {
-            0 => Base::Reg(Reg(flags & 0x1f)),
-            _ => Base::Cfa,
+        let base = match flags & !(LOAD | LONG) {
+            BASE_CFA => Base::Cfa,
+            BASE_PC => Base::Pc,
+            reg => Base::Reg(Reg(reg & 0x1f)),
         };
         let load = flags & LOAD != 0;
         if flags & LONG == 0 {
@@ -301,7 +224,7 @@ impl<'a> Shape<'a> {
                 ..Expr::new(base, first as i32 >> 8)
             });
         }
-        let [bias, scale, offset, addend] = self.words()?;
+        let [bias, scale, offset, addend, tail] = self.words()?;
         Some(Expr {
             base,
             bias: bias as i16,
@@ -316,6 +239,7 @@ impl<'a> Shape<'a> {
             load,
             addend: addend as i32,
             reload: reload != 0,
+            tail: tail as i32,
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 
 /// A value, or where it can be read. Most saved registers are never needed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lazy {
     Value(u64),
     At(Address),
@@ -38,7 +38,7 @@ pub(super) struct Frame {
     pub(super) sp: Address,
     /// If `sp` is only a lower bound: the callee's frame record, by which this frame was reached.
     pub(super) callee_record: Option<Address>,
-    /// It was reached by a frame pointer.
+    /// It was reached by the frame record of code that has no rule.
     pub(super) in_chain: bool,
     /// Registers may be missing only because the fast path did not follow them.
     pub(super) partial: bool,
@@ -88,6 +88,11 @@ impl Frame {
         self.pc = pc.minus(self.thumb.into());
     }
 
+    /// The pc with its Thumb bit.
+    pub(super) fn address(&self) -> Address {
+        self.pc.plus(self.thumb.into())
+    }
+
     /// The address whose rule applies. A call can be the last instruction of its function.
     pub(super) fn rule_address(&self) -> Address {
         self.pc.minus((!self.stopped).into())
@@ -105,9 +110,12 @@ impl Frame {
         let fp = A::MACHINE.fp();
         let stored = self.regs.get(usize::from(fp.0)).copied()?;
         let in_slot = self.slots & fp.bit() != 0;
-        self.callee_record.is_none().then_some(Cursor {
+        let is_plain = |record: Address| in_slot && record.0 == stored;
+        self.callee_record.is_none_or(is_plain).then_some(Cursor {
             pc: self.pc,
             stopped: self.stopped,
+            in_chain: self.in_chain,
+            is_bound: self.callee_record.is_some(),
             sp: self.sp,
             fp_slot: Address(if in_slot { stored } else { 0 }),
             fp: (self.values & fp.bit() != 0).then_some(stored),
@@ -118,7 +126,8 @@ impl Frame {
     pub(super) fn follow<A: Arch>(&mut self, cursor: &Cursor) {
         let fp = A::MACHINE.fp();
         (self.pc, self.sp, self.stopped) = (cursor.pc, cursor.sp, cursor.stopped);
-        (self.top, self.in_chain, self.partial) = (false, false, true);
+        (self.top, self.in_chain, self.partial) = (false, cursor.in_chain, true);
+        self.callee_record = cursor.is_bound.then_some(cursor.fp_slot);
         self.lose(!fp.bit());
         if cursor.fp_slot.0 != 0 {
             self.set(fp, Lazy::At(cursor.fp_slot));
@@ -164,6 +173,7 @@ impl Frame {
         let base = match expr.base {
             Base::Cfa => cfa.0,
             Base::Reg(reg) => self.get::<A>(task, reg)?,
+            Base::Pc => self.address().0,
         };
         let index = match expr.index {
             Index::None => 0,
@@ -180,6 +190,10 @@ impl Frame {
         if expr.addend != 0 || expr.reload {
             value = plus(Lazy::At(Address(value)).read::<A>(task)?, expr.addend);
             load = expr.reload;
+        }
+        if expr.tail != 0 {
+            value = plus(Lazy::At(Address(value)).read::<A>(task)?, expr.tail);
+            load = false;
         }
         Ok(if load {
             Lazy::At(Address(value))

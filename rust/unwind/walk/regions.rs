@@ -1,77 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The mappings that one walk has met.
+//! The regions that one walk has met, with their tables.
 
 use super::{
-    address::{Address, FileOffset},
+    address::Address,
     arch::Arch,
-    env::Env,
     rule::Rule,
-    table::Found,
-    End, Mapping, Placed, Task,
+    table::{Found, Table},
+    End, Placed, Region, Task,
 };
 use core::marker::PhantomData;
 
 /// A stack goes back and forth between a few files.
 const REMEMBERED: usize = 4;
-
-impl<E: Env> Placed<'_, E> {
-    #[inline]
-    pub(super) fn offset(&self, address: Address) -> FileOffset {
-        FileOffset(address.since(self.origin))
-    }
-}
-
-/// The part of a mapping that its first table spans.
-pub(super) struct Span<'a, E: Env> {
-    pub(super) placed: Placed<'a, E>,
-    pub(super) start: Address,
-    pub(super) len: u64,
-    /// The table's key for `start`.
-    pub(super) key: u64,
-}
-
-impl<E: Env> Span<'_, E> {
-    /// Whether the `count` bytes from `address` on are inside.
-    #[inline]
-    fn holds(&self, address: Address, count: u64) -> bool {
-        address.since(self.start) < self.len.saturating_sub(count.wrapping_sub(1))
-    }
-}
-
-struct Region<'a, E: Env> {
-    mapping: Mapping<'a, E>,
-    span: Option<Span<'a, E>>,
-}
-
-impl<'a, E: Env> Region<'a, E> {
-    #[inline]
-    fn new<A: Arch>(mut mapping: Mapping<'a, E>) -> Self {
-        // A process can switch between 32-bit and 64-bit code.
-        let usable = |placed: &Placed<'a, E>| placed.table.machine() == A::MACHINE;
-        let [first, second] = mapping.tables;
-        mapping.tables = match (first.filter(usable), second.filter(usable)) {
-            (None, second) => [second, None],
-            (first, second) => [first, second],
-        };
-        let [first, _] = mapping.tables;
-        let span = first.map(|placed| {
-            let rows = placed.table.range();
-            let start = placed.offset(mapping.code.start).max(rows.start);
-            let end = placed.offset(mapping.code.end).min(rows.end);
-            Span {
-                placed,
-                start: placed.origin.plus(start.0),
-                len: end.0.saturating_sub(start.0),
-                key: placed
-                    .table
-                    .key()
-                    .wrapping_add(start.0.wrapping_sub(rows.start.0)),
-            }
-        });
-        Self { mapping, span }
-    }
-}
 
 pub(super) struct Regions<'a, A, T: Task> {
     pub(super) task: &'a T,
@@ -93,41 +34,41 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
         }
     }
 
-    #[inline(always)]
-    fn region(&mut self, address: Address) -> Option<&Region<'a, T::Env>> {
-        let mut known = self.regions.iter().map_while(Option::as_ref);
-        match known.position(|region| region.mapping.code.contains(&address)) {
-            Some(index) => self.regions.get(index)?.as_ref(),
-            None => self.look_up(address),
-        }
-    }
-
     #[inline(never)]
-    fn look_up(&mut self, address: Address) -> Option<&Region<'a, T::Env>> {
-        let region = Region::new::<A>(self.task.mapping(address)?);
+    pub(super) fn region(&mut self, address: Address) -> Option<&Region<'a, T::Env>> {
+        let mut known = self.regions.iter().map_while(Option::as_ref);
+        if let Some(index) = known.position(|region| region.code.contains(&address)) {
+            return self.regions.get(index)?.as_ref();
+        }
+        let mut region = self.task.mapping(address)?;
+        // A process can switch between 32-bit and 64-bit code.
+        for table in &mut region.tables {
+            *table = table.filter(|placed| placed.table.machine() == A::MACHINE);
+        }
         let slot = self.regions.get_mut(self.oldest)?;
         self.oldest = self.oldest.wrapping_add(1) % REMEMBERED;
         Some(slot.insert(region))
     }
 
-    fn mapping(&mut self, address: Address) -> Option<&Mapping<'a, T::Env>> {
-        self.region(address).map(|region| &region.mapping)
+    fn tables(&mut self, address: Address) -> impl Iterator<Item = Placed<'a, T::Env>> + '_ {
+        let tables = self.region(address).map_or(&[][..], |it| &it.tables);
+        tables.iter().filter_map(|placed| *placed)
     }
 
-    /// The span that holds the `count` bytes from `address` on.
-    #[inline(always)]
-    pub(super) fn span(&mut self, address: Address, count: u64) -> Option<Span<'a, T::Env>> {
-        let span = self.region(address)?.span.as_ref()?;
-        span.holds(address, count).then_some(Span { ..*span })
+    /// The first table that spans `address`, and its key for it.
+    pub(super) fn table_at(&mut self, address: Address) -> Option<(&'a Table<T::Env>, u64)> {
+        self.tables(address).find_map(|placed| {
+            let (rows, offset) = (placed.table.range(), placed.offset(address));
+            let key = (placed.table.key()).wrapping_add(offset.0.wrapping_sub(rows.start.0));
+            rows.contains(&offset).then_some((placed.table, key))
+        })
     }
 
     /// What the tables say about `address`. If that is a rule, it is stored in `rule`.
+    #[inline(never)]
     pub(super) fn find(&mut self, address: Address, rule: &mut Rule) -> Found {
         let mut best = Found::Nothing;
-        let tables = self
-            .mapping(address)
-            .map_or([None; 2], |mapping| mapping.tables);
-        for placed in tables.iter().flatten() {
+        for placed in self.tables(address) {
             match placed.table.find(placed.offset(address), rule) {
                 Found::Nothing => {}
                 Found::Unsupported => best = Found::Unsupported,
@@ -150,9 +91,7 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
             .task
             .unprobed(Self::strip(self.task, word), sp.minus(A::WORD));
         let ra = Self::strip(self.task, ra.0);
-        if ra.0 == 0 {
-            return Err(End::Complete);
-        }
-        self.mapping(ra).map(|_| ra).ok_or(End::BadPc)
+        let is_code = ra.0 != 0 && self.region(ra).is_some();
+        is_code.then_some(ra).ok_or(End::BadPc)
     }
 }

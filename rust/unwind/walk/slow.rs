@@ -1,38 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The slow path: one frame, by its whole rule.
+//! The slow path: one frame, by the first method that can unwind it.
+//!
+//! A short true stack beats an invented one, so a guess needs evidence. Where there is none, the
+//! frame pointer is still followed, as by the kernel's own walker, and the walk says so.
 
 use super::{
     address::Address,
     arch::Arch,
-    frame::{Frame, Lazy},
+    cache::{Memo, Scratch},
+    code,
+    frame::Frame,
+    reading,
+    record::Evidence,
     regions::Regions,
-    rule::{Base, Expr, Restore, Rule},
+    rule::{Format, Rule},
     table::Found,
     End, Fallbacks, Method, Task,
 };
 
-/// How often one walk may go down to another stack.
-const SWITCHES: u8 = 32;
+/// The steps that all trials of one walk may take.
+const TRIAL_STEPS: u32 = 2048;
 
-pub(super) struct Walker<'w, 'a, A, T: Task> {
+pub(super) struct Walker<'w, 'a, 'm, A, T: Task> {
     pub(super) regions: &'w mut Regions<'a, A, T>,
+    pub(super) memo: Option<&'w mut Memo<'m>>,
     pub(super) fallbacks: Fallbacks,
     /// The rule that was found last.
-    pub(super) rule: Rule,
-    /// The steps that are left for trying guesses out.
-    pub(super) trial_steps: u32,
+    pub(super) rule: &'w mut Rule,
+    pub(super) reader: &'w mut code::Scratch,
+    /// The instructions that may still be read, and words of stack or code searched.
+    pub(super) budget: u32,
+    trial_steps: u32,
+    /// A rule from a table is checked to lead to a call.
+    pub(super) checks_calls: bool,
+    /// The last step may have skipped frames.
+    pub(super) has_guessed: bool,
 }
 
-impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
-    /// Not inlined, so that its copy of a rule is off the stack while the walk goes on.
-    #[inline(never)]
-    pub(super) fn new(regions: &'w mut Regions<'a, A, T>, fallbacks: Fallbacks) -> Self {
+/// `None` if the method does not apply, and the next has its turn.
+pub(super) type Attempt = Option<Result<Method, End>>;
+
+impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
+    #[inline]
+    pub(super) fn new(
+        regions: &'w mut Regions<'a, A, T>,
+        memo: Option<&'w mut Memo<'m>>,
+        scratch: &'w mut Scratch,
+        fallbacks: Fallbacks,
+    ) -> Self {
         Self {
             regions,
+            memo,
             fallbacks,
-            rule: Rule::default(),
-            trial_steps: super::fallback::TRIAL_STEPS,
+            rule: &mut scratch.rule,
+            reader: &mut scratch.reader,
+            budget: reading::BUDGET,
+            trial_steps: TRIAL_STEPS,
+            checks_calls: false,
+            has_guessed: false,
         }
     }
 
@@ -42,30 +68,37 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
 
     /// What the tables say about `address`. A rule is left in `self.rule`.
     pub(super) fn find(&mut self, address: Address) -> Found {
-        self.regions.find(address, &mut self.rule)
+        self.regions.find(address, self.rule)
     }
 
-    /// Turns `frame` into its caller's, by any method.
+    /// Turns `frame` into its caller's. This is the order of the methods.
     pub(super) fn step(&mut self, frame: &mut Frame) -> Result<Method, End> {
+        if let Some(mended) = self.overrule(frame) {
+            return mended;
+        }
         if frame.callee_record.is_some() {
             self.recover_sp(frame);
         }
-        match self.step_exactly(frame) {
-            Err(end @ (End::NoRule | End::UnsupportedRule | End::BadPc)) => {
-                self.fall_back(frame, end)
-            }
-            result => result,
-        }
+        let missing = match self.step_exactly(frame) {
+            Err(end @ (End::NoRule | End::UnsupportedRule | End::BadPc | End::BadSp)) => end,
+            result => return result,
+        };
+        // Otherwise the frame has a rule, which is wrong.
+        let has_no_rule = matches!(missing, End::NoRule | End::UnsupportedRule);
+
+        // Each of these is not inlined, so that its locals are off the stack under the others.
+        None.or_else(|| self.by_trusted_record(frame, has_no_rule))
+            .or_else(|| self.by_reading(frame))
+            .or_else(|| self.by_prologue(frame, has_no_rule))
+            .or_else(|| self.by_entry(frame))
+            .or_else(|| self.by_leaf(frame))
+            .or_else(|| self.by_record(frame, Evidence::NothingBetween))
+            .or_else(|| has_no_rule.then(|| self.by_record(frame, Evidence::None))?)
+            .unwrap_or_else(|| Err(self.end_at(frame, missing)))
     }
 
-    /// Walks from the top, with all registers, to the caller of the frame at `depth`.
-    pub(super) fn replay(&mut self, frame: &mut Frame, depth: usize) -> Result<Method, End> {
-        frame.restart::<A>(self.task());
-        (0..=depth).try_fold(Method::Leaf, |_, _| self.step(frame))
-    }
-
-    /// Turns `frame` into its caller's, by a rule or as a signal frame.
-    pub(super) fn step_exactly(&mut self, frame: &mut Frame) -> Result<Method, End> {
+    /// Turns `frame` into its caller's without a guess: by its table, or as a signal frame.
+    fn step_exactly(&mut self, frame: &mut Frame) -> Result<Method, End> {
         let missing = match self.find(frame.rule_address()) {
             Found::Outermost(_) => return Err(End::Complete),
             Found::Rule(_) if frame.callee_record.is_some() && self.needs_sp() => End::NoRule,
@@ -80,89 +113,40 @@ impl<'w, 'a, A: Arch, T: Task> Walker<'w, 'a, A, T> {
         }
     }
 
-    /// Whether `self.rule` starts from sp.
-    pub(super) fn needs_sp(&self) -> bool {
-        self.rule.cfa.base == Base::Reg(A::MACHINE.sp())
-    }
-
-    /// Turns `frame` into its caller's by `self.rule`. On an error, `frame` stays as it is.
+    /// Reads the code of a frame whose table is not to be believed.
     #[inline(never)]
-    fn apply(&mut self, frame: &mut Frame) -> Result<(), End> {
-        let (task, rule) = (self.regions.task, &self.rule);
-        let cfa = frame.evaluate::<A>(task, &rule.cfa, Address(0))?;
-        let cfa = Address(cfa.read::<A>(task)?);
-        let ra = frame.evaluate::<A>(task, &rule.ra, cfa)?;
-        let sp = match rule.get(A::MACHINE.sp()) {
-            Restore::By(expr) => Address(frame.evaluate::<A>(task, &expr, cfa)?.read::<A>(task)?),
-            // A frame includes its return address. The CFA of glibc's resolver on AArch64 leaves out
-            // the pair that the PLT has pushed.
-            _ if self.needs_sp()
-                && !rule.signal
-                && rule.ra == Expr::saved_at(rule.ra.offset.max(0)) =>
-            {
-                cfa.offset(rule.ra.offset.into()).plus(A::WORD)
+    fn overrule(&mut self, frame: &mut Frame) -> Attempt {
+        // EHABI describes a function's body, and this may be its prologue or epilogue.
+        let may_be_ehabi = A::THUMB_FP.is_some() && frame.stopped;
+        if !may_be_ehabi && !self.checks_calls {
+            return None;
+        }
+        match self.find(frame.rule_address()) {
+            Found::Rule(Format::Ehabi) if may_be_ehabi => self.by_reading(frame),
+            Found::Rule(_) if self.checks_calls && self.leads_to_no_call(frame) => {
+                self.by_reading(frame).or_else(|| self.by_entry(frame))
             }
-            _ => cfa,
-        };
-
-        // A frame whose return address is in a register need take no stack. One that is not found
-        // from sp alone can be on another stack.
-        let plain = self.needs_sp() && rule.cfa.is_simple() && !rule.cfa.load && sp == cfa;
-        let in_epilogue = frame.stopped && A::MACHINE.link().is_some();
-        let may_stay = matches!(ra, Lazy::Value(_)) || rule.signal || in_epilogue;
-        if (sp == frame.sp && !may_stay) || (sp < frame.sp && plain && !rule.signal) {
-            return Err(End::BadSp);
+            _ => None,
         }
-
-        // Every expression sees the callee's registers.
-        let mut caller = *frame;
-        caller.lose(rule.lost() | A::MACHINE.link().map_or(0, |link| link.bit()));
-        for (reg, expr) in rule.saves() {
-            match frame.evaluate::<A>(task, expr, cfa) {
-                Ok(value) => caller.set(reg, value),
-                Err(_) => caller.lose(reg.bit()),
-            }
-        }
-        let signal = rule.signal;
-        self.enter(&mut caller, ra, sp, signal)?;
-        if (caller.pc, caller.sp) == (frame.pc, frame.sp) {
-            return Err(End::BadSp);
-        }
-        *frame = caller;
-        Ok(())
     }
 
-    /// Moves `frame` to its caller's pc and sp, if they pass the checks of every method.
-    pub(super) fn enter(
-        &mut self,
-        frame: &mut Frame,
-        ra: Lazy,
-        sp: Address,
-        signal: bool,
-    ) -> Result<(), End> {
-        // A signal can interrupt code whose sp is anywhere.
-        if sp.0 & A::WORD.wrapping_sub(1) != 0 && !signal {
-            return Err(End::BadSp);
+    /// Moves `frame` on without a guess. If that reaches the outermost frame, which is strong
+    /// evidence, returns the CFA of the frame that it was.
+    #[inline(never)]
+    pub(super) fn trial(&mut self, frame: &mut Frame) -> Option<Address> {
+        let (first_sp, mut cfa) = (frame.sp, None);
+        loop {
+            self.trial_steps = self.trial_steps.checked_sub(1)?;
+            match self.step_exactly(frame) {
+                Ok(_) => cfa = cfa.or(Some(frame.sp)),
+                Err(End::Complete) => return cfa.or(Some(first_sp)),
+                Err(_) => return None,
+            }
         }
-        let switch = sp < frame.sp;
-        if switch && (frame.switches >= SWITCHES || sp == frame.last_switch) {
-            return Err(End::BadSp);
-        }
-        let pc = match self.regions.resolve(ra.read::<A>(self.task())?, sp) {
-            // It was a call through a null pointer.
-            Err(End::Complete) if signal => Err(End::BadPc),
-            result => result,
-        }?;
+    }
 
-        if switch {
-            (frame.last_switch, frame.switches) = (sp, frame.switches.wrapping_add(1));
-        }
-        frame.set_pc::<A>(pc);
-        if let (true, Lazy::At(slot)) = (signal, ra) {
-            frame.thumb = A::interrupted_thumb(self.task(), slot);
-        }
-        (frame.sp, frame.stopped) = (sp, signal);
-        (frame.top, frame.in_chain, frame.callee_record) = (false, false, None);
-        Ok(())
+    /// Moves `frame` on without a guess, and says whether it has then come to a call.
+    pub(super) fn steps_to_call(&mut self, frame: &mut Frame) -> bool {
+        self.step_exactly(frame).is_ok() && A::call_before(self.task(), frame.address()).is_some()
     }
 }

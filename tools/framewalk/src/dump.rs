@@ -63,6 +63,7 @@ fn notation(machine: Machine, expr: &Expr) -> String {
             return format!("{}{:+}", if expr.load { 'c' } else { 'v' }, expr.offset)
         }
         Base::Cfa => "cfa".into(),
+        Base::Pc => "pc".into(),
         Base::Reg(reg) => register_name(machine, reg),
     };
     if expr.align != 0 {
@@ -82,6 +83,9 @@ fn notation(machine: Machine, expr: &Expr) -> String {
     }
     if expr.reload {
         text = format!("[{text}]");
+    }
+    if expr.tail != 0 {
+        text += &format!("{:+}", expr.tail);
     }
     text
 }

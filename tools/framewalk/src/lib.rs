@@ -47,3 +47,5 @@ pub use register::{register, register_some, Registered, Registration, Supply};
 pub use sys::interrupt_at_exit;
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
+
+framewalk_unwind::check_against_header!(abi, Method, End);

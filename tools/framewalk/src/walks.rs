@@ -20,8 +20,6 @@ use std::{
 };
 
 const TRACEFS: &str = "/sys/kernel/tracing";
-/// The tracepoint's letter for each [`Method`].
-const LETTERS: &[u8] = b"esdafgl";
 
 /// Samples the programs that the calling thread goes on to start, so that their stacks are walked.
 /// The samples themselves are thrown away.
@@ -197,7 +195,7 @@ impl WalkLog {
 
         *self.seen.walks.entry(end.name()).or_default() += 1;
         for letter in methods {
-            let method = Method::ALL[LETTERS.iter().position(|known| known == letter)?];
+            let method = Method::from_letter(*letter)?;
             *self.seen.frames.entry(method.name()).or_default() += 1;
         }
         if end != End::Complete {
@@ -274,6 +272,9 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
         Some(End::UnreadableStack) => "if the stack is paged out, record with --call-graph fp,defer",
         Some(End::LostRegister) => "give the functions that this one calls an .eh_frame",
         Some(End::UnsupportedRule) => "simplify this function's CFI, or give it a frame pointer",
+        Some(End::Uncertain) => {
+            "frames may be missing: attach the process, and give its code unwind tables or frame pointers"
+        }
         Some(End::NoRule) => match found {
             _ if path.as_bytes().is_empty() && offset.0 == 0 => {
                 "JIT code: keep frame pointers (on a JVM, -XX:+PreserveFramePointer), or register its rules"

@@ -15,7 +15,6 @@ enum Value {
     Expr(Expr),
     /// `index * scale + offset`.
     Scaled(Index, i16, i64),
-    Pc,
     /// `pc & 15`.
     PcInEntry,
 }
@@ -24,8 +23,10 @@ impl Value {
     fn register(machine: Machine, number: u64, offset: i64) -> Option<Self> {
         match machine.register(number) {
             Some(reg) => Some(Self::Expr(Expr::reg(reg, offset.try_into().ok()?))),
+            None if number == machine.pc_number().into() => {
+                Some(Self::Expr(Expr::new(Base::Pc, offset.try_into().ok()?)))
+            }
             None if offset != 0 => None,
-            None if number == machine.pc_number().into() => Some(Self::Pc),
             None if number == Reg::VG.0.into() && machine == Machine::Arm64 => {
                 Some(Self::Scaled(Index::Reg(Reg::VG), 1, 0))
             }
@@ -81,7 +82,9 @@ impl Value {
     fn and(self, other: Self) -> Option<Self> {
         match (self, other) {
             (Self::Constant(a), Self::Constant(b)) => Some(Self::Constant(a & b)),
-            (Self::Pc, Self::Constant(15)) => Some(Self::PcInEntry),
+            (Self::Expr(expr), Self::Constant(15)) if expr == Expr::new(Base::Pc, 0) => {
+                Some(Self::PcInEntry)
+            }
             (Self::Expr(expr), Self::Constant(mask @ ..-1))
                 if expr.is_simple() && !expr.load && mask.unsigned_abs().is_power_of_two() =>
             {

@@ -53,6 +53,7 @@ impl Unwinder for Framewalk<'_> {
             memory: &stack.memory,
             regions: &self.0,
             initial_sp: None,
+            epoch: Some(0),
         };
         framewalk_unwind::walk::<X86_64, _>(
             &task,

@@ -131,6 +131,7 @@ impl Source {
                     memory: tracee,
                     regions,
                     initial_sp,
+                    epoch: None,
                 };
                 let (count, _) = task.walk(Some(cache), &mut chain[1..], &mut leaf);
                 chain.truncate(count + 1);

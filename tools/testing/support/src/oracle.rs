@@ -48,6 +48,7 @@ impl World {
     pub fn evaluate(&self, expr: &Expr, cfa: u64) -> u64 {
         let base = match expr.base {
             Base::Cfa => cfa,
+            Base::Pc => self.pc,
             Base::Reg(reg) => self.register(reg.0.into()),
         };
         let index = match expr.index {
@@ -59,10 +60,9 @@ impl World {
         let value = (base.wrapping_add(expr.bias as u64) >> expr.align << expr.align)
             .wrapping_add(index.wrapping_mul(expr.scale as u64))
             .wrapping_add(expr.offset as u64);
-        self.machine.truncate(load(
-            load(value, expr.load).wrapping_add(expr.addend as u64),
-            expr.reload,
-        ))
+        let value = load(value, expr.load).wrapping_add(expr.addend as u64);
+        self.machine
+            .truncate(load(value, expr.reload).wrapping_add(expr.tail as u64))
     }
 
     /// The CFA and the return address by a rule.

@@ -6,7 +6,7 @@ use crate::tracee::{Registers, Tracee};
 use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
-    walk::{Cache, Fallbacks, Mapping, Observer, Placed},
+    walk::{self, Cache, Epoch, Fallbacks, Observer, Placed},
     Address, End, Machine, Reg, Table, Task,
 };
 use std::ops::Range;
@@ -65,6 +65,8 @@ pub struct Snapshot<'a, M> {
     /// In order of address.
     pub regions: &'a [Region<'a>],
     pub initial_sp: Option<Address>,
+    /// A number that is the same only while the regions are, and the code of those with a table.
+    pub epoch: Option<u64>,
 }
 
 impl<M: Memory> Snapshot<'_, M> {
@@ -111,7 +113,7 @@ impl<M: Memory> Task for Snapshot<'_, M> {
     }
 
     #[inline]
-    fn mapping(&self, address: Address) -> Option<Mapping<'_, Hosted>> {
+    fn mapping(&self, address: Address) -> Option<walk::Region<'_, Hosted>> {
         let region = self.regions.get(
             self.regions
                 .partition_point(|region| region.code.end <= address),
@@ -120,10 +122,25 @@ impl<M: Memory> Task for Snapshot<'_, M> {
             table,
             origin: region.origin,
         });
-        (region.code.start <= address).then(|| Mapping {
+        (region.code.start <= address).then(|| walk::Region {
             code: region.code.clone(),
             tables: [placed, None],
         })
+    }
+
+    #[inline]
+    fn epoch(&self) -> Option<Epoch> {
+        let process = [1, self.initial_sp.unwrap_or_default().0];
+        self.epoch.map(|changes| Epoch { process, changes })
+    }
+
+    fn is_constant(&self, address: Address) -> bool {
+        self.mapping(address)
+            .is_some_and(|region| region.tables[0].is_some())
+    }
+
+    fn has_return_probes(&self) -> bool {
+        false
     }
 
     fn initial_sp(&self) -> Option<Address> {

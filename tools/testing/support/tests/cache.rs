@@ -46,10 +46,11 @@ fn colliding_call_sites_keep_their_own_rules() {
                 table: Some(&table),
             }],
             initial_sp: None,
+            epoch: Some(count),
         };
 
         let mut entries = [0; 256];
         let (depth, end) = task.walk(Some(&mut cache), &mut entries, &mut ());
-        assert_eq!((&entries[..depth], end), (&callers[..], End::Complete));
+        assert_eq!((&entries[..depth], end), (&callers[..], End::BadPc));
     }
 }

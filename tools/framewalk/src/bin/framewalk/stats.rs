@@ -84,10 +84,19 @@ fn whole_of(walks: &BTreeMap<&str, u64>) -> (u64, u64) {
 pub fn headline(walks: &BTreeMap<&str, u64>) -> String {
     match whole_of(walks) {
         (_, 0) => "no stacks were walked".into(),
-        (whole, all) => format!(
-            "{BOLD}{} of stacks were whole{BOLD:#} ({whole} of {all})",
-            share(whole, all)
-        ),
+        (whole, all) => {
+            let text = format!(
+                "{BOLD}{} of stacks were whole{BOLD:#} ({whole} of {all})",
+                share(whole, all)
+            );
+            match walks.get(End::Uncertain.name()) {
+                None | Some(0) => text,
+                Some(&more) => format!(
+                    "{text}, and {} look so but may lack frames",
+                    share(more, all)
+                ),
+            }
+        }
     }
 }
 

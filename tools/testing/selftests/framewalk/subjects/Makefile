@@ -117,6 +117,10 @@ $(call subject,jit,$(TOP)/samples/jit.c,$(CC))
 $(call subject,timed,timed.c,$(CC))
 $(call subject,timed-frame-pointers,timed.c,$(CC))
 FLAGS_timed-frame-pointers := -fno-omit-frame-pointer
+$(call subject,timed-no-cfi,timed.c,$(CC))
+FLAGS_timed-no-cfi := -fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables
+$(call subject,timed-no-rules,timed.c,$(CC))
+FLAGS_timed-no-rules := -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables
 
 ifeq ($(ARCH),arm64)
 $(call subject,sve,sve.c,$(CC) -march=armv8.2-a+sve)

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * For the benchmarks: timed OPERATION COUNT prints the nanoseconds that one takes.
- * COUNT is the depth of the stack for "walk", and for the other walks the number
- * of mappings, tables or processes that exist meanwhile. "threads" only makes
- * that many, prints an empty line, and ends with its input.
+ * COUNT is the depth of the stack for "walk", and for "fresh", which changes its
+ * mappings before each walk. For the other walks it is the number of mappings,
+ * tables or processes that exist meanwhile. "threads" only makes that many, prints
+ * an empty line, and ends with its input.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -43,6 +44,8 @@ static long now(void)
 	printf("%f\n", (double)best / (per_batch));			\
 } while (0)
 
+static void *changing;
+
 FRAME void descend(int depth);
 
 /* Two functions with different frames take turns. */
@@ -59,6 +62,8 @@ FRAME void descend(int depth)
 {
 	if (depth > 1)
 		pass_on(depth - 1);
+	else if (changing)
+		TIME(20, (mprotect(changing, 4096, PROT_READ), raw_syscall(NR_PROBE, 0, 0, 0)));
 	else
 		TIME(20, raw_syscall(NR_PROBE, 0, 0, 0));
 	KEEP();
@@ -166,10 +171,14 @@ int main(int argc, char **argv)
 	} else if (!strcmp(argv[1], "mmap-code")) {
 		TIME(10, munmap(mmap(NULL, 4096, PROT_EXEC, MAP_PRIVATE, library, 0), 4096));
 	} else {
+		int is_fresh = !strcmp(argv[1], "fresh");
+
+		if (is_fresh)
+			changing = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, library, 0);
 		for (int i = 0; i < count; i++)
 			crowd(argv[1], library);
 		/* main(), two frames of libc and _start are the other four. */
-		descend((strcmp(argv[1], "walk") ? 32 : count) - 3);
+		descend((is_fresh || !strcmp(argv[1], "walk") ? count : 32) - 3);
 	}
 	return 0;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! In the guest: `bench-guest SUBJECTS` measures what the module costs, and `bench-guest` alone
-//! the size of perf.data. Under `-icount`, a nanosecond is an instruction.
+//! In the guest: `bench-guest SUBJECTS [ratios]` measures what the module costs, or only its walks
+//! against the stock walker. `bench-guest` alone measures the size of perf.data. Under `-icount`, a nanosecond is an instruction.
 
 use anyhow::{ensure, Result};
 use framewalk::{Address, Device, End, Process};
@@ -44,7 +44,16 @@ fn walk(program: &str, operation: &str, count: u32) -> Result<f64> {
         event.pause_output()?;
         timed(program, operation, count)
     };
-    Ok(sampled(Mode::Immediate, operation, count)? - sampled(Mode::Without, "walk", 32)?)
+    Ok(sampled(Mode::Immediate, operation, count)?
+        - sampled(
+            Mode::Without,
+            if operation == "fresh" {
+                operation
+            } else {
+                "walk"
+            },
+            32,
+        )?)
 }
 
 fn load_and_attach() -> Result<()> {
@@ -64,21 +73,76 @@ fn compare_kernels(depth: u32, ours: f64) -> Result<()> {
     Ok(())
 }
 
-fn walks() -> Result<()> {
+/// The ways to walk `timed`: a name, its build, whether it is attached, and the target against the
+/// stock walker.
+const WALKS: [(&str, &str, bool, Option<f64>); 5] = [
+    (
+        "frame pointers, not attached",
+        "timed-frame-pointers",
+        false,
+        Some(1.1),
+    ),
+    (
+        "frame pointers without CFI",
+        "timed-no-cfi",
+        true,
+        Some(1.25),
+    ),
+    (
+        "frame pointers and CFI",
+        "timed-frame-pointers",
+        true,
+        Some(1.25),
+    ),
+    ("CFI alone", "timed", true, Some(2.0)),
+    ("neither", "timed-no-rules", true, None),
+];
+
+fn ratios() -> Result<()> {
+    let mut costs = Vec::new();
     for depth in [32, 100] {
         module::unload()?;
         let stock = walk("timed-frame-pointers", "walk", depth)?;
-        load_and_attach()?;
-        let (ours, same) = (
-            walk("timed", "walk", depth)?,
-            walk("timed-frame-pointers", "walk", depth)?,
-        );
-        let stats = Device::open()?.stats()?;
-        ensure!(stats.all_walks() > 0 && stats.ended(End::Complete) == stats.all_walks());
-        println!("\n{depth} frames: the stock walker {stock:.0}; framewalk {ours:.0}, and {same:.0} with frame pointers");
-        at_most("whole walk against the stock walker's", ours / stock, 2.0);
-        compare_kernels(depth, ours)?;
+        println!("\n{depth} frames: the stock walker {stock:.0}");
+        for (name, program, is_attached, target) in WALKS {
+            match is_attached {
+                true => load_and_attach()?,
+                false => module::reload("")?,
+            }
+            let (ours, fresh) = (
+                walk(program, "walk", depth)?,
+                walk(program, "fresh", depth)?,
+            );
+            // Without tables the walk ends in libc, as the stock walker's does.
+            let stats = Device::open()?.stats()?;
+            ensure!(stats.frames.values().sum::<u64>() >= stats.all_walks() * u64::from(depth - 2));
+            ensure!(stats.all_walks() > 0);
+            ensure!(
+                !is_attached || stats.ended(End::Complete) == stats.all_walks(),
+                "{name}: {stats:?}"
+            );
+            println!("  {name}: {ours:.0}, and {fresh:.0} after a change of the mappings");
+            if let Some(target) = target {
+                at_most("against the stock walker", ours / stock, target);
+            }
+            if program == "timed" {
+                compare_kernels(depth, ours)?;
+            }
+            costs.push(ours);
+        }
     }
+    let per_frame = |index: usize| costs[WALKS.len() + index] - costs[index];
+    at_most(
+        "a cached frame of the code method against a table's",
+        per_frame(4) / per_frame(3),
+        2.0,
+    );
+
+    Ok(())
+}
+
+fn scaling() -> Result<()> {
+    load_and_attach()?;
     println!("\nA walk of 32 frames among 10 and among 10,000");
     for kind in ["mappings", "tables", "processes"] {
         println!(
@@ -177,10 +241,14 @@ fn main() -> Result<()> {
     std::fs::write("/proc/sys/kernel/randomize_va_space", "0")?;
     // The programs get a root in memory. A wait for the host's files would count as instructions.
     shell(&format!(
-        "cd {subjects}; cp timed timed-frame-pointers first.so /tmp
+        "cd {subjects}; cp timed timed-* first.so /tmp
         cp --parents $(LD_TRACE_LOADED_OBJECTS=1 ./timed | grep -o '/[^ ]*') /tmp"
     ))?;
+    ratios()?;
+    if std::env::args().nth(2).is_some() {
+        return Ok(());
+    }
     overheads()?;
-    walks()?;
+    scaling()?;
     jit_ranges()
 }

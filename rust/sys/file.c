@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/* The shims for files. */
+
+#include <linux/fs.h>
+#include <linux/iversion.h>
+#include <linux/mm.h>
+
+#include "shim.h"
+
+struct inode *framewalk_file_inode(struct file *file)
+{
+	return file_inode(file);
+}
+
+void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp)
+{
+	struct inode *inode = file_inode(file);
+
+	/* Times are coarse. Once it has been queried, the version moves on the next write. */
+	*stamp = (struct framewalk_stamp){
+		.size		= i_size_read(inode),
+		.version	= IS_I_VERSION(inode) ? inode_query_iversion(inode) : 0,
+		.ctime_sec	= inode_get_ctime_sec(inode),
+		.mtime_sec	= inode_get_mtime_sec(inode),
+		.ctime_nsec	= inode_get_ctime_nsec(inode),
+		.mtime_nsec	= inode_get_mtime_nsec(inode),
+	};
+}
+
+/* The file as /proc/PID/maps shows it, which on overlayfs is not the one that is mapped. */
+char *framewalk_file_path(struct file *file, char *buffer, int size, u64 *inode, u32 *device)
+{
+	*inode = file_user_inode(file)->i_ino;
+	*device = new_encode_dev(file_user_inode(file)->i_sb->s_dev);
+	return d_path(file_user_path(file), buffer, size);
+}
+
+bool framewalk_inode_is_mapped(struct inode *inode)
+{
+	return mapping_mapped(&inode->i_data);
+}
+
+bool framewalk_is_run_by(struct file *file, bool (*is_wanted)(const void *, struct mm_struct *),
+			 const void *data)
+{
+	struct address_space *mapping = file->f_mapping;
+	struct rb_node *node;
+
+	i_mmap_lock_read(mapping);
+	for (node = rb_first_cached(&mapping->i_mmap); node; node = rb_next(node)) {
+		struct vm_area_struct *vma = rb_entry(node, struct vm_area_struct, shared.rb);
+
+		if ((READ_ONCE(vma->vm_flags) & VM_EXEC) && is_wanted(data, vma->vm_mm))
+			break;
+	}
+	i_mmap_unlock_read(mapping);
+	return node;
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callchain that a walk builds.
+
+use super::{address::Address, End, Method};
+use core::ops::Range;
+
+/// Hears how the frames of a walk were unwound.
+pub trait Observer {
+    /// The next `count` return addresses were found by `method`.
+    fn frames(&mut self, method: Method, count: usize);
+
+    /// The walk starts again from the top, so what it has told so far does not count.
+    fn restart(&mut self) {}
+}
+
+impl Observer for () {
+    fn frames(&mut self, _method: Method, _count: usize) {}
+}
+
+pub(super) struct Chain<'a, O> {
+    entries: &'a mut [u64],
+    pub(super) len: usize,
+    observer: &'a mut O,
+    /// Frames may have been skipped.
+    pub(super) is_uncertain: bool,
+    /// Stack that a frame pointer has led past without a look. It matters only if the walk gets to
+    /// the end, so that is when it is looked at.
+    pub(super) gap: Range<Address>,
+}
+
+impl<'a, O: Observer> Chain<'a, O> {
+    #[inline]
+    pub(super) fn new(entries: &'a mut [u64], observer: &'a mut O) -> Self {
+        Self {
+            entries,
+            len: 0,
+            observer,
+            is_uncertain: false,
+            gap: Range::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, ra: Address, method: Method) -> Result<(), End> {
+        *self.entries.get_mut(self.len).ok_or(End::DepthLimit)? = ra.0;
+        self.grow(1, method);
+        Ok(())
+    }
+
+    /// The entries that are not used yet.
+    #[inline]
+    pub(super) fn free(&mut self) -> &mut [u64] {
+        self.entries.get_mut(self.len..).unwrap_or_default()
+    }
+
+    /// Takes in the first `count` of [`Self::free`].
+    #[inline]
+    pub(super) fn grow(&mut self, count: usize, method: Method) {
+        self.len = self.len.wrapping_add(count);
+        self.observer.frames(method, count);
+    }
+
+    #[inline]
+    pub(super) fn so_far(&self) -> &[u64] {
+        self.entries.get(..self.len).unwrap_or_default()
+    }
+
+    pub(super) fn restart(&mut self) {
+        (self.len, self.is_uncertain, self.gap) = (0, false, Range::default());
+        self.observer.restart();
+    }
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a process has code, as far as its walks have found out in this epoch.
+//!
+//! A walk that meets only known spans and cached rules looks at no mapping and at no table.
+
+use super::{address::Address, arch::Arch, regions::Regions, Epoch, Method, Task};
+
+const SPANS: usize = 12;
+/// No span is longer, so that none takes many keys.
+const LONGEST: u64 = 1 << 32;
+/// The doubt about a process of which nothing is known.
+const FIRST_DOUBT: u8 = 64;
+/// What a caller without a frame record adds to it.
+const DOUBT_STEP: u8 = 32;
+
+/// How the frames of a span are unwound. A stride goes on from one span to another of its class.
+#[derive(Clone, Copy)]
+#[repr(C, align(4))]
+pub(super) struct Class {
+    /// That of the rules from its table.
+    pub(super) method: Method,
+    /// It has a table, or rules that were read from its code.
+    pub(super) has_keys: bool,
+    /// A second table may have a rule where the first has none.
+    pub(super) has_second: bool,
+    /// Evidence is sought for frames that have no rule.
+    pub(super) is_careful: bool,
+}
+
+impl Class {
+    /// All of it, to compare at once.
+    #[inline(always)]
+    pub(super) fn bits(&self) -> u32 {
+        let (keys, second, careful) = (self.has_keys, self.has_second, self.is_careful);
+        u32::from_le_bytes([self.method as u8, keys as u8, second as u8, careful as u8])
+    }
+}
+
+/// A part of a region that each of its tables spans wholly or not at all.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub(super) start: Address,
+    /// It is 0 only in a place that is free.
+    pub(super) len: u64,
+    /// The key of `start`.
+    pub(super) key: u64,
+    pub(super) class: Class,
+}
+
+impl Span {
+    const EMPTY: Self = Self {
+        start: Address(0),
+        len: 0,
+        key: 0,
+        class: Class {
+            method: Method::EhFrame,
+            has_keys: false,
+            has_second: false,
+            is_careful: false,
+        },
+    };
+
+    /// The span around `address`.
+    fn new<A: Arch, T: Task>(regions: &mut Regions<'_, A, T>, address: Address) -> Option<Self> {
+        let task = regions.task;
+        let region = regions.region(address)?;
+        let mut before = address.since(region.code.start).min(address.0 % LONGEST);
+        let mut after = (region.code.end.since(address)).min(LONGEST.wrapping_sub(before));
+        let (mut key, mut class) = (0, Self::EMPTY.class);
+        for placed in region.tables.iter().flatten() {
+            let (rows, offset) = (placed.table.range(), placed.offset(address));
+            let past = |edge: u64| offset.0.wrapping_sub(edge);
+            class.is_careful = true;
+            if offset < rows.start {
+                after = after.min(past(rows.start.0).wrapping_neg());
+            } else if offset >= rows.end {
+                before = before.min(past(rows.end.0));
+            } else {
+                before = before.min(past(rows.start.0));
+                after = after.min(past(rows.end.0).wrapping_neg());
+                class.has_second = class.has_keys;
+                if !class.has_keys {
+                    key = placed.table.key().wrapping_add(past(rows.start.0));
+                    (class.has_keys, class.method) = (true, placed.table.main_format().into());
+                }
+            }
+        }
+        class.is_careful = class.is_careful || task.is_attached();
+        Some(Self {
+            start: address.minus(before),
+            len: before.wrapping_add(after),
+            key: key.wrapping_sub(before),
+            class,
+        })
+    }
+
+    #[inline(always)]
+    fn holds(&self, address: Address) -> bool {
+        address.since(self.start) < self.len
+    }
+
+    #[inline(always)]
+    pub(super) fn key_of(&self, address: Address) -> Option<u64> {
+        (self.class.has_keys).then(|| self.key.wrapping_add(address.since(self.start)))
+    }
+
+    pub(super) fn set_key(&mut self, key: u64) {
+        (self.key, self.class.has_keys) = (key, true);
+    }
+}
+
+pub(super) struct Layout {
+    epoch: Epoch,
+    /// The spans that have been added in this epoch. A new one replaces the oldest.
+    added: usize,
+    /// How many more frames in a chain of frame pointers must prove to have a record, before the
+    /// chain is trusted. It outlasts the epoch.
+    doubt: u8,
+    spans: [Span; SPANS],
+}
+
+impl Layout {
+    const NO_EPOCH: Epoch = Epoch {
+        process: [0; 2],
+        changes: 0,
+    };
+
+    pub(super) const EMPTY: Self = Self {
+        epoch: Self::NO_EPOCH,
+        added: 0,
+        doubt: 0,
+        spans: [Span::EMPTY; SPANS],
+    };
+
+    /// Forgets what does not hold in `epoch`.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, epoch: Option<Epoch>, task: &impl Task) {
+        let is_same = |epoch: Epoch| {
+            let ([a, b], [c, d]) = (epoch.process, self.epoch.process);
+            a == c && b == d
+        };
+        if !epoch.is_some_and(is_same) {
+            self.doubt = if task.reads_code() { FIRST_DOUBT } else { 0 };
+        } else if epoch.is_some_and(|epoch| epoch.changes == self.epoch.changes) {
+            return;
+        }
+        (self.epoch, self.added) = (epoch.unwrap_or(Self::NO_EPOCH), 0);
+        self.spans.iter_mut().for_each(|span| span.len = 0);
+    }
+
+    #[inline(always)]
+    #[expect(clippy::manual_find, reason = "a stride calls no closure")]
+    pub(super) fn find(&self, address: Address) -> Option<&Span> {
+        for span in &self.spans {
+            if span.holds(address) {
+                return Some(span);
+            }
+        }
+        None
+    }
+
+    pub(super) fn find_mut(&mut self, address: Address) -> Option<&mut Span> {
+        self.spans.iter_mut().find(|span| span.holds(address))
+    }
+
+    /// The span that holds `address`, if that is code.
+    #[inline(always)]
+    pub(super) fn span<A: Arch, T: Task>(
+        &mut self,
+        regions: &mut Regions<'_, A, T>,
+        address: Address,
+    ) -> Option<Span> {
+        match self.find(address) {
+            Some(span) => Some(*span),
+            None => self.add(regions, address).copied(),
+        }
+    }
+
+    #[inline(never)]
+    fn add<A: Arch, T: Task>(
+        &mut self,
+        regions: &mut Regions<'_, A, T>,
+        address: Address,
+    ) -> Option<&Span> {
+        let span = Span::new(regions, address)?;
+        let slot = self.spans.get_mut(self.added % SPANS)?;
+        self.added = self.added.wrapping_add(1);
+        *slot = span;
+        Some(slot)
+    }
+
+    /// Whether a frame that has no rule needs evidence even in an unbroken chain.
+    #[inline(always)]
+    pub(super) fn is_doubted(&self) -> bool {
+        self.doubt != 0
+    }
+
+    /// Takes note of a caller that has proved to have a frame record, or to have none.
+    pub(super) fn learn(&mut self, has_record: bool) {
+        self.doubt = match has_record {
+            true => self.doubt.saturating_sub(1),
+            false => self.doubt.saturating_add(DOUBT_STEP),
+        };
+    }
+}

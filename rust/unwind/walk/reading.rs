@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Rules that are read from a frame's instructions: when to believe one, and when to keep it.
+
+use super::{
+    address::Address,
+    apply::Exit,
+    arch::Arch,
+    code::{self, Reading, Start},
+    frame::{Frame, Lazy},
+    regions::Regions,
+    rule::{Expr, Format, Restore, Rule},
+    signal,
+    slow::{Attempt, Walker},
+    table::{Found, Kind, Step},
+    End, Method, Task,
+};
+use core::ops::Range;
+
+/// The instructions that one walk may read.
+pub(super) const BUDGET: u32 = 16384;
+/// How many of its last return addresses are suspected when a walk breaks.
+const SUSPECTS: usize = 3;
+
+/// The task's code, for the reader.
+pub(super) struct Text<'t, 'a, A, T: Task> {
+    regions: &'t mut Regions<'a, A, T>,
+    /// The region in which the search has started.
+    home: Range<Address>,
+    /// The answer rests on all of the code in `home` that it asked for, and on no other.
+    is_settled: bool,
+}
+
+impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
+    #[inline]
+    fn read(&mut self, address: Address) -> Option<u64> {
+        if !self.home.contains(&address) {
+            self.regions.region(address)?;
+            self.is_settled = false;
+        }
+        let code = self.regions.task.read_u64(address);
+        self.is_settled &= code.is_some();
+        code
+    }
+
+    fn rule_at(&mut self, address: Address, rule: &mut Rule) -> bool {
+        let found = self.regions.find(address, rule);
+        matches!(found, Found::Rule(format) if format != Format::Ehabi) && !rule.signal
+    }
+}
+
+impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
+    /// Whether the code of `frame` may be read.
+    pub(super) fn may_read(&mut self, frame: &Frame) -> bool {
+        let task = self.task();
+        let region = self.regions.region(frame.pc);
+        task.reads_code()
+            && region.is_some_and(|it| it.tables.iter().any(Option::is_some) || task.is_attached())
+    }
+
+    /// Reads forward from the pc of `frame` to its function's end.
+    #[inline(never)]
+    pub(super) fn by_reading(&mut self, frame: &mut Frame) -> Attempt {
+        self.read(frame, None)
+    }
+
+    /// Reads the rule of `frame`, from its pc on or from `entry` to there, and applies it.
+    pub(super) fn read(&mut self, frame: &mut Frame, entry: Option<Address>) -> Attempt {
+        if !self.may_read(frame) {
+            return None;
+        }
+        let (pc, thumb, stopped) = (frame.pc, frame.thumb, frame.stopped);
+        let mut text = Text {
+            home: self.regions.region(pc)?.code.clone(),
+            regions: self.regions,
+            is_settled: true,
+        };
+        let (scratch, budget, rule) = (&mut *self.reader, &mut self.budget, &mut *self.rule);
+        let reading = match entry {
+            None => {
+                let start = Start { pc, thumb, stopped };
+                code::read::<A>(&mut text, start, scratch, budget, rule)
+            }
+            Some(entry) => code::read_from_entry::<A>(&mut text, entry, pc, scratch, budget, rule),
+        }?;
+        let is_settled = text.is_settled;
+
+        let bound = (frame.sp, frame.callee_record);
+        if frame.callee_record.is_some() && self.needs_sp() {
+            let sp = (self.sp_by_own_record(frame)).or_else(|| self.sp_by_callee(frame));
+            (frame.sp, frame.callee_record) = (sp.unwrap_or(frame.sp), None);
+        }
+        let attempt = self.take(frame, &reading, is_settled);
+        if attempt.is_none() {
+            (frame.sp, frame.callee_record) = bound;
+        }
+        attempt
+    }
+
+    /// Applies the rule that has been read, if the stack bears it out.
+    #[inline(never)]
+    fn take(&mut self, frame: &mut Frame, reading: &Reading, is_settled: bool) -> Attempt {
+        let (task, fp) = (self.task(), frame.fp::<A>());
+        let located = self.exit(frame);
+        let (exit, word) = match located.and_then(|exit| Ok((exit, exit.ra.read::<A>(task)?))) {
+            Err(End::LostRegister) if frame.partial => return Some(Err(End::LostRegister)),
+            located => located.ok()?,
+        };
+        let saved_fp = match self.rule.get(fp) {
+            Restore::By(expr) => frame.evaluate::<A>(task, &expr, exit.cfa).ok(),
+            _ => None,
+        };
+
+        let record = self.record(frame).filter(|_| self.fallbacks.frame_pointer);
+        let is_record = record.is_some_and(|(_, record)| {
+            exit.ra == Lazy::At(record.ra) && saved_fp == record.fp.map(Lazy::At)
+        });
+        // The code takes a callee's record off the chain, which the callee's step may have done.
+        let unlinks = self.rule.cfa.base == Expr::reg(fp, 0).base
+            && (self.rule.cfa.load, self.rule.cfa.offset) == (true, 0);
+        if let (true, Some((fp, record))) = (unlinks, record) {
+            return self.follow(frame, fp, record);
+        }
+        if !is_record && !self.is_way_out(frame, &exit, word, saved_fp, reading) {
+            return None;
+        }
+
+        if is_settled {
+            let step = Step::read(self.rule, A::MACHINE, is_record);
+            self.remember(frame, step);
+        }
+        self.learn(frame, is_record);
+        self.apply(frame).ok()?;
+        frame.in_chain = is_record;
+        Some(Ok(match is_record {
+            true => Method::FramePointer,
+            false => Method::Code,
+        }))
+    }
+
+    /// Whether `word` is a return address: it follows a call, or the kernel or a runtime has
+    /// plainly put it there.
+    fn is_way_out(
+        &mut self,
+        frame: &Frame,
+        exit: &Exit,
+        word: u64,
+        saved_fp: Option<Lazy>,
+        reading: &Reading,
+    ) -> bool {
+        let task = self.task();
+        let Ok(ra) = self.regions.resolve(word, exit.sp) else {
+            return false;
+        };
+        if self.follows_call(ra, exit.sp) {
+            return true;
+        }
+        // An interpreter, or the start of a fiber, pushes an address and jumps. Its chain of frame
+        // pointers goes on from there, or ends.
+        let callers_fp = saved_fp.map_or_else(
+            || frame.get::<A>(task, frame.fp::<A>()),
+            |fp| fp.read::<A>(task),
+        );
+        let is_pushed = |slot| saved_fp == Some(Lazy::At(slot));
+        match (callers_fp, exit.ra) {
+            (Ok(0), _) => reading.calls == 0,
+            (Ok(fp), Lazy::At(slot)) if fp >= exit.sp.0 && is_pushed(slot.minus(A::WORD)) => {
+                let next = A::read_word(task, Address(fp).plus(A::WORD));
+                next.is_some_and(|next| self.regions.resolve(next, Address(fp)).is_ok())
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether `ra` follows a call, or is the trampoline of a signal frame at `sp`.
+    fn follows_call(&self, ra: Address, sp: Address) -> bool {
+        let pc = Address(ra.0 & !u64::from(A::THUMB_FP.is_some()));
+        A::call_before(self.task(), ra).is_some()
+            || signal::context::<A>(self.task(), pc, sp, false).is_some()
+    }
+
+    /// Whether `self.rule` finds a return address that cannot be one.
+    pub(super) fn leads_to_no_call(&mut self, frame: &Frame) -> bool {
+        let is_plain = !self.rule.signal && self.rule.ra.is_simple() && self.rule.ra.load;
+        let Some(exit) = self.exit(frame).ok().filter(|_| is_plain) else {
+            return false;
+        };
+        let word = exit.ra.read::<A>(self.task());
+        let ra = word.and_then(|word| self.regions.resolve(word, exit.sp));
+        ra.is_ok_and(|ra| !self.follows_call(ra, exit.sp))
+    }
+
+    /// After a walk has broken with the return addresses `chain`: whether a table's rule may have
+    /// led it astray. If so, such rules are checked from now on.
+    #[inline(never)]
+    pub(super) fn begin_to_check_calls(&mut self, chain: &[u64]) -> bool {
+        let task = self.task();
+        if self.checks_calls || !task.reads_code() || A::THUMB_FP.is_some() {
+            return false;
+        }
+        let callees = chain.iter().rev().skip(1).map(|&ra| Address(ra).minus(1));
+        let mut steps = chain
+            .iter()
+            .rev()
+            .zip(callees.chain([task.pc()]))
+            .take(SUSPECTS);
+        self.checks_calls = steps.any(|(&ra, callee)| {
+            A::call_before(task, Address(ra)).is_none()
+                && matches!(self.find(callee), Found::Rule(_) if !self.rule.signal)
+        });
+        self.checks_calls
+    }
+
+    /// Keeps `step` for the pc of `frame`, if the code there cannot change.
+    pub(super) fn remember(&mut self, frame: &Frame, step: Step) {
+        let address = frame.rule_address();
+        // Whether a table's rule is wrong can depend on the stack.
+        let has_rule = self.regions.table_at(address).is_some_and(|(table, key)| {
+            !matches!(table.step(key).kind, Kind::Nothing | Kind::Unsupported)
+        });
+        if let Some(memo) = self.memo.as_mut().filter(|_| !has_rule) {
+            if memo
+                .layout
+                .span(self.regions, address)
+                .is_some_and(|it| !it.class.has_second)
+                && self.regions.task.is_constant(address)
+            {
+                memo.remember::<A>(address, step);
+            }
+        }
+    }
+
+    /// What the cache has for the pc of `frame`.
+    pub(super) fn remembered(&mut self, frame: &Frame) -> Option<Kind> {
+        let (memo, address) = (self.memo.as_mut()?, frame.rule_address());
+        let span = memo.layout.span(self.regions, address)?;
+        Some(memo.step(self.regions, &span, address).kind)
+    }
+
+    /// Takes note of whether `frame` has a record. Any running function may lack one.
+    pub(super) fn learn(&mut self, frame: &Frame, has_record: bool) {
+        if let Some(memo) = self.memo.as_mut().filter(|_| !frame.stopped) {
+            memo.layout.learn(has_record);
+        }
+    }
+}

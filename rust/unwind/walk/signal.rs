@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Signal frames that have no rule.
+
+use super::{
+    address::Address,
+    arch::{Arch, Memory},
+    frame::{Frame, Lazy},
+    machine::Reg,
+    slow::Walker,
+    End, Task,
+};
+
+#[inline(always)]
+fn is_marked<A: Arch>(memory: &impl Memory, context: Address) -> bool {
+    let (at, mark) = A::SIGNAL.mark;
+    memory.read_u32(context.plus(at.into())) == Some(mark)
+}
+
+/// Where sp may be in a trampoline. If the handler has left it unknown, `fp` is given: the kernel's
+/// frame record finds the signal frame then.
+#[inline(always)]
+fn stack_pointers<A: Arch>(sp: Address, fp: Option<u64>) -> impl Iterator<Item = Address> {
+    let by_record = Option::zip(fp, A::SIGNAL.record);
+    let by_record = by_record.map(|(fp, below)| Address(fp).minus(below.into()));
+    core::iter::once(sp).chain(by_record)
+}
+
+/// A cheap test, which fails for nearly every frame that is not a signal trampoline's.
+#[inline(always)]
+pub(super) fn may_be_at<A: Arch>(memory: &impl Memory, sp: Address, fp: Option<u64>) -> bool {
+    stack_pointers::<A>(sp, fp).any(|sp| {
+        A::SIGNAL
+            .distances
+            .iter()
+            .any(|&distance| is_marked::<A>(memory, sp.plus(distance.into())))
+    })
+}
+
+/// Where the interrupted registers are, if `pc` is in a signal trampoline and `sp` at its frame.
+pub(super) fn context<A: Arch>(
+    memory: &impl Memory,
+    pc: Address,
+    sp: Address,
+    stopped: bool,
+) -> Option<Address> {
+    A::TRAMPOLINES.iter().find_map(|trampoline| {
+        let stops = trampoline.stops.iter();
+        let mut stops = stops.take(if stopped { usize::MAX } else { 1 });
+        stops.find_map(|&(into, distance)| {
+            let context =
+                Some(sp.plus(distance.into())).filter(|&at| is_marked::<A>(memory, at))?;
+            // A trampoline that has never run may not be in memory. The mark must do then.
+            let found = match memory.read_u64(pc.minus(into.into())) {
+                Some(code) => trampoline.code.iter().any(|pattern| pattern.starts(code)),
+                None => into == 0,
+            };
+            found.then_some(context)
+        })
+    })
+}
+
+impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
+    /// Where the interrupted registers are, if `frame` is in a signal trampoline.
+    #[inline(never)]
+    pub(super) fn signal_context(&self, frame: &Frame) -> Option<Address> {
+        let task = self.task();
+        let fp = frame
+            .callee_record
+            .and_then(|_| frame.get::<A>(task, frame.fp::<A>()).ok());
+        stack_pointers::<A>(frame.sp, fp)
+            .find_map(|sp| context::<A>(task, frame.pc, sp, frame.stopped))
+    }
+
+    /// Turns a signal trampoline's frame into the interrupted one.
+    #[inline(never)]
+    pub(super) fn leave_signal(&mut self, frame: &mut Frame, context: Address) -> Result<(), End> {
+        let slot = |index: Option<&u8>| {
+            let index = u64::from(index.copied().unwrap_or(0));
+            Lazy::At(context.plus(index.wrapping_mul(A::WORD)))
+        };
+        let (pc, registers) = A::SIGNAL.slots.split_last().ok_or(End::NoRule)?;
+        let sp = slot(registers.get(usize::from(A::MACHINE.sp().0))).read::<A>(self.task())?;
+        self.enter(frame, slot(Some(pc)), Address(sp), true)?;
+        for (number, index) in registers.iter().enumerate() {
+            frame.set(Reg(number as u8), slot(Some(index)));
+        }
+        frame.partial = false;
+        Ok(())
+    }
+}

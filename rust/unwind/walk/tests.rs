@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Walks of a made-up x86-64 task, whose functions are a few bytes of real code each.
+
+use crate::{
+    arch::{Memory, X86_64},
+    hosted::Hosted,
+    rule::{Expr, Restore, Row, Rule, Sink},
+    table::Builder,
+    walk::{walk, Cache, Epoch, Fallbacks, Observer, Placed, Region},
+    Address, End, FileOffset, Format, Machine, Method, Reg, Segment, Table, Task,
+};
+use std::cell::Cell;
+
+const CODE: u64 = 0x10_0000;
+const STACK: u64 = 0x70_0000;
+const SIZE: usize = 0x1000;
+const SP: Reg = Machine::X86_64.sp();
+const FP: Reg = Machine::X86_64.fp();
+
+/// What follows the call in a function: with a frame record, with 24 bytes and none, and in one that
+/// never returns. Then a leaf that has pushed nothing.
+const RECORD: &[u8] = b"\xc9\xc3";
+const FRAMELESS: &[u8] = b"\x48\x83\xc4\x18\xc3";
+const HALT: &[u8] = b"\xf4";
+const LEAF: &[u8] = b"\xc3";
+
+struct Made {
+    code: Vec<u8>,
+    stack: Vec<u64>,
+    pc: u64,
+    fp: u64,
+    table: Option<Table<Hosted>>,
+    initial_sp: Option<u64>,
+    is_attached: bool,
+    reads_code: bool,
+    is_constant: bool,
+    changes: u64,
+    look_ups: Cell<u32>,
+    code_reads: Cell<u32>,
+}
+
+/// The return address in the function with this number.
+fn ra(function: usize) -> u64 {
+    CODE + 64 * function as u64 + 32
+}
+
+/// The address of a word of the stack.
+fn slot(index: u64) -> u64 {
+    STACK + 8 * index
+}
+
+impl Made {
+    /// A task that is stopped in the first of `functions`, each of which has made an indirect call.
+    fn new(functions: &[&[u8]], stack: &[u64], fp: u64) -> Self {
+        let mut code = vec![0xcc; SIZE];
+        for (number, rest) in functions.iter().enumerate() {
+            let text = [b"\xff\xd0", *rest].concat();
+            code[(ra(number) - CODE) as usize - 2..][..text.len()].copy_from_slice(&text);
+        }
+        let mut stack = stack.to_vec();
+        stack.resize(SIZE / 8, 1);
+        Self {
+            code,
+            stack,
+            pc: ra(0),
+            fp,
+            table: None,
+            initial_sp: None,
+            is_attached: true,
+            reads_code: true,
+            is_constant: true,
+            changes: 0,
+            look_ups: Cell::new(0),
+            code_reads: Cell::new(0),
+        }
+    }
+
+    /// Gives functions a CFA at that distance from sp, or with `None` makes them outermost.
+    fn with_rules(mut self, rules: &[(usize, Option<i32>)]) -> Self {
+        let segments = [Segment {
+            address: Address(CODE),
+            offset: FileOffset(0),
+            size: SIZE as u64,
+        }];
+        let mut builder = Builder::new(Machine::X86_64, &segments).unwrap();
+        builder.begin(Format::EhFrame, 0).unwrap();
+        for &(function, size) in rules {
+            let mut rule = Rule::new(Expr::reg(SP, size.unwrap_or(0)), Expr::saved_at(-8));
+            rule.set(FP, Restore::Same);
+            let row = size.map_or(Row::Outermost, |_| Row::Unwind(&rule));
+            let code = Address(ra(function) - 32)..Address(ra(function) + 32);
+            builder.row(code, row).unwrap();
+        }
+        self.table = Some(builder.finish().unwrap());
+        self
+    }
+
+    fn walk_with(&self, cache: Option<&mut Cache>) -> (Vec<u64>, String, End) {
+        let (mut entries, mut letters) = ([0; 16], String::new());
+        let (count, end) =
+            walk::<X86_64, _>(self, Fallbacks::ALL, cache, &mut entries, &mut letters);
+        (entries[..count].to_vec(), letters, end)
+    }
+
+    /// Checks the walk with no cache, a cold one and a warm one.
+    #[track_caller]
+    fn assert(&self, callers: &[usize], letters: &str, end: End) {
+        let expected = (
+            callers.iter().copied().map(ra).collect(),
+            letters.into(),
+            end,
+        );
+        let mut cache = Box::new(Cache::EMPTY);
+        assert_eq!(self.walk_with(None), expected, "without a cache");
+        assert_eq!(self.walk_with(Some(&mut cache)), expected, "cold");
+        assert_eq!(self.walk_with(Some(&mut cache)), expected, "warm");
+    }
+}
+
+impl Observer for String {
+    fn frames(&mut self, method: Method, count: usize) {
+        self.extend(std::iter::repeat_n(char::from(method.letter()), count));
+    }
+
+    fn restart(&mut self) {
+        self.clear();
+    }
+}
+
+impl Memory for Made {
+    fn read_u32(&self, address: Address) -> Option<u32> {
+        self.read_u64(address).map(|word| word as u32)
+    }
+
+    fn read_u64(&self, address: Address) -> Option<u64> {
+        if address.0 >= STACK {
+            return self.stack.get((address.0 - STACK) as usize / 8).copied();
+        }
+        self.code_reads.set(self.code_reads.get() + 1);
+        let bytes = self.code.get(address.0.checked_sub(CODE)? as usize..)?;
+        bytes.first_chunk().copied().map(u64::from_le_bytes)
+    }
+}
+
+impl Task for Made {
+    type Env = Hosted;
+
+    fn pc(&self) -> Address {
+        Address(self.pc)
+    }
+
+    fn register(&self, reg: Reg) -> Option<u64> {
+        Some(
+            [(SP, STACK), (FP, self.fp)]
+                .iter()
+                .find(|it| it.0 == reg)
+                .map_or(1, |it| it.1),
+        )
+    }
+
+    fn mapping(&self, address: Address) -> Option<Region<'_, Hosted>> {
+        self.look_ups.set(self.look_ups.get() + 1);
+        let (origin, table) = (Address(CODE), self.table.as_ref());
+        let region = Region {
+            code: origin..origin.plus(SIZE as u64),
+            tables: [table.map(|table| Placed { table, origin }), None],
+        };
+        region.code.contains(&address).then_some(region)
+    }
+
+    fn epoch(&self) -> Option<Epoch> {
+        let (process, changes) = ([1, 1], self.changes);
+        Some(Epoch { process, changes })
+    }
+
+    fn is_constant(&self, _address: Address) -> bool {
+        self.is_constant
+    }
+
+    fn is_attached(&self) -> bool {
+        self.is_attached
+    }
+
+    fn reads_code(&self) -> bool {
+        self.reads_code
+    }
+
+    fn initial_sp(&self) -> Option<Address> {
+        self.initial_sp.map(Address)
+    }
+}
+
+/// Three functions with records, under one that has cleared fp.
+fn chain() -> Made {
+    let stack = [1, slot(3), ra(1), slot(5), ra(2), 0, ra(3)];
+    Made::new(&[RECORD, RECORD, RECORD, HALT], &stack, slot(1))
+}
+
+/// A leaf without a record, under such a chain.
+fn leaf() -> Made {
+    let stack = [ra(1), slot(3), ra(2), 0, ra(3)];
+    Made::new(&[LEAF, RECORD, RECORD, HALT], &stack, slot(1))
+}
+
+#[test]
+fn an_unbroken_chain_is_complete() {
+    for (is_attached, reads_code) in [(true, true), (true, false), (false, true)] {
+        let task = Made {
+            is_attached,
+            reads_code,
+            ..chain()
+        };
+        task.assert(&[1, 2, 3], "fff", End::Complete);
+    }
+}
+
+#[test]
+fn a_chain_that_ends_in_junk_is_not() {
+    for is_attached in [true, false] {
+        let mut task = Made {
+            is_attached,
+            ..chain()
+        };
+        task.stack[5] = 3;
+        task.assert(&[1, 2, 3], "fff", End::NoRule);
+    }
+}
+
+#[test]
+fn the_caller_of_a_leaf_is_found_or_its_loss_is_told() {
+    let mut task = leaf();
+    // An idiom would give a plain `ret` away.
+    task.code[(ra(0) - CODE) as usize..][..2].copy_from_slice(b"\x90\xc3");
+    task.assert(&[1, 2, 3], "cff", End::Complete);
+    task.reads_code = false;
+    task.assert(&[2, 3], "ff", End::Uncertain);
+    task.is_attached = false;
+    task.assert(&[2, 3], "ff", End::Uncertain);
+}
+
+#[test]
+fn a_frame_without_a_record_in_the_middle_of_a_chain_is_found() {
+    let stack = [slot(6), ra(1), 1, 1, 1, ra(2), 0, ra(3)];
+    let task = Made::new(&[RECORD, FRAMELESS, RECORD, HALT], &stack, slot(0));
+    task.assert(&[1, 2, 3], "fcf", End::Complete);
+}
+
+#[test]
+fn a_record_below_sp_is_passed_once() {
+    // The running function's caller has made it, and takes it off the chain again.
+    let stack = [1, slot(3), ra(1), slot(5), ra(2), 0, ra(3)];
+    let unlink = b"\x48\x8b\x6d\x00\xc9\xc3";
+    for reads_code in [true, false] {
+        let mut task = Made::new(
+            &[b"\x48\x83\xc4\x10\xc3", unlink, RECORD, HALT],
+            &stack,
+            slot(1),
+        );
+        task.reads_code = reads_code;
+        let (callers, _, end) = task.walk_with(Some(&mut Box::new(Cache::EMPTY)));
+        assert_eq!((callers, end), (vec![ra(1), ra(2), ra(3)], End::Complete));
+    }
+}
+
+#[test]
+fn a_null_word_under_a_wrong_rule_is_no_end() {
+    let made = || Made::new(&[b"\x58\xc3", HALT], &[0, ra(1)], 1);
+    let mut task = made().with_rules(&[(0, Some(8)), (1, None)]);
+    task.assert(&[1], "c", End::Complete);
+    task.reads_code = false;
+    task.stack[1] = 1;
+    task.assert(&[], "", End::BadPc);
+}
+
+#[test]
+fn a_rule_that_leads_to_no_call_is_overruled() {
+    let task = Made::new(&[b"\x58\xc3", HALT], &[ra(9), ra(1)], 1);
+    let task = task.with_rules(&[(0, Some(8)), (1, None)]);
+    task.assert(&[1], "c", End::Complete);
+}
+
+#[test]
+fn a_function_that_never_returns_is_read_from_its_entry() {
+    let mut task = Made::new(&[b"\xeb\xfc", HALT], &[ra(1), 1, 1, ra(1)], 1);
+    // sub $24, %rsp, and nops up to the loop
+    task.code[..4].copy_from_slice(b"\x48\x83\xec\x18");
+    task.code[4..30].fill(0x90);
+    task.code[64 + 27..][..5].copy_from_slice(b"\xe8\xa0\xff\xff\xff");
+    task.initial_sp = Some(slot(4));
+    task.assert(&[1], "c", End::Complete);
+}
+
+#[test]
+fn a_warm_walk_looks_nothing_up_and_reads_no_code() {
+    let stack = [ra(1), 1, 1, 1, ra(2), slot(7), ra(3), 0, ra(4)];
+    let task = Made::new(&[LEAF, FRAMELESS, RECORD, RECORD, HALT], &stack, slot(5));
+    let (task, mut cache) = (task.with_rules(&[(4, None)]), Box::new(Cache::EMPTY));
+    let cold = task.walk_with(Some(&mut cache));
+    assert_eq!((cold.1.as_str(), cold.2), ("ccff", End::Complete));
+    task.walk_with(Some(&mut cache));
+    let before = (task.look_ups.get(), task.code_reads.get());
+    assert_eq!(task.walk_with(Some(&mut cache)), cold);
+    assert_eq!((task.look_ups.get(), task.code_reads.get()), before);
+}
+
+#[test]
+fn replaced_code_never_gets_the_old_rule() {
+    for is_constant in [true, false] {
+        let mut task = Made::new(&[LEAF, HALT, HALT], &[ra(1), ra(2)], 1);
+        task.is_constant = is_constant;
+        let mut cache = Box::new(Cache::EMPTY);
+        assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(1)]);
+        task.code[32..34].copy_from_slice(b"\x58\xc3");
+        task.changes += u64::from(is_constant);
+        assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(2)]);
+    }
+}
+
+#[test]
+fn a_full_callchain_is_the_depth_limit() {
+    let stack: Vec<_> = (1..40).flat_map(|i| [slot(2 * i), ra(0)]).collect();
+    Made::new(&[RECORD], &stack, slot(0)).assert(&[0; 16], &"f".repeat(16), End::DepthLimit);
+}
+
+#[test]
+fn letters_name_one_method_each() {
+    for method in Method::ALL {
+        assert_eq!(Method::from_letter(method.letter()), Some(method));
+    }
+}
