@@ -5,7 +5,7 @@
 use anyhow::Result;
 use framewalk::{Address, Binary, Format, Mapping, Process, Symbols};
 use framewalk_unwind::{hosted::Hosted, rule::Rule, table::Found, FileOffset, Table};
-use std::{cell::OnceCell, rc::Rc};
+use std::{cell::OnceCell, ops::Range, rc::Rc};
 
 /// One executable mapping.
 pub struct Code {
@@ -53,6 +53,14 @@ impl Code {
                 .at(binary.address_of(self.offset(address))?)?
                 .to_string(),
         )
+    }
+
+    /// The addresses of the function that has exactly this symbol.
+    pub fn symbol(&self, name: &str) -> Option<Range<Address>> {
+        let binary = self.binary.as_ref()?;
+        let linked = self.symbols.get_or_init(|| binary.symbols()).named(name)?;
+        let start = (self.mapping.origin()).plus(binary.offset_of(linked.start)?.0);
+        Some(start..start.plus(linked.end.since(linked.start)))
     }
 
     pub fn table(&self) -> Option<&Table<Hosted>> {

@@ -26,6 +26,7 @@ mod leases;
 mod limits;
 mod loading;
 mod private;
+mod runtimes;
 mod settings;
 mod shared;
 mod storm;
@@ -42,6 +43,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("loading", loading::TESTS),
         ("formats", formats::TESTS),
         ("frames", frames::TESTS),
+        ("runtimes", runtimes::TESTS),
         #[cfg(target_arch = "aarch64")]
         ("arm", arm::TESTS),
         ("consumers", consumers::TESTS),

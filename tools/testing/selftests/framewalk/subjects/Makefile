@@ -64,6 +64,9 @@ $(call subject,frames-clang,frames.c $(S)/liblazy.so,$(CLANG) $$(LAZY))
 $(call subject,frames-32,frames.c,$(CC32) -funwind-tables -g $$(LINK32))
 $(call subject,frames-32-static,frames.c,$(CC32) -funwind-tables -g -static)
 $(call subject,assembly,assembly.c asm-$(ARCH).S,$(CC))
+$(call subject,runtimes,runtimes.c runtimes-$(ARCH).S,$(CC))
+$(call subject,runtimes-no-cfi,runtimes.c runtimes-$(ARCH).S,$(CC) $(NO_TABLES))
+FLAGS_runtimes-no-cfi := -fno-omit-frame-pointer
 $(call subject,throw,throw.cc,$(TRIPLE)-g++)
 
 # Each binutils is run from its own root, with its own C library.
@@ -100,6 +103,12 @@ $(call link,frame_pointer_link,sframe_inner,$(CC),-DLOCALS=13 $(FRAME_POINTER))
 $(call link,sframe_inner,last,$(CC) $(SFRAME),-DLOCALS=3,$$(DROP_EH_FRAME))
 $(call subject,mixed,mixed.c $(addprefix $(S)/,sframe_outer.o eh_frame_link.o \
 	frame_pointer_link.o sframe_inner.o),$(CC) -DFIRST=sframe_outer)
+
+# Work for the judge, as distributions with frame pointers build it.
+$(call subject,busy,busy.c,$(CC))
+$(call subject,busy-no-cfi,busy.c,$(CC))
+FLAGS_busy := -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer
+FLAGS_busy-no-cfi := $(FRAME_POINTER)
 
 # Code that comes and goes.
 PLUGIN = -shared -nostdlib -fPIC -Wl,-e,plugin,-z,separate-code,-z,max-page-size=4096,--build-id=none
@@ -163,7 +172,7 @@ $(call subject,mixed-32,mixed.c $(S)/i386_frame_pointer.o $(S)/i386_eh_frame.o, 
 endif
 
 # Other languages.
-SUBJECTS += $(S)/words $(S)/pure-go $(S)/cgo-go
+SUBJECTS += $(S)/words $(S)/pure-go $(S)/cgo-go $(S)/busy-go
 $(S)/words: words.rs | $(S)
 	rustc --edition 2021 -O -C strip=debuginfo --target $(RUST_TARGET) -C linker=$(CC) -o $@ $<
 $(S)/%-go: %.go probe.h | $(S)

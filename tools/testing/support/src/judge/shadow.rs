@@ -6,6 +6,7 @@ use crate::tracee::{Registers, Tracee};
 use framewalk::{Address, Machine};
 use std::collections::BTreeMap;
 
+#[derive(Clone)]
 struct Entry {
     /// Where it will go on, and with which sp.
     pc: Address,
@@ -17,33 +18,47 @@ struct Entry {
 /// What one step did to the stack.
 pub enum Transfer {
     None,
-    CallOrReturn,
+    Call,
+    /// It entered a signal handler.
+    Signal,
+    Return,
     /// It left frames without returning from them, as `longjmp` and exceptions do.
     NonLocal,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shadow {
     entries: Vec<Entry>,
+    /// The program has gone on in frames that were not seen to be entered.
+    lost: bool,
     /// The depth at which each pc and sp was last returned to, for `longjmp` to come back to.
     returns: BTreeMap<(Address, Address), usize>,
 }
 
 /// The return address and the sp after the return, at a function's first instruction.
 fn entry_state(tracee: &Tracee, at: &Registers) -> Option<Entry> {
-    let (pc, sp) = match (at.machine.link(), at.machine.word()) {
-        (Some(link), _) => (at.general[usize::from(link.0)] & !1, at.sp()),
-        (None, 8) => (u64::from_le_bytes(tracee.read(at.sp())?), at.sp().plus(8)),
-        (None, _) => (
-            u32::from_le_bytes(tracee.read(at.sp())?).into(),
-            at.sp().plus(4),
+    let (pc, sp) = match at.link() {
+        Some(link) => (link, at.sp()),
+        None => (
+            Address(tracee.read_word(at.sp(), at.machine)?),
+            at.sp().plus(at.machine.word().into()),
         ),
     };
     Some(Entry {
-        pc: Address(pc),
+        pc,
         sp,
         interrupted: false,
     })
+}
+
+/// Whether `code` is the return instruction of a 64-bit machine. The others also jump with theirs.
+fn is_return(machine: Machine, code: [u8; 8]) -> bool {
+    let insn = u64::from_le_bytes(code) as u32;
+    match machine {
+        Machine::X86_64 => matches!(code, [0xc2 | 0xc3, ..] | [0xf2 | 0xf3, 0xc3, ..]),
+        Machine::Arm64 => matches!(insn, 0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff),
+        Machine::X86 | Machine::Arm => false,
+    }
 }
 
 /// Whether the instruction `code`, which has led from `before` to `after`, was a call.
@@ -72,6 +87,61 @@ impl Shadow {
         self.entries.iter().rev().map(|entry| entry.pc)
     }
 
+    pub fn is_known(&self) -> bool {
+        !self.lost
+    }
+
+    /// Takes what is known, and leaves a stack that is not.
+    pub fn lose(&mut self) -> Self {
+        let lost = Self {
+            lost: true,
+            ..Self::default()
+        };
+        std::mem::replace(self, lost)
+    }
+
+    /// Starts anew, at the first instruction of a function whose return address has been planted.
+    pub fn plant(&mut self, tracee: &Tracee, at: &Registers) {
+        self.lose();
+        self.entries.extend(entry_state(tracee, at));
+        self.lost = self.entries.is_empty();
+    }
+
+    /// The pc and sp with which the running function will return.
+    pub fn top(&self) -> Option<(Address, Address)> {
+        self.entries.last().map(|top| (top.pc, top.sp))
+    }
+
+    /// The running function has returned, unseen.
+    pub fn pop(&mut self) -> Option<(Address, Address)> {
+        let top = self.entries.pop()?;
+        self.returns.insert((top.pc, top.sp), self.entries.len());
+        Some((top.pc, top.sp))
+    }
+
+    /// The stack has been copied to `distance` bytes further on.
+    pub fn relocate(&mut self, distance: u64) {
+        if distance != 0 {
+            self.returns.clear();
+            for entry in &mut self.entries {
+                entry.sp = entry.sp.plus(distance);
+            }
+        }
+    }
+
+    /// Whether the running function still has its return address at hand though sp is above its
+    /// frame, as when V8's builtins drop arguments before a tail call.
+    fn has_moved_up(&mut self, tracee: &Tracee, at: &Registers) -> bool {
+        let Some(top) = self.entries.last_mut() else {
+            return false;
+        };
+        match entry_state(tracee, at).filter(|entry| entry.pc == top.pc) {
+            Some(moved) => top.sp = moved.sp,
+            None => return at.link().is_none() && at.general.contains(&top.pc.0),
+        }
+        true
+    }
+
     /// Takes account of one step, in which either `code` ran or a signal was `delivered`.
     pub fn follow(
         &mut self,
@@ -81,6 +151,9 @@ impl Shadow {
         code: [u8; 8],
         delivered: bool,
     ) -> Transfer {
+        if self.lost {
+            return Transfer::None;
+        }
         if delivered {
             self.entries.push(Entry {
                 pc: before.pc,
@@ -92,19 +165,25 @@ impl Shadow {
             // A call to the next instruction only reads the pc.
             if let Some(entry) = entry_state(tracee, after).filter(|entry| entry.pc != after.pc) {
                 self.entries.push(entry);
-                return Transfer::CallOrReturn;
+                return if delivered {
+                    Transfer::Signal
+                } else {
+                    Transfer::Call
+                };
             }
         }
 
+        // An instruction that has faulted, or was stopped before by a signal, has not run.
+        let returned = after.pc != before.pc && is_return(before.machine, code);
         let is_back = |top: &Entry| {
             top.pc == after.pc
-                && (top.sp == after.sp() || (top.sp < after.sp() && !top.interrupted))
+                && (top.sp == after.sp() || ((top.sp < after.sp() || returned) && !top.interrupted))
         };
         if self.entries.last().is_some_and(is_back) {
             self.entries.pop();
             self.returns
                 .insert((after.pc, after.sp()), self.entries.len());
-            return Transfer::CallOrReturn;
+            return Transfer::Return;
         }
         let jumped = after.pc.since(before.pc) > 15;
         let is_left = |top: &Entry| top.sp <= after.sp();
@@ -113,6 +192,7 @@ impl Shadow {
                 .entries
                 .last()
                 .is_some_and(|top| !top.interrupted && top.sp < after.sp())
+            && !self.has_moved_up(tracee, after)
         {
             while self.entries.last().is_some_and(is_left) {
                 self.entries.pop();
@@ -121,6 +201,11 @@ impl Shadow {
             if let Some(&depth) = self.returns.get(&(after.pc, after.sp())) {
                 self.entries.truncate(depth);
             }
+            return Transfer::NonLocal;
+        }
+        if returned {
+            // A return address was rewritten or made up, as by a JIT that replaces running code.
+            self.lose();
             return Transfer::NonLocal;
         }
         Transfer::None

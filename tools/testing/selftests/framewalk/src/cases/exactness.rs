@@ -5,11 +5,15 @@
 use crate::{
     note,
     subject::{command, path},
-    ARM64, OPTIONS,
+    Skip, ARM64, OPTIONS,
 };
-use anyhow::Result;
+use anyhow::{ensure, Context, Result};
 use framewalk_testing::{
-    judge::{judge, workloads::both_windows, Start, Unwinder, Verdict},
+    judge::{
+        judge,
+        workloads::{judge_workload, Window, HELD_OUT, WITH_CFI},
+        Judge, Start, Unwinder, Verdict,
+    },
     module, pin,
 };
 
@@ -17,6 +21,11 @@ tests![
     ls_gzip_and_python,
     sqlite_cxx_and_rust,
     openssl,
+    go,
+    node,
+    c_with_frame_pointers,
+    without_unwind_sections,
+    held_out_without_unwind_sections,
     hard_cases,
     hard_cases_of_i386,
     the_judge_sees_bad_stacks
@@ -32,22 +41,48 @@ fn window() -> u64 {
     }
 }
 
+/// A short window from exec ends in the loader, and is the same for all programs that have one.
+/// So `ls` stands for those, and Go has none.
+fn windows(name: &str) -> &'static [Window] {
+    if OPTIONS.long || matches!(name, "ls" | "go") {
+        Window::BOTH
+    } else {
+        &[Window::MidRun]
+    }
+}
+
 /// Judges workloads. Short windows are too coarse for the limits one by one, so they count as one.
-fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
+fn judge_each(names: &[&str], meets: impl Fn(&Verdict) -> Result<()>) -> Result<()> {
     pin(0)?;
-    let meets = |verdict: &Verdict| {
-        verdict.covered.percent() >= with_cfi && verdict.overall.percent() >= overall
-    };
-    let (mut all, mut each_meets) = (Verdict::default(), true);
+    let judge = Judge::new(Unwinder::Kernel, window());
+    let (mut all, mut each_meets) = (Verdict::default(), Ok(()));
+    let mut steps = 0;
     for name in names {
-        let verdict = both_windows(name, &path(""), Unwinder::Kernel, window())?;
+        let windows = windows(name);
+        steps += windows.len() as u64 * window();
+        let verdict = judge_workload(&judge, name, windows, &path(""), None)?;
         note(format!("{name}: {verdict}"));
-        each_meets &= meets(&verdict);
+        if OPTIONS.long {
+            each_meets = each_meets.and(meets(&verdict).context(name.to_string()));
+        }
         all.merge(verdict);
     }
-    assert!(all.overall.all() * 10 > names.len() as u64 * 2 * window() * 9);
-    assert!(meets(&all) && (each_meets || !OPTIONS.long));
-    Ok(())
+    assert!(all.overall.all() * 10 > steps * 9);
+    meets(&all).and(each_meets)
+}
+
+fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
+    judge_each(names, |verdict| {
+        ensure!(verdict.covered.percent() >= with_cfi && verdict.overall.percent() >= overall);
+        verdict.check_promises()
+    })
+}
+
+fn with_frame_pointers(names: &[&str]) -> Result<()> {
+    judge_each(names, |verdict| {
+        verdict.check_promises()?;
+        verdict.check_nothing_is_lost()
+    })
 }
 
 fn ls_gzip_and_python() -> Result<()> {
@@ -60,6 +95,55 @@ fn sqlite_cxx_and_rust() -> Result<()> {
 
 fn openssl() -> Result<()> {
     workloads(&["rsa", "sha"], 99.9, 99.9)
+}
+
+fn go() -> Result<()> {
+    with_frame_pointers(&["go"])
+}
+
+fn node() -> Result<()> {
+    with_frame_pointers(&["node"])
+}
+
+fn c_with_frame_pointers() -> Result<()> {
+    with_frame_pointers(&["c-fp", "c-fp-no-cfi"])
+}
+
+/// Judges copies of workloads and their libraries whose unwind sections are blank.
+fn blanked(names: &[&str], steps: u64) -> Result<()> {
+    pin(0)?;
+    let (judge, copies) = (
+        Judge::new(Unwinder::Kernel, steps),
+        std::env::current_dir()?,
+    );
+    let (mut all, mut asked) = (Verdict::default(), 0);
+    for name in names {
+        let verdict = judge_workload(&judge, name, windows(name), &path(""), Some(&copies))?;
+        note(format!("{name}: {verdict}"));
+        asked += windows(name).len() as u64 * steps;
+        all.merge(verdict);
+    }
+    note(format!("all: {}", all.summary()));
+    assert!(all.overall.all() * 10 > asked * 9);
+    // Only the vDSO, and what a program opens by its path, can still have rules.
+    assert!(all.overall.share(all.covered.all()) < 1.0);
+    all.check_without_tables()
+}
+
+fn without_unwind_sections() -> Result<()> {
+    if !OPTIONS.long {
+        return blanked(&["ls", "gzip", "sqlite3", "rust"], 2_000);
+    }
+    // C++ needs those sections itself, to throw.
+    let names: Vec<_> = WITH_CFI.into_iter().filter(|&name| name != "c++").collect();
+    blanked(&names, window())
+}
+
+fn held_out_without_unwind_sections() -> Result<()> {
+    if !OPTIONS.long {
+        return Err(Skip("--long").into());
+    }
+    blanked(&HELD_OUT, window())
 }
 
 /// From `main` on, which each subject reaches after a first case that stops it.
@@ -79,10 +163,13 @@ fn hard_cases() -> Result<()> {
             .iter()
             .map(|variant| format!("frames-{variant} stop {FRAMES}")),
     );
+    let mut all = Verdict::default();
     for line in lines {
-        assert!(judge_from_main(&line)?.overall.percent() >= 99.9);
+        let verdict = judge_from_main(&line)?;
+        assert!(verdict.overall.percent() >= 99.9);
+        all.merge(verdict);
     }
-    Ok(())
+    all.check_promises()
 }
 
 /// glibc's `memcpy` is among them, which pushes a register that its CFI leaves out.
@@ -91,14 +178,14 @@ fn hard_cases_of_i386() -> Result<()> {
     pin(0)?;
     let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
     assert!(verdict.covered.percent() >= 99.99 && verdict.overall.percent() >= 99.9);
-    Ok(())
+    verdict.check_promises()
 }
 
 fn judge_from_main(line: &str) -> Result<Verdict> {
     let start = Start::MidRun(1000);
     let verdict = judge(&mut command(line), Unwinder::Kernel, start, 100_000)?;
     note(format!("{}: {verdict}", line.split(' ').next().unwrap()));
-    assert!(verdict.overall.all() > 500);
+    assert!(verdict.overall.all() > 500 && verdict.unknown == 0);
     Ok(verdict)
 }
 
