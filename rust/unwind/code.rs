@@ -15,12 +15,14 @@ mod arm64;
 mod cursor;
 pub mod instruction;
 mod paths;
+mod prologue;
 mod replay;
 mod search;
 mod state;
 #[cfg(test)]
 mod tests;
 mod thumb;
+mod trail;
 mod window;
 mod x86;
 
@@ -89,8 +91,10 @@ pub struct Reading {
     pub calls: u8,
     /// The path ended at a rule from [`Text::rule_at`].
     pub leaned: bool,
-    /// The path guessed where an indirect jump leads.
+    /// The path guessed where an indirect jump leads, or passed a call with a misaligned stack.
     pub assumed: bool,
+    /// No return was found, and the path leads from a prologue before the pc instead.
+    pub from_prologue: bool,
 }
 
 /// Finds the rule at `start`, by following the code from there to a return.
@@ -123,7 +127,10 @@ pub fn read_from_entry<A: Arch>(
     budget: &mut u32,
     rule: &mut Rule,
 ) -> Option<Reading> {
-    let goal = search::Goal::Reach(abi::without_thumb_bit::<A>(target));
+    let goal = search::Goal::Reach {
+        target: abi::without_thumb_bit::<A>(target),
+        is_return: false,
+    };
     Search::<A, _>::new(text, entry, goal, scratch, *budget).run(budget, rule)
 }
 

@@ -20,6 +20,16 @@ pub(super) fn on_entry<A: Arch>(state: &State) -> (Value, Value) {
     }
 }
 
+/// The CFA of a path that starts where its function does.
+pub(super) fn entry_cfa<A: Arch>() -> Value {
+    let pushed = if A::MACHINE.link().is_some() {
+        0
+    } else {
+        A::WORD as i32
+    };
+    Value::at(A::MACHINE.sp().0, pushed)
+}
+
 /// Applies a table's rule to `state`, and gives the CFA and the return address.
 #[inline(never)]
 pub(super) fn lean<A: Arch>(state: &mut State, rule: &Rule) -> Option<(Value, Value)> {
@@ -120,7 +130,7 @@ pub(super) fn from_entry<A: Arch>(state: &State, entry: Address, rule: &mut Rule
     } else {
         machine.fp()
     };
-    let cfa = Value::at(sp.0, if machine.link().is_some() { 0 } else { word });
+    let cfa = entry_cfa::<A>();
     let from = |reg: Reg, address: Value| Some(Expr::reg(reg, address.above(state.get(reg))?));
     let slot_of = |reg: Reg| {
         let mut slots = state.slots().iter();

@@ -119,6 +119,27 @@ pub(super) fn jump_to(reg: Reg) -> Flow {
     }
 }
 
+/// Whether what follows a call at `next`, which has its Thumb bit, is rather literals than code.
+///
+/// Most literals are small numbers or distances. As code, they would test the flags that the call
+/// has left undefined, or be moves in a form that compilers avoid.
+pub(super) fn is_pool(window: &mut Window<'_, impl Text>, next: Address) -> bool {
+    let Some(code) = window.peek(Address(next.0 & !1)) else {
+        return true;
+    };
+    let (first, second) = (code as u32, (code >> 32) as u32);
+    let is_small = |word: u32| matches!(word >> 16, ..0x40 | 0xffc0..);
+    match next.0 & 3 {
+        0 => first >> 28 != ALWAYS.into() && is_small(first),
+        1 if first as u16 >= 0xe800 => {
+            is_small(first) && is_small(second) && (second as u16) < 0xe800
+        }
+        1 => is_small(first) || first & 0xf000 == 0xd000,
+        // The nop that aligns the pool.
+        _ => matches!(first as u16, 0xbf00 | 0x46c0),
+    }
+}
+
 #[inline(always)]
 pub(super) fn decode(
     window: &mut Window<'_, impl Text>,

@@ -166,6 +166,9 @@ fn jump(window: &mut Window<'_, impl Text>, pc: Address, reg: Reg, out: &mut Ins
         Flow::Tail
     } else if last >> 24 == 0x8b && or_zero(last, 0) == reg {
         Flow::Switch
+    } else if matches!(last, 0xd503_23bf | 0xd503_23ff) || last & 0xffc0_7fff == 0xa8c0_7bfd {
+        // The end of an epilogue: autiasp, autibsp, or ldp x29, x30, [sp], #n
+        Flow::Indirect(OTHER)
     } else {
         Flow::Indirect(reg)
     }

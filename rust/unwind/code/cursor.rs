@@ -102,6 +102,27 @@ impl<'a, A: Arch, T: Text> Reader<'a, A, T> {
         Some(())
     }
 
+    /// How many cases the table after `next` has, by the comparison that guards it.
+    pub(super) fn count_cases(&mut self, next: Address) -> Option<u32> {
+        let thumb = next.0 & 1 != 0;
+        let (mut at, width) = (
+            abi::without_thumb_bit::<A>(next).minus(4),
+            if thumb { 2 } else { 4 },
+        );
+        for _ in 0..8 {
+            at = at.minus(width);
+            let code = self.window.peek(at)? as u32;
+            let last = match thumb {
+                true if code & 0xf800 == 0x2800 => code,
+                true if code & 0xff00_fff0 == 0x0f00_f1b0 => code >> 16,
+                false if code & 0xfff0_ff00 == 0xe350_0000 => code,
+                _ => continue,
+            };
+            return Some((last & 0xff).wrapping_add(1));
+        }
+        None
+    }
+
     /// The target of case `index`, and the end of its entry, in the table that follows `next`.
     pub(super) fn case(
         &mut self,

@@ -43,7 +43,7 @@ pub enum Flow {
     Return(Reg),
     /// To another function, as a PLT entry does.
     Tail,
-    /// To the address in a register, or with [`OTHER`] in a field of some structure.
+    /// To the address in a register, or with [`OTHER`] to what is probably a function.
     Indirect(Reg),
     /// To one of the cases in a table that is out of sight.
     Switch,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Following a path with the registers, and judging whether the code can really take it.
+//! Following a path with the registers, and judging where it ends.
 
 use super::{
-    abi, answer,
+    answer,
     arch::Arch,
     cursor::Runs,
     instruction::{Effect, Flow, OTHER},
@@ -11,6 +11,7 @@ use super::{
     rule::Rule,
     search::{Goal, Place, Search},
     state::Value,
+    trail::{Doubt, Trail},
     Reading, Text,
 };
 
@@ -29,21 +30,12 @@ pub(super) enum Ending {
 pub(super) enum Verdict {
     /// The path gives a rule.
     Sure(Reading),
-    /// It does if its last jump is a tail call, for which there is little evidence.
+    /// It does, but any sure path is better.
     Doubtful(Reading),
-    /// It is wrong in going on at this distance from the start.
+    /// It is wrong in going on after a call, at this distance from the start.
     NoReturn(i32),
-}
-
-/// What a path has met.
-struct Trail {
-    reading: Reading,
-    /// Where the last call or guess led.
-    gap: Option<i32>,
-    /// Whether sp has last gone up, as in an epilogue.
-    released: bool,
-    /// Where the first call returned, and sp there.
-    first: Option<(i32, Value)>,
+    /// Its last jump is that of a switch.
+    Switch,
 }
 
 impl<A: Arch, T: Text> Search<'_, A, T> {
@@ -55,109 +47,86 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         ending: Ending,
         rule: &mut Rule,
     ) -> Option<Verdict> {
-        let mut trail = Trail {
-            reading: Reading::default(),
-            gap: None,
-            released: false,
-            first: None,
-        };
         let sp = A::MACHINE.sp();
+        let mut trail = Trail::new();
         self.state.reset::<A>();
+        if self.goal == (Goal::Return { stopped: false }) {
+            self.state.call::<A>();
+            trail.returned::<A>(0, self.state.get(sp));
+        }
         self.paths.trace(end.run);
         let mut number = 0;
-        while let Some(&run) = self.paths.get(number) {
-            if run.edge() >= edge::CALL {
-                (trail.gap, trail.released) = (Some(run.at), false);
-            }
-            if run.edge() == edge::CALL {
-                self.state.call::<A>();
-                trail.reading.calls = trail.reading.calls.saturating_add((number != 0).into());
-                let here = self.state.get(sp);
-                if let Some((at, first)) = trail.first {
-                    if Self::is_misaligned(here, first) {
-                        return Some(Verdict::NoReturn(at));
-                    }
-                }
-                trail.first = Some((run.at, here));
-            }
+        while let Some(run) = self.paths.get(number) {
             trail.reading.assumed |= run.edge() == edge::GUESS;
-
             number = run.child();
-            let mut cursor = self.cursor(&run);
+            let mut cursor = self.cursor(run);
             for _ in 0..self
                 .paths
                 .get(number)
                 .map_or(end.steps, |child| child.steps)
             {
                 self.reader.next(&mut cursor, &mut self.instruction)?;
-                let before = self.state.get(sp);
-                match cursor.decide::<A>(&self.instruction) {
+                let (instruction, before) = (&self.instruction, self.state.get(sp));
+                match cursor.decide::<A>(instruction) {
+                    Runs::Yes if matches!(instruction.flow, Flow::Call(_)) => {
+                        self.state.call::<A>();
+                        trail.reading.calls = trail.reading.calls.saturating_add(1);
+                        trail.returned::<A>(cursor.pc.since(self.start) as i32, before);
+                    }
                     Runs::Yes => {
-                        if self.instruction.effect != Effect::None {
-                            self.state.apply::<A>(&self.instruction.effect)?;
+                        if instruction.effect != Effect::None {
+                            self.state.apply::<A>(&instruction.effect)?;
                         }
-                        self.state.clobber::<A>(self.instruction.clobbers);
+                        self.state.clobber::<A>(instruction.clobbers);
+                        trail.step::<A>(instruction.flow, before, self.state.get(sp));
                     }
-                    Runs::Perhaps => {
-                        self.state.clobber::<A>(self.instruction.writes(sp, sp));
-                    }
+                    Runs::Perhaps => self.state.clobber::<A>(instruction.writes(sp, sp)),
                     Runs::No | Runs::Elsewhere => {}
-                }
-                let after = self.state.get(sp);
-                if after != before {
-                    trail.released = after
-                        .above(before)
-                        .map_or(after.register().is_some(), |by| by > 0);
                 }
             }
         }
         self.conclude(&mut trail, ending, rule)
-            .or(trail.gap.filter(|_| false).map(Verdict::NoReturn))
-    }
-
-    fn is_misaligned(one: Value, other: Value) -> bool {
-        let mask = abi::alignment(A::MACHINE).wrapping_sub(1);
-        one.above(other)
-            .is_some_and(|distance| distance & mask != 0)
     }
 
     #[inline(always)]
     fn conclude(&mut self, trail: &mut Trail, ending: Ending, rule: &mut Rule) -> Option<Verdict> {
-        let mut reading = trail.reading;
         let mut is_sure = true;
         let (cfa, ra) = match (ending, self.instruction.flow) {
-            (Ending::Target, _) => {
-                answer::from_entry::<A>(self.state, self.start, rule)?;
-                return Some(Verdict::Sure(reading));
-            }
+            (Ending::Target, _) => (answer::entry_cfa::<A>(), Value::UNKNOWN),
             (Ending::Rule, _) => {
-                reading.leaned = true;
+                trail.reading.leaned = true;
                 answer::lean::<A>(self.state, rule)?
             }
             (_, Flow::Return(reg)) => (self.state.get(A::MACHINE.sp()), self.state.get(reg)),
+            // Only an epilogue before it shows that an indirect jump is a tail call.
             (_, Flow::Indirect(reg)) => {
                 let target = self.state.get(reg);
-                let is_pointer =
-                    reg == OTHER || target == Value::FETCHED || target.source().is_some();
-                if !trail.released && !is_pointer {
-                    return None;
+                (is_sure, trail.reading.assumed) = (trail.has_released(), true);
+                if !(is_sure
+                    || reg == OTHER
+                    || target == Value::FETCHED
+                    || target.source().is_some())
+                {
+                    return (!target.is_known()).then_some(Verdict::Switch);
                 }
-                (is_sure, reading.assumed) = (trail.released, true);
                 answer::on_entry::<A>(self.state)
             }
             _ => answer::on_entry::<A>(self.state),
         };
-        if let Some((at, sp)) = trail.first {
-            if Self::is_misaligned(cfa, sp) {
-                return is_sure.then_some(Verdict::NoReturn(at));
-            }
+        match trail.doubt::<A>(cfa) {
+            Doubt::None => {}
+            _ if !is_sure => return None,
+            Doubt::Some => (is_sure, trail.reading.assumed) = (false, true),
+            Doubt::NoReturn(at) => return Some(Verdict::NoReturn(at)),
         }
-        let stopped = self.goal == Goal::Return { stopped: true };
-        answer::at_return::<A>(self.state, cfa, ra, stopped, rule)?;
+        match self.goal {
+            Goal::Return { stopped } => answer::at_return::<A>(self.state, cfa, ra, stopped, rule)?,
+            Goal::Reach { .. } => answer::from_entry::<A>(self.state, self.start, rule)?,
+        }
         Some(if is_sure {
-            Verdict::Sure(reading)
+            Verdict::Sure(trail.reading)
         } else {
-            Verdict::Doubtful(reading)
+            Verdict::Doubtful(trail.reading)
         })
     }
 }

@@ -9,10 +9,12 @@ use super::{
     abi,
     address::Address,
     arch::Arch,
+    arm,
     cursor::{Cursor, Reader, Runs},
     instruction::{set, Cases, Effect, Flow, Instruction, ALWAYS},
     machine::Machine,
     paths::{edge, Paths, Run, NONE},
+    prologue,
     replay::{Ending, Verdict},
     rule::Rule,
     state::State,
@@ -27,13 +29,19 @@ const QUESTIONS: u8 = 4;
 const REPLAYS: u8 = 16;
 /// The runs that branches leave to jumps and calls, without which no path would get on.
 const RESERVE: u8 = 48;
-/// How many entries of a table of cases it reads.
-const CASES: u32 = 256;
+/// With less room than this, calls in a row share a run.
+const CROWDED: u8 = 160;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
-    Return { stopped: bool },
-    Reach(Address),
+    Return {
+        stopped: bool,
+    },
+    /// If `is_return`, the path must come by the call before `target`, whatever follows that.
+    Reach {
+        target: Address,
+        is_return: bool,
+    },
 }
 
 /// A place on a path: so many instructions into a run.
@@ -57,7 +65,7 @@ pub(super) struct Search<'a, A, T> {
     bars: u8,
     /// The nearest literal ahead, which is no code.
     literal: Address,
-    /// An indirect jump that will do for a tail call if nothing better turns up.
+    /// The end of a path that will do if nothing better turns up.
     doubtful: Option<Place>,
     questions: u8,
     replays: u8,
@@ -91,9 +99,31 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     #[inline(always)]
     pub(super) fn run(&mut self, budget: &mut u32, rule: &mut Rule) -> Option<Reading> {
         let granted = self.reader.budget;
-        let reading = self.explore(rule);
+        let mut reading = self.explore(rule);
+        if reading.is_none() && A::MACHINE.link().is_some() && self.turn_back().is_some() {
+            reading = self.explore(rule).map(|reading| Reading {
+                from_prologue: true,
+                ..reading
+            });
+        }
         *budget = budget.saturating_sub(granted.wrapping_sub(self.reader.budget));
         reading
+    }
+
+    /// Code that never returns still has a prologue. Makes the search one from there to its start.
+    #[inline(never)]
+    fn turn_back(&mut self) -> Option<()> {
+        let Goal::Return { stopped } = self.goal else {
+            return None;
+        };
+        let entry = prologue::before(&mut self.reader, self.start, &mut self.instruction)?;
+        let target = abi::without_thumb_bit::<A>(self.start);
+        self.goal = Goal::Reach {
+            target,
+            is_return: !stopped,
+        };
+        (self.start, self.bars, self.replays) = (entry, 0, REPLAYS);
+        Some(())
     }
 
     fn restart(&mut self) {
@@ -110,6 +140,9 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
     #[inline(never)]
     fn explore(&mut self, rule: &mut Rule) -> Option<Reading> {
+        if self.goal == (Goal::Return { stopped: false }) && self.ends_code(self.start) {
+            return None;
+        }
         self.restart();
         while let Some(number) = self.choose() {
             match self.follow(number, rule) {
@@ -135,7 +168,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         if self.reader.budget == 0 || self.replays == 0 {
             return None;
         }
-        let Goal::Reach(target) = self.goal else {
+        let Goal::Reach { target, .. } = self.goal else {
             return self.paths.take(|run| run.cost.into());
         };
         // Most code runs forward, so the best start is shortly before the target.
@@ -178,7 +211,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         loop {
             let before = cursor;
             let address = abi::without_thumb_bit::<A>(before.pc);
-            if self.goal == Goal::Reach(address) {
+            if matches!(self.goal, Goal::Reach { target, is_return: false } if target == address) {
                 return self.judge(place, Ending::Target, rule);
             }
             let at = before.pc.since(self.start) as i32;
@@ -219,12 +252,28 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                     continue;
                 }
                 Flow::Jump(target) => self.jump(place, before.pc, target),
-                Flow::Call(_) => self.pass_call(place, cursor),
+                Flow::Call(_) => {
+                    let target = abi::without_thumb_bit::<A>(cursor.pc);
+                    if self.goal
+                        == (Goal::Reach {
+                            target,
+                            is_return: true,
+                        })
+                    {
+                        return self.judge(place, Ending::Target, rule);
+                    }
+                    if self.pass_call(place, cursor, run.edge() == edge::CALL)? {
+                        continue;
+                    }
+                }
                 Flow::Cases(cases) => self.cases(place, cases, cursor.pc),
                 Flow::Switch => self.guess(place, cursor),
                 Flow::Indirect(_) if !returns => self.guess(place, cursor),
                 Flow::Return(_) | Flow::Tail | Flow::Indirect(_) if returns => {
-                    return self.judge(place, Ending::Instruction, rule);
+                    match self.judge(place, Ending::Instruction, rule)? {
+                        Verdict::Switch => self.guess(place, cursor),
+                        verdict => return Some(verdict),
+                    }
                 }
                 _ => {}
             }
@@ -236,7 +285,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     fn judge(&mut self, place: Place, ending: Ending, rule: &mut Rule) -> Option<Verdict> {
         self.replays = self.replays.checked_sub(1)?;
         let verdict = self.replay(place, ending, rule)?;
-        if matches!(verdict, Verdict::Doubtful(_)) {
+        if let Verdict::Doubtful(reading) = verdict {
+            // A table's rule is gone by then, and a target is reached only once.
+            if ending != Ending::Instruction {
+                return Some(Verdict::Sure(reading));
+            }
             self.doubtful.get_or_insert(place);
         }
         Some(verdict)
@@ -268,9 +321,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     #[inline(never)]
     fn fork(&mut self, from: Place, to: Cursor, edge: u8, cost: u8) -> Option<()> {
         let at = i32::try_from(to.pc.since(self.start) as i64).ok()?;
-        if edge >= edge::CALL && self.barred.get(..self.bars.into())?.contains(&at) {
-            return None;
-        }
+
         let mut run = Run::new(at, edge, to.holds);
         (run.parent, run.steps, run.it) = (from.run, from.steps, to.it);
         run.cost = self.paths.get(from.run)?.cost.saturating_add(cost);
@@ -289,8 +340,23 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         }
     }
 
-    fn pass_call(&mut self, from: Place, next: Cursor) {
-        self.fork(from, next, edge::CALL, 1);
+    /// Says whether the run goes on by itself, as one of a long row of calls does to save room.
+    #[inline(never)]
+    fn pass_call(&mut self, from: Place, next: Cursor, follows_call: bool) -> Option<bool> {
+        let at = next.pc.since(self.start) as i32;
+        if self.barred.get(..self.bars.into())?.contains(&at) || self.ends_code(next.pc) {
+            return None;
+        }
+        let goes_on = follows_call && self.paths.room() < CROWDED;
+        if !goes_on {
+            self.fork(from, next, edge::CALL, 1);
+        }
+        Some(goes_on)
+    }
+
+    /// Whether a pool of literals follows the call that would return to `next`.
+    fn ends_code(&mut self, next: Address) -> bool {
+        A::MACHINE == Machine::Arm && arm::is_pool(&mut self.reader.window, next)
     }
 
     /// The table of a switch is not executable, but one of its cases tends to come next.
@@ -300,14 +366,14 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         }
     }
 
-    /// A table has no length, but it ends before the first code that it leads to.
+    /// The count may be wrong, but a table ends before the first code that it leads to.
     #[inline(never)]
     fn cases(&mut self, from: Place, cases: Cases, next: Address) {
         if A::MACHINE != Machine::Arm {
             return;
         }
         let mut limit = Address(u64::MAX);
-        for index in 0..CASES {
+        for index in 0..self.reader.count_cases(next).unwrap_or(2) {
             let Some((target, end)) = self.reader.case(cases, next, index) else {
                 return;
             };

@@ -312,6 +312,8 @@ impl<A: Arch> Decoder<'_, A> {
             Some(reg) => match before.to_be_bytes() {
                 // add %other, %reg
                 [modrm @ 0xc0..=0xff, 0x01, ..] if modrm & 7 == reg & 7 => Flow::Switch,
+                // The end of an epilogue: pop, leave, or add $n, %rsp
+                [0x5b..=0x5f | 0xc9, ..] | [_, 0xc4, 0x83, ..] => Flow::Indirect(OTHER),
                 _ => Flow::Indirect(Self::dwarf(reg)),
             },
             None if code.is_indexed() => Flow::Switch,

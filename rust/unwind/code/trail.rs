@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling from the stack that a path has run on after a call that never returns.
+//!
+//! What follows such a call has another frame, or on i386 has not pushed the call's arguments. With
+//! a link register the mistake mostly shows by itself, since the return address is lost.
+
+use super::{abi, arch::Arch, instruction::Flow, machine::Machine, state::Value, Reading};
+
+pub(super) enum Doubt {
+    None,
+    /// A call has a misaligned stack, which only hand-written code and a few local calls allow.
+    Some,
+    /// The call that would return at this distance from the start does not.
+    NoReturn(i32),
+}
+
+/// A call on the path.
+#[derive(Clone, Copy)]
+struct Call {
+    /// The distance from the start at which it returns.
+    at: i32,
+    sp: Value,
+    /// What follows it looks like the start of a function.
+    is_last: bool,
+}
+
+/// What sp has done last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Motion {
+    None,
+    Down,
+    /// Down by one word, as for an argument.
+    Pushed,
+    Up,
+    /// Nothing since a call, which may have had arguments on the stack if this is true.
+    Called(bool),
+}
+
+/// What a path has met.
+pub(super) struct Trail {
+    pub(super) reading: Reading,
+    motion: Motion,
+    /// Whether an instruction has run since the last call.
+    has_run: bool,
+    call: Option<Call>,
+    /// The first call that is out of step with the next, and has the worst signs.
+    suspect: Option<Call>,
+}
+
+fn is_misaligned<A: Arch>(one: Value, other: Value) -> bool {
+    let mask = abi::alignment(A::MACHINE).wrapping_sub(1);
+    one.above(other)
+        .is_some_and(|distance| distance & mask != 0)
+}
+
+impl Trail {
+    pub(super) fn new() -> Self {
+        Self {
+            reading: Reading::default(),
+            motion: Motion::None,
+            has_run: false,
+            call: None,
+            suspect: None,
+        }
+    }
+
+    /// Whether sp has last gone up, as in an epilogue.
+    pub(super) fn has_released(&self) -> bool {
+        self.motion == Motion::Up
+    }
+
+    fn accuse(&mut self) {
+        if self.suspect.is_none_or(|suspect| !suspect.is_last) {
+            self.suspect = self.call;
+        }
+    }
+
+    /// A call returns at `at`, with `sp`.
+    #[inline(never)]
+    pub(super) fn returned<A: Arch>(&mut self, at: i32, sp: Value) {
+        if self
+            .call
+            .is_some_and(|call| is_misaligned::<A>(sp, call.sp))
+        {
+            self.accuse();
+        }
+        let is_last = false;
+        self.call = Some(Call { at, sp, is_last });
+        self.motion = Motion::Called(matches!(self.motion, Motion::Pushed | Motion::Called(true)));
+        self.has_run = false;
+    }
+
+    /// Another instruction takes sp from `before` to `after`.
+    #[inline]
+    pub(super) fn step<A: Arch>(&mut self, flow: Flow, before: Value, after: Value) {
+        let motion = match after.above(before) {
+            _ if after == before => Motion::None,
+            Some(0..) => Motion::Up,
+            Some(by) if by.unsigned_abs() == A::WORD as u32 => Motion::Pushed,
+            None if after.register().is_some() => Motion::Up,
+            _ => Motion::Down,
+        };
+        if let (Motion::Called(pushed), Some(call)) = (self.motion, &mut self.call) {
+            let is_padded = flow == Flow::Padding && !self.has_run;
+            // Compilers pop arguments before the end of the block.
+            let ends_block = matches!(flow, Flow::Jump(_) | Flow::Branch(_));
+            let is_unpopped = A::MACHINE == Machine::X86 && (is_padded || pushed && ends_block);
+            call.is_last |=
+                is_padded || is_unpopped || matches!(motion, Motion::Down | Motion::Pushed);
+            self.has_run = true;
+            if is_unpopped {
+                self.accuse();
+            }
+        }
+        if motion != Motion::None {
+            self.motion = motion;
+        }
+    }
+
+    /// What speaks against the path, if its frame ends at `cfa`.
+    pub(super) fn doubt<A: Arch>(&mut self, cfa: Value) -> Doubt {
+        if self
+            .call
+            .is_some_and(|call| is_misaligned::<A>(cfa, call.sp))
+        {
+            self.accuse();
+        }
+        // A CFA that comes from fp does not depend on what a call did to sp.
+        match self.suspect.filter(|call| cfa.above(call.sp).is_some()) {
+            None => Doubt::None,
+            Some(call) if call.is_last => Doubt::NoReturn(call.at),
+            // A function that returns a structure pops its address, which the path has missed.
+            Some(call)
+                if A::MACHINE == Machine::X86
+                    && cfa.above(call.sp).is_some_and(|size| size & 15 == 12) =>
+            {
+                Doubt::NoReturn(call.at)
+            }
+            Some(_) => Doubt::Some,
+        }
+    }
+}
