@@ -40,9 +40,10 @@ pub(super) fn decode(
         0b0101 | 0b1101 => {
             with_registers(code, out);
             // A loop that probes the stack ends when sp has come down to another register:
-            // cmp sp, xN; b.ne back
-            let loops = |next: u32| next & 0xff80_001f == 0x5480_0001;
-            if code & 0xffe0_ffff == 0xeb20_63ff && window.aligned(pc.plus(4)).is_some_and(loops) {
+            // cmp sp, xN; b.ne back, with the probe between them or not
+            let mut loops =
+                |ahead| window.aligned(pc.plus(ahead)).unwrap_or(0) & 0xff80_001f == 0x5480_0001;
+            if code & 0xffe0_ffff == 0xeb20_63ff && (loops(4) || loops(8)) {
                 out.effect = Effect::Add(SP, or_zero(code, 16), 0);
             }
         }

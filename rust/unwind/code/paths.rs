@@ -10,14 +10,16 @@ pub(super) const NONE: u8 = u8::MAX;
 
 /// How a path gets to a run.
 pub(super) mod edge {
-    /// By a jump or a branch, or as the start.
+    /// By a jump, or as the start.
     pub(in super::super) const JUMP: u8 = 0;
-    /// The same, from far away.
-    pub(in super::super) const FAR: u8 = 1;
+    /// By a conditional branch.
+    pub(in super::super) const BRANCH: u8 = 1;
+    /// Added to one of those, if it comes from far away.
+    pub(in super::super) const FAR: u8 = 2;
     /// By the return of a call.
-    pub(in super::super) const CALL: u8 = 2;
+    pub(in super::super) const CALL: u8 = 4;
     /// By a guess that a switch has a case right after its jump.
-    pub(in super::super) const GUESS: u8 = 3;
+    pub(in super::super) const GUESS: u8 = 5;
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Looking back for the prologue of a function, on machines where that saves the link register.
+//! Looking back for the prologue of a function.
 //!
 //! The result is only a candidate: it counts if a path leads from there to the pc.
 
@@ -13,9 +13,9 @@ use super::{
     Text,
 };
 
-/// The bytes in which the save is looked for.
+/// The bytes in which a prologue is looked for.
 const REACH: u32 = 8192;
-/// The instructions by which the first change of sp can come before it.
+/// The instructions by which the first change of sp can come before the save of the link register.
 const LEAD: u8 = 16;
 
 /// Whether `code`, with its first halfword at the bottom, saves the link register in a prologue.
@@ -38,6 +38,74 @@ fn saves_link(machine: Machine, thumb: bool, code: u32) -> bool {
 /// The start of the nearest prologue before `pc`. Both have their Thumb bit.
 #[inline(never)]
 pub(super) fn before<A: Arch>(
+    reader: &mut Reader<'_, A, impl Text>,
+    pc: Address,
+    instruction: &mut Instruction,
+) -> Option<Address> {
+    match A::MACHINE.link() {
+        Some(_) => by_link(reader, pc, instruction),
+        None => by_gap(reader, pc, instruction),
+    }
+}
+
+/// Whether x86 code starts with what only a prologue does.
+fn is_prologue(machine: Machine, code: u64) -> bool {
+    match (machine, code.to_le_bytes()) {
+        // A push of rbx, rbp or r12 to r15, or a subtraction from rsp.
+        (
+            Machine::X86_64,
+            [0x53 | 0x55, ..] | [0x41, 0x54..=0x57, ..] | [0x48, 0x81 | 0x83, 0xec, ..],
+        ) => true,
+        // These could be arguments, but seldom in this order, or before a call to a thunk.
+        (
+            Machine::X86,
+            [0x55, 0x89, 0xe5, ..]
+            | [0x55, 0x57, 0x56, ..]
+            | [0x57, 0x56, 0x53 | 0xe8, ..]
+            | [0x56, 0x53, 0xe8, ..],
+        ) => true,
+        _ => false,
+    }
+}
+
+/// x86's functions are mostly aligned, and follow padding or a return.
+#[inline(always)]
+fn by_gap<A: Arch>(
+    reader: &mut Reader<'_, A, impl Text>,
+    pc: Address,
+    instruction: &mut Instruction,
+) -> Option<Address> {
+    let mut at = Address(pc.0 & !15);
+    for _ in 0..REACH / 16 {
+        reader.budget = reader.budget.checked_sub(1)?;
+        let mut code = reader.window.word(at)?;
+        // endbr
+        if code as u32 & 0xfeff_ffff == 0xfa1e_0ff3 {
+            code >>= 32;
+        }
+        let is_last = |length: u8| {
+            let known = reader
+                .next(&mut Cursor::at(at.minus(length.into())), instruction)
+                .is_some();
+            known
+                && instruction.length == length
+                && match instruction.flow {
+                    Flow::Padding | Flow::Return(_) => true,
+                    // int3, and not the zeroes at the end of an immediate.
+                    flow => flow == Flow::Stop && length == 1,
+                }
+        };
+        if is_prologue(A::MACHINE, code) && (1..=8).any(is_last) {
+            return Some(at);
+        }
+        at = at.minus(16);
+    }
+    None
+}
+
+/// Elsewhere, a function that calls saves the link register.
+#[inline(always)]
+fn by_link<A: Arch>(
     reader: &mut Reader<'_, A, impl Text>,
     pc: Address,
     instruction: &mut Instruction,

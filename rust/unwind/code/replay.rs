@@ -3,17 +3,22 @@
 //! Following a path with the registers, and judging where it ends.
 
 use super::{
+    address::Address,
     answer,
     arch::Arch,
-    cursor::Runs,
+    cursor::{Cursor, Runs},
     instruction::{Effect, Flow, OTHER},
+    machine::Machine,
     paths::edge,
     rule::Rule,
     search::{Goal, Place, Search},
     state::Value,
     trail::{Doubt, Trail},
-    Reading, Text,
+    x86, Reading, Text,
 };
+
+/// How far into a callee its first return is looked for.
+const CALLEE: u32 = 1024;
 
 /// What a path ends at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,12 +52,91 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         ending: Ending,
         rule: &mut Rule,
     ) -> Option<Verdict> {
+        let (mut trail, mut pops) = (Trail::new(), None);
+        loop {
+            self.retrace(end, pops, &mut trail)?;
+            let flow = self.instruction.flow;
+            let (cfa, ra) = match (ending, flow) {
+                (Ending::Target, _) => (answer::entry_cfa::<A>(), Value::UNKNOWN),
+                (Ending::Rule, _) => answer::lean::<A>(self.state, rule)?,
+                (_, Flow::Return(reg)) => (self.state.get(A::MACHINE.sp()), self.state.get(reg)),
+                _ => answer::on_entry::<A>(self.state),
+            };
+            // The epilogue after a call that pops has loaded from the wrong places.
+            if pops.is_none() {
+                pops = match ending {
+                    Ending::Target if matches!(flow, Flow::Call(_)) => None,
+                    Ending::Target => self.has_popped(&trail, None),
+                    _ => self.has_popped(&trail, Some(cfa)),
+                };
+                if pops.is_some() {
+                    trail = Trail::new();
+                    continue;
+                }
+            }
+            return self.conclude(&mut trail, (ending, flow), (cfa, ra), rule);
+        }
+    }
+
+    /// Where the last call returns, if it has popped a word. `next` is the next aligned place.
+    #[inline(always)]
+    fn has_popped(&mut self, trail: &Trail, next: Option<Value>) -> Option<i32> {
+        let (at, callee) = trail.may_have_popped::<A>(next)?;
+        callee
+            .and_then(|callee| self.pops(callee))
+            .unwrap_or(next.is_some())
+            .then_some(at)
+    }
+
+    /// Whether the first return after `entry` has an operand. `None` for a PLT entry.
+    #[inline(never)]
+    fn pops(&mut self, entry: Address) -> Option<bool> {
+        let mut cursor = Cursor::at(entry);
+        for count in 0..CALLEE {
+            if self
+                .reader
+                .next(&mut cursor, &mut self.instruction)
+                .is_none()
+            {
+                break;
+            }
+            match self.instruction.flow {
+                Flow::Return(_) => return Some(self.instruction.length == 3),
+                Flow::Tail if count < 2 => return None,
+                _ => {}
+            }
+        }
+        Some(false)
+    }
+
+    /// Notes a call that returns at `at`.
+    fn call(&mut self, trail: &mut Trail, at: i32, callee: Option<Address>, pops: Option<i32>) {
         let sp = A::MACHINE.sp();
-        let mut trail = Trail::new();
+        let mut here = self.state.get(sp);
+        if self.has_popped(trail, Some(here)).is_some() {
+            here = here.plus(4);
+            trail.popped();
+        }
+        self.state.call::<A>();
+        trail.returned::<A>(at, here, callee);
+        if pops == Some(at) {
+            here = here.plus(4);
+            trail.popped();
+        }
+        self.state.set::<A>(sp, here);
+    }
+
+    /// Follows the path to `end`. The call that returns at `pops` takes a word off the stack.
+    #[inline(always)]
+    fn retrace(&mut self, end: Place, pops: Option<i32>, trail: &mut Trail) -> Option<()> {
+        let sp = A::MACHINE.sp();
         self.state.reset::<A>();
         if self.goal == (Goal::Return { stopped: false }) {
-            self.state.call::<A>();
-            trail.returned::<A>(0, self.state.get(sp));
+            let callee = match A::MACHINE {
+                Machine::X86 => x86::callee(&mut self.reader.window, self.start),
+                _ => None,
+            };
+            self.call(trail, 0, callee, pops);
         }
         self.paths.trace(end.run);
         let mut number = 0;
@@ -67,55 +151,54 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
             {
                 self.reader.next(&mut cursor, &mut self.instruction)?;
                 let (instruction, before) = (&self.instruction, self.state.get(sp));
-                match cursor.decide::<A>(instruction) {
-                    Runs::Yes if matches!(instruction.flow, Flow::Call(_)) => {
-                        self.state.call::<A>();
+                match (cursor.decide::<A>(instruction), instruction.flow) {
+                    (Runs::Yes, Flow::Call(callee)) => {
                         trail.reading.calls = trail.reading.calls.saturating_add(1);
-                        trail.returned::<A>(cursor.pc.since(self.start) as i32, before);
+                        self.call(trail, cursor.pc.since(self.start) as i32, callee, pops);
+                        // Looking into a callee reads over it.
+                        self.instruction.flow = Flow::Call(callee);
                     }
-                    Runs::Yes => {
+                    (Runs::Yes, _) => {
                         if instruction.effect != Effect::None {
                             self.state.apply::<A>(&instruction.effect)?;
                         }
                         self.state.clobber::<A>(instruction.clobbers);
                         trail.step::<A>(instruction.flow, before, self.state.get(sp));
                     }
-                    Runs::Perhaps => self.state.clobber::<A>(instruction.writes(sp, sp)),
-                    Runs::No | Runs::Elsewhere => {}
+                    (Runs::Perhaps, _) => self.state.clobber::<A>(instruction.writes(sp, sp)),
+                    _ => {}
                 }
             }
         }
-        self.conclude(&mut trail, ending, rule)
+        Some(())
     }
 
     #[inline(always)]
-    fn conclude(&mut self, trail: &mut Trail, ending: Ending, rule: &mut Rule) -> Option<Verdict> {
+    fn conclude(
+        &mut self,
+        trail: &mut Trail,
+        (ending, flow): (Ending, Flow),
+        (cfa, ra): (Value, Value),
+        rule: &mut Rule,
+    ) -> Option<Verdict> {
         let mut is_sure = true;
-        let (cfa, ra) = match (ending, self.instruction.flow) {
-            (Ending::Target, _) => (answer::entry_cfa::<A>(), Value::UNKNOWN),
-            (Ending::Rule, _) => {
-                trail.reading.leaned = true;
-                answer::lean::<A>(self.state, rule)?
+        // Only an epilogue before it shows that an indirect jump is a tail call.
+        if let (Ending::Instruction, Flow::Indirect(reg)) = (ending, flow) {
+            let target = self.state.get(reg);
+            let is_pointer = reg == OTHER || target == Value::FETCHED || target.source().is_some();
+            (is_sure, trail.reading.assumed) = (trail.has_released(), true);
+            if !is_sure && !is_pointer {
+                return (!target.is_known()).then_some(Verdict::Switch);
             }
-            (_, Flow::Return(reg)) => (self.state.get(A::MACHINE.sp()), self.state.get(reg)),
-            // Only an epilogue before it shows that an indirect jump is a tail call.
-            (_, Flow::Indirect(reg)) => {
-                let target = self.state.get(reg);
-                (is_sure, trail.reading.assumed) = (trail.has_released(), true);
-                if !(is_sure
-                    || reg == OTHER
-                    || target == Value::FETCHED
-                    || target.source().is_some())
-                {
-                    return (!target.is_known()).then_some(Verdict::Switch);
-                }
-                answer::on_entry::<A>(self.state)
-            }
-            _ => answer::on_entry::<A>(self.state),
-        };
+        }
+        trail.reading.leaned = ending == Ending::Rule;
+        trail.reading.from_prologue = self.has_turned;
+        if self.has_turned && trail.has_left {
+            return None;
+        }
         match trail.doubt::<A>(cfa) {
             Doubt::None => {}
-            _ if !is_sure => return None,
+            _ if !is_sure || self.has_turned => return None,
             Doubt::Some => (is_sure, trail.reading.assumed) = (false, true),
             Doubt::NoReturn(at) => return Some(Verdict::NoReturn(at)),
         }

@@ -67,6 +67,10 @@ pub(super) struct Search<'a, A, T> {
     literal: Address,
     /// The end of a path that will do if nothing better turns up.
     doubtful: Option<Place>,
+    /// The distance to the end of a save of the link register that the first run has met.
+    prologue_ahead: u8,
+    /// Whether `start` is only what looks like a prologue.
+    pub(super) has_turned: bool,
     questions: u8,
     replays: u8,
 }
@@ -91,6 +95,8 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             bars: 0,
             literal: Address(0),
             doubtful: None,
+            prologue_ahead: 0,
+            has_turned: false,
             questions: QUESTIONS,
             replays: REPLAYS,
         }
@@ -100,11 +106,8 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     pub(super) fn run(&mut self, budget: &mut u32, rule: &mut Rule) -> Option<Reading> {
         let granted = self.reader.budget;
         let mut reading = self.explore(rule);
-        if reading.is_none() && A::MACHINE.link().is_some() && self.turn_back().is_some() {
-            reading = self.explore(rule).map(|reading| Reading {
-                from_prologue: true,
-                ..reading
-            });
+        if reading.is_none() && self.turn_back().is_some() {
+            reading = self.explore(rule);
         }
         *budget = budget.saturating_sub(granted.wrapping_sub(self.reader.budget));
         reading
@@ -116,7 +119,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         let Goal::Return { stopped } = self.goal else {
             return None;
         };
-        let entry = prologue::before(&mut self.reader, self.start, &mut self.instruction)?;
+        // The start can be before its own prologue, or within it.
+        let from = self.start.plus(self.prologue_ahead.into());
+        let entry =
+            prologue::before(&mut self.reader, from, &mut self.instruction)?.min(self.start);
+        self.has_turned = true;
         let target = abi::without_thumb_bit::<A>(self.start);
         self.goal = Goal::Reach {
             target,
@@ -200,7 +207,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             steps: 0,
         };
         let returns = matches!(self.goal, Goal::Return { .. });
-        if run.edge() == edge::FAR && returns && self.questions != 0 {
+        if run.edge() & edge::FAR != 0 && returns && self.questions != 0 {
             self.questions = self.questions.wrapping_sub(1);
             let target = abi::without_thumb_bit::<A>(cursor.pc);
             if self.reader.window.text.rule_at(target, rule) {
@@ -222,8 +229,16 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             if A::MACHINE == Machine::Arm && self.is_literal(address) {
                 return None;
             }
-            if run.edge() >= edge::CALL && self.starts_function() {
+            if run.edge() >= edge::CALL && self.starts_function(run.edge()) {
                 return None;
+            }
+
+            if number == 0
+                && A::MACHINE.link().is_some()
+                && self.instruction.effect != Effect::None
+                && self.starts_function(edge::JUMP)
+            {
+                self.prologue_ahead = cursor.pc.since(self.start).try_into().unwrap_or(0);
             }
 
             let runs = cursor.decide::<A>(&self.instruction);
@@ -242,6 +257,14 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 continue;
             }
             match self.instruction.flow {
+                // For what cannot happen, clang branches to the end of the function.
+                Flow::Next | Flow::Padding | Flow::Entry
+                    if place.steps <= 2
+                        && run.edge() & !edge::FAR == edge::BRANCH
+                        && self.may_follow_function() =>
+                {
+                    self.fork(place, cursor, edge::JUMP, 32);
+                }
                 Flow::Next | Flow::Padding | Flow::Entry => continue,
                 Flow::Branch(target) => {
                     // A loop within this run leads to nothing new.
@@ -251,7 +274,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                     }
                     continue;
                 }
-                Flow::Jump(target) => self.jump(place, before.pc, target),
+                Flow::Jump(target) => self.jump(place, before.pc, target, edge::JUMP),
                 Flow::Call(_) => {
                     let target = abi::without_thumb_bit::<A>(cursor.pc);
                     if self.goal
@@ -308,11 +331,23 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         false
     }
 
-    /// Whether the instruction is one that no function runs after a call.
-    fn starts_function(&self) -> bool {
+    /// Whether the instruction is one of those that come first after the end of a function.
+    fn may_follow_function(&self) -> bool {
+        let is_padding = self.instruction.flow == Flow::Padding && A::MACHINE.link().is_none();
+        is_padding || self.starts_function(edge::GUESS)
+    }
+
+    /// Whether the instruction is one that no function runs after a call, or in a case of a switch.
+    fn starts_function(&self, edge: u8) -> bool {
         match self.instruction.effect {
             Effect::Store(transfer) if transfer.step < 0 && transfer.base == A::MACHINE.sp() => {
-                (set(transfer.first) | transfer.rest) & abi::link(A::MACHINE) != 0
+                let is_guess = edge == edge::GUESS && A::MACHINE == Machine::X86_64;
+                let saves = if is_guess {
+                    abi::preserved(A::MACHINE)
+                } else {
+                    abi::link(A::MACHINE)
+                };
+                (set(transfer.first) | transfer.rest) & saves != 0
             }
             _ => self.instruction.flow == Flow::Entry,
         }
@@ -328,15 +363,15 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         self.paths.add(run)
     }
 
-    fn jump(&mut self, from: Place, pc: Address, target: Address) {
+    fn jump(&mut self, from: Place, pc: Address, target: Address, edge: u8) {
         let is_far = target.0.abs_diff(pc.0) > FAR;
-        let edge = if is_far { edge::FAR } else { edge::JUMP };
+        let edge = if is_far { edge | edge::FAR } else { edge };
         self.fork(from, Cursor::at(target), edge, 0);
     }
 
     fn branch(&mut self, from: Place, pc: Address, target: Address) {
         if self.paths.room() > RESERVE {
-            self.jump(from, pc, target);
+            self.jump(from, pc, target, edge::BRANCH);
         }
     }
 

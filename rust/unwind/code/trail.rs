@@ -5,7 +5,9 @@
 //! What follows such a call has another frame, or on i386 has not pushed the call's arguments. With
 //! a link register the mistake mostly shows by itself, since the return address is lost.
 
-use super::{abi, arch::Arch, instruction::Flow, machine::Machine, state::Value, Reading};
+use super::{
+    abi, address::Address, arch::Arch, instruction::Flow, machine::Machine, state::Value, Reading,
+};
 
 pub(super) enum Doubt {
     None,
@@ -23,6 +25,7 @@ struct Call {
     sp: Value,
     /// What follows it looks like the start of a function.
     is_last: bool,
+    callee: Option<Address>,
 }
 
 /// What sp has done last.
@@ -46,6 +49,11 @@ pub(super) struct Trail {
     call: Option<Call>,
     /// The first call that is out of step with the next, and has the worst signs.
     suspect: Option<Call>,
+    /// Whether any call looks like the last of its function.
+    pub(super) has_left: bool,
+    /// Whether a callee has been taken to pop a word.
+    has_popped: bool,
+    is_first_call: bool,
 }
 
 fn is_misaligned<A: Arch>(one: Value, other: Value) -> bool {
@@ -62,6 +70,9 @@ impl Trail {
             has_run: false,
             call: None,
             suspect: None,
+            has_left: false,
+            has_popped: false,
+            is_first_call: true,
         }
     }
 
@@ -76,17 +87,44 @@ impl Trail {
         }
     }
 
+    /// On i386, a function that returns a structure pops its address, and leaves the stack one word
+    /// short of its alignment at `next`. If the last call may be such, gives where it returns, and the
+    /// callee if that must show it: a first call can be misaligned by itself.
+    pub(super) fn may_have_popped<A: Arch>(
+        &self,
+        next: Option<Value>,
+    ) -> Option<(i32, Option<Address>)> {
+        let call = self
+            .call
+            .filter(|_| A::MACHINE == Machine::X86 && self.suspect.is_none())?;
+        match next {
+            Some(next) => (next.above(call.sp)? & 15 == 12)
+                .then_some((call.at, call.callee.filter(|_| self.is_first_call))),
+            None => Some((call.at, Some(call.callee?))),
+        }
+    }
+
+    /// The last call has popped a word.
+    pub(super) fn popped(&mut self) {
+        self.has_popped = true;
+    }
+
     /// A call returns at `at`, with `sp`.
     #[inline(never)]
-    pub(super) fn returned<A: Arch>(&mut self, at: i32, sp: Value) {
+    pub(super) fn returned<A: Arch>(&mut self, at: i32, sp: Value, callee: Option<Address>) {
         if self
             .call
             .is_some_and(|call| is_misaligned::<A>(sp, call.sp))
         {
             self.accuse();
         }
-        let is_last = false;
-        self.call = Some(Call { at, sp, is_last });
+        self.is_first_call = self.call.is_none();
+        self.call = Some(Call {
+            at,
+            sp,
+            is_last: false,
+            callee,
+        });
         self.motion = Motion::Called(matches!(self.motion, Motion::Pushed | Motion::Called(true)));
         self.has_run = false;
     }
@@ -109,6 +147,7 @@ impl Trail {
             call.is_last |=
                 is_padded || is_unpopped || matches!(motion, Motion::Down | Motion::Pushed);
             self.has_run = true;
+            self.has_left |= call.is_last && A::MACHINE == Machine::X86_64;
             if is_unpopped {
                 self.accuse();
             }
@@ -129,14 +168,7 @@ impl Trail {
         // A CFA that comes from fp does not depend on what a call did to sp.
         match self.suspect.filter(|call| cfa.above(call.sp).is_some()) {
             None => Doubt::None,
-            Some(call) if call.is_last => Doubt::NoReturn(call.at),
-            // A function that returns a structure pops its address, which the path has missed.
-            Some(call)
-                if A::MACHINE == Machine::X86
-                    && cfa.above(call.sp).is_some_and(|size| size & 15 == 12) =>
-            {
-                Doubt::NoReturn(call.at)
-            }
+            Some(call) if call.is_last || self.has_popped => Doubt::NoReturn(call.at),
             Some(_) => Doubt::Some,
         }
     }

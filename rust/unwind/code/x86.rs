@@ -42,6 +42,16 @@ pub(super) fn decode<A: Arch>(
     .run(window)
 }
 
+/// On i386, the target of a direct call that returns to `ra`.
+pub(super) fn callee(window: &mut Window<'_, impl Text>, ra: Address) -> Option<Address> {
+    let call = window
+        .peek(ra.minus(5))
+        .filter(|&code| code as u8 == 0xe8)?;
+    Some(Address(
+        (ra.0 as u32).wrapping_add((call >> 8) as u32).into(),
+    ))
+}
+
 struct Decoder<'a, A> {
     code: Encoding,
     pc: Address,
