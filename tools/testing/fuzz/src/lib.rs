@@ -5,6 +5,8 @@
 #[path = "../../support/src/oracle.rs"]
 pub mod oracle;
 
+pub mod text;
+
 use framewalk_unwind::{
     compile, hosted::Hosted, rule::Rule, Address, FileOffset, Format, Machine, Options, Section,
     SectionKind, Sections, Segment, Table,
