@@ -8,6 +8,8 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
+  make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1]
+                       the share of right stacks in Go, the JVM, Python and others
   make lint | bench | fuzz | stress | docs | deb
 These take ARCH=arm64, and KERNEL=debian, backports or patched. demo and deb default to debian, the
 others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
@@ -60,6 +62,10 @@ stress:
 bench:
 	@$(ENTER) tools/vm/bench $(PARTS)
 
+runtimes:
+	@$(ENTER) tools/vm/runtimes $(if $(HOSTED),--hosted) $(if $(WALKERS),--walkers $(WALKERS)) \
+		$(if $(SAMPLES),--samples $(SAMPLES)) $(PARTS)
+
 fuzz:
 	@$(ENTER) tools/testing/fuzz/run $(or $(SECONDS),600) $(TARGETS)
 
@@ -86,4 +92,4 @@ clean:
 help:
 	@:$(info $(HELP))
 
-.PHONY: all module run demo test test-long lint stress bench fuzz docs deb install clean help
+.PHONY: all module run demo test test-long lint stress bench runtimes fuzz docs deb install clean help

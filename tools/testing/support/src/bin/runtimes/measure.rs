@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Measuring one row, with each walker in turn.
+
+use crate::{
+    dwarf::Recording,
+    faults,
+    options::{Options, Walker},
+    rows::Row,
+    sampler::{Sample, Sampler, With},
+    truth::{Judge, Truth},
+    workload::Workload,
+};
+use anyhow::{ensure, Result};
+use framewalk::{Device, End, Process};
+use framewalk_testing::module;
+use std::{collections::BTreeMap, time::Duration};
+
+/// Counts of one walker's samples.
+#[derive(Default)]
+pub struct Score {
+    pub samples: usize,
+    pub right: usize,
+    pub reach_loop: usize,
+    /// Those in other threads than the workload's own, if it has one.
+    pub elsewhere: Option<usize>,
+    /// The ticks that have not become samples.
+    pub left_out: usize,
+    /// For framewalk, those that it calls complete.
+    pub complete: usize,
+}
+
+pub type Scores = BTreeMap<Walker, Score>;
+
+pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
+    let wants = |walker| options.walkers.contains(&walker);
+    let mut device = None;
+    if wants(Walker::Framewalk) && !options.hosted {
+        module::reload("")?;
+        // As under `framewalk run`, the workload is attached from its start.
+        (device.insert(Device::open()?)).attach_while_open(Some(&Process::current()))?;
+    }
+    let mut workload = Workload::start(row, &options.workloads, &options.root)?;
+    let period = Duration::from_micros(if options.hosted { 500 } else { 4000 });
+    let mut sampler = Sampler::new(&mut workload, period);
+    let by_returns = matches!(row.truth, Truth::Returns(_));
+    if by_returns {
+        sampler.watch_returns()?;
+    }
+    let count = options.samples.unwrap_or(match options.hosted {
+        true => 2000,
+        false if by_returns => 400,
+        false => 1000,
+    });
+
+    let (mut ours, mut stock, mut dwarf) = (None, None, None);
+    if let Some(device) = device {
+        ours = Some(sampler.sample(count, With::Module(&device))?);
+        sampler.workload.look_around()?;
+    }
+    if options.hosted {
+        stock = Some(sampler.sample(count, With::Hosted)?);
+        sampler.workload.look_around()?;
+    } else if wants(Walker::FramePointers) || wants(Walker::Dwarf) {
+        module::unload_when_idle()?;
+        let recording = wants(Walker::Dwarf).then(|| Recording::start(sampler.workload.pid()));
+        let recording = recording.transpose()?;
+        let batch = stock.insert(sampler.sample(count, With::Nobody)?);
+        sampler.workload.look_around()?;
+        let space = &sampler.workload.space;
+        dwarf = (recording.map(|recording| recording.finish(space, batch))).transpose()?;
+    }
+    let outer = by_returns.then(|| sampler.outer_returns()).transpose()?;
+
+    let space = &workload.space;
+    let judge = Judge::new(
+        space,
+        &row.truth,
+        workload.worker,
+        outer.unwrap_or_default(),
+    );
+    let mut scores = Scores::new();
+    for &walker in &options.walkers {
+        let batch = ours.as_ref().filter(|_| walker == Walker::Framewalk);
+        let Some(batch) = batch.or(stock.as_ref()) else {
+            continue;
+        };
+        let chain = |index: usize| {
+            let sample: &Sample = &batch.samples[index];
+            match (walker, &sample.walk, &dwarf) {
+                (Walker::Framewalk, Some(walk), _) => (sample, &walk.chain[..]),
+                (Walker::Dwarf, _, Some(chains)) => (sample, &chains[index][..]),
+                _ => (sample, &sample.chain[..]),
+            }
+        };
+        let chains: Vec<_> = (0..batch.samples.len()).map(chain).collect();
+        let mut score = Score {
+            samples: chains.len(),
+            left_out: batch.ticks.len() - chains.len(),
+            complete: batch.complete as usize,
+            elsewhere: workload.worker.map(|worker| {
+                batch
+                    .samples
+                    .iter()
+                    .filter(|sample| sample.tid != worker)
+                    .count()
+            }),
+            ..Score::default()
+        };
+        for &(sample, chain) in &chains {
+            let verdict = judge.verdict(sample, chain);
+            score.right += usize::from(verdict.fault.is_none());
+            score.reach_loop += usize::from(verdict.reaches_loop);
+            let end = sample.walk.as_ref().map(|walk| walk.end);
+            score.complete += usize::from(end == Some(End::Complete));
+        }
+        if walker == Walker::Framewalk && !options.hosted {
+            // Another thread's last tick may have been counted and not yet taken.
+            let (walks, samples) = (batch.walks as usize, score.samples);
+            let agree = walks.abs_diff(samples) * 200 <= samples;
+            ensure!(
+                agree,
+                "the module counts {walks} walks for {samples} samples"
+            );
+        }
+        if options.kinds != 0 && walker == options.walkers[0] {
+            faults::show(space, &judge, &chains, options.kinds);
+        }
+        scores.insert(walker, score);
+    }
+    Ok(scores)
+}

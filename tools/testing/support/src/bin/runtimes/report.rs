@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The results: a line of KTAP for each goal, and the table.
+
+use crate::{
+    measure::{Score, Scores},
+    options::Walker,
+    rows::Row,
+};
+
+/// How many points the share that is called complete may be from the share that is right.
+const CANDOUR: f64 = 2.0;
+
+#[derive(Default)]
+pub struct Report {
+    checks: usize,
+    pub failures: usize,
+    lines: Vec<String>,
+}
+
+fn percent(count: usize, score: &Score) -> f64 {
+    100.0 * count as f64 / score.samples as f64
+}
+
+fn line([name, goal, ours, complete, stock, dwarf, counts]: [&str; 7]) -> String {
+    format!("# {name:9} {goal:>4} {ours:>14} {complete:>9} {stock:>15} {dwarf:>14}   {counts}")
+}
+
+impl Report {
+    pub fn check(&mut self, holds: bool, what: &str) {
+        self.checks += 1;
+        self.failures += usize::from(!holds);
+        let not = if holds { "" } else { "not " };
+        println!("{not}ok {} runtimes.{what}", self.checks);
+    }
+
+    fn check_goals(&mut self, row: &Row, scores: &Scores) {
+        let (name, Some(ours)) = (row.name, scores.get(&Walker::Framewalk)) else {
+            return;
+        };
+        let (right, complete) = (percent(ours.right, ours), percent(ours.complete, ours));
+        if let Some(goal) = row.goal {
+            let what = format!("{name}.right # {right:.1}%, at least {goal}%");
+            self.check(right >= goal, &what);
+        }
+        if row.candid {
+            let what = format!("{name}.complete # {complete:.1}%, within {CANDOUR} of {right:.1}%");
+            self.check((complete - right).abs() <= CANDOUR, &what);
+        }
+    }
+
+    pub fn add(&mut self, row: &Row, scores: &Scores) {
+        self.check_goals(row, scores);
+        let cell = |walker| {
+            scores.get(&walker).map_or("-".into(), |score| {
+                let (right, part) = (
+                    percent(score.right, score),
+                    percent(score.reach_loop, score),
+                );
+                format!("{right:.1} {:>7}", format!("({part:.1})"))
+            })
+        };
+        let ours = scores.get(&Walker::Framewalk);
+        let complete = ours.map(|ours| format!("{:.1}", percent(ours.complete, ours)));
+        let counts = (scores.values().next()).map(|first| {
+            let elsewhere = first
+                .elsewhere
+                .map_or("-".into(), |count| count.to_string());
+            format!("{}, {elsewhere}, {}", first.samples, first.left_out)
+        });
+        self.lines.push(line([
+            row.name,
+            &row.goal.map_or("-".into(), |goal| goal.to_string()),
+            &cell(Walker::Framewalk),
+            complete.as_deref().unwrap_or("-"),
+            &cell(Walker::FramePointers),
+            &cell(Walker::Dwarf),
+            &counts.unwrap_or_default(),
+        ]));
+    }
+
+    pub fn finish(&self) {
+        println!("#\n# Right stacks in percent. In brackets, right as far as the main loop.\n#");
+        let counts = "samples, in other threads, ticks left out";
+        let heads = [
+            "",
+            "goal",
+            "framewalk",
+            "complete",
+            "frame pointers",
+            "dwarf",
+            counts,
+        ];
+        println!("{}\n{}", line(heads), self.lines.join("\n"));
+        println!("1..{}", self.checks);
+    }
+}

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rows: for each, its workload, its goals and how its true stacks are known.
+
+use crate::truth::{Frames, Names, Truth};
+
+pub struct Row {
+    pub name: &'static str,
+    pub command: &'static [&'static str],
+    /// The least share of right stacks, in percent.
+    pub goal: Option<f64>,
+    /// The share that is called complete must be close to it.
+    pub candid: bool,
+    pub truth: Truth,
+}
+
+const LIBC: &str = "*@libc.so.6";
+/// Outside the function that calls `main`.
+const GLIBC: Frames = &["_start", "__libc_start_main*"];
+
+const PLAIN: Names = Names {
+    root: &[],
+    chains: &[],
+    others: &[],
+    switches: false,
+    planted: "",
+    injected: "",
+    relays: "",
+};
+
+const GO: Names = Names {
+    root: &["runtime.goexit.abi0", "runtime.main"],
+    others: &[
+        &["runtime.goexit.abi0", "runtime.gc*|runtime.bg*"],
+        // The scheduler never returns to the goroutine that it has left.
+        &["runtime.mcall"],
+        &["runtime.morestack.abi0", "runtime.newstack*"],
+        // Go declares this one outermost, though the thread's first frames are outside it.
+        &["runtime.mstart.abi0"],
+        &["runtime.clone.abi0", "runtime.mstart.abi0"],
+        &[
+            LIBC,
+            LIBC,
+            "threadentry",
+            "crosscall1",
+            "runtime.mstart.abi0",
+        ],
+    ],
+    switches: true,
+    planted: "runtime.goexit.abi0",
+    injected: "runtime.asyncPreempt.abi0",
+    relays: "runtime.asmcgocall_landingpad*",
+    ..PLAIN
+};
+
+const GO_CGO: Names = Names {
+    chains: &[&[
+        "main.main",
+        "main.first",
+        "main.second",
+        "main._Cfunc_c_first.abi0",
+        "runtime.cgocall",
+        "runtime.asmcgocall.abi0",
+        "_cgo_*_Cfunc_c_first",
+        "c_first",
+        "c_second",
+    ]],
+    ..GO
+};
+
+const GO_COPY: Names = Names {
+    chains: &[&["main.main", "main.first", "main.second", "main.third"]],
+    ..GO
+};
+
+const JVM: Names = Names {
+    root: &[
+        LIBC,
+        LIBC,
+        "ThreadJavaMain",
+        "JavaMain",
+        "jni_CallStaticVoidMethod",
+        "jni_invoke_static*",
+        "JavaCalls::call_helper*",
+        "StubRoutines*",
+    ],
+    chains: &[&[
+        "void Chain.main(*|Interpreter",
+        "int Chain.batch(*|Interpreter",
+        "int Chain.first(*",
+        "int Chain.second(*",
+        "int Chain.third(*",
+        "int Chain.fourth(*",
+    ]],
+    others: &[&[LIBC, LIBC, "thread_native_entry*", "Thread::call_run*"]],
+    planted: "Interpreter",
+    relays: "vtable*|I2C/C2I*|InlineCacheBuffer",
+    ..PLAIN
+};
+
+const OCAML: Names = Names {
+    root: &[
+        "_start",
+        "__libc_start_main*",
+        LIBC,
+        "main",
+        "caml_main",
+        "caml_startup_common",
+        "caml_start_program",
+        "caml_program",
+        "camlEffects.entry",
+    ],
+    chains: &[
+        &[
+            "camlEffects.handle_*",
+            "caml_runstack",
+            "camlEffects.body_*",
+            "camlEffects.first_*",
+            "camlEffects.second_*",
+            "camlEffects.third_*",
+        ],
+        // The handler runs on the parent's stack, in the place of caml_runstack.
+        &["camlEffects.handle_*", "camlStdlib__Effect.*"],
+        &["camlEffects.handle_*", "camlEffects.fun_*"],
+        &["camlEffects.handle_*", "camlEffects.effc_*"],
+        &["camlEffects.handle_*", "caml_perform"],
+        &["camlEffects.handle_*", "caml_resume"],
+    ],
+    relays: "caml_runstack",
+    ..PLAIN
+};
+
+const NODE: Names = Names {
+    root: &[
+        "_start",
+        "__libc_start_main*",
+        LIBC,
+        "node::Start(*",
+        "node::NodeMainInstance::Run()",
+        "node::NodeMainInstance::Run(node::*",
+        "node::SpinEventLoopInternal(*",
+        "uv_run",
+        "*@libuv.so.*",
+        "node::Environment::CheckImmediate(*",
+        "node::MakeCallback(*",
+        "node::InternalMakeCallback(*",
+        "v8::Function::Call(*",
+        "v8::internal::Execution::Call(*",
+        "*@libnode.so.*",
+        "Builtin:JSEntry",
+        "Builtin:JSEntryTrampoline",
+        "Builtin:InterpreterEntryTrampoline",
+    ],
+    chains: &[&[
+        "JS:*main *chain.js*",
+        "JS:*first *chain.js*",
+        "JS:*second *chain.js*",
+        "JS:*third *chain.js*",
+        "JS:*fourth *chain.js*",
+    ]],
+    others: &[&[LIBC, LIBC, "*@libnode.so.*"]],
+    relays: "Builtin:Call*|Builtin:Construct*",
+    ..PLAIN
+};
+
+/// A method that is inlined has no frame to find.
+const KEEP_METHODS: [&str; 2] = [
+    "-XX:CompileCommand=quiet",
+    "-XX:CompileCommand=dontinline,Chain::*",
+];
+
+const fn row(name: &'static str, command: &'static [&'static str], goal: f64, truth: Truth) -> Row {
+    Row {
+        name,
+        command,
+        goal: Some(goal),
+        candid: false,
+        truth,
+    }
+}
+
+pub const ROWS: &[Row] = &[
+    Row {
+        name: "go-cgo",
+        command: &["./go-cgo"],
+        goal: None,
+        candid: true,
+        truth: Truth::Names(GO_CGO),
+    },
+    Row {
+        name: "jvm",
+        command: &["java", KEEP_METHODS[0], KEEP_METHODS[1], "Chain"],
+        goal: Some(90.0),
+        candid: true,
+        truth: Truth::Names(JVM),
+    },
+    row("go-copy", &["./go-copy"], 99.0, Truth::Names(GO_COPY)),
+    row("ocaml", &["./ocaml"], 99.0, Truth::Names(OCAML)),
+    Row {
+        name: "node",
+        command: &[
+            "node",
+            "--no-turbo-inlining",
+            "--perf-basic-prof",
+            "--logfile=+",
+            "--no-logfile-per-isolate",
+            "chain.js",
+        ],
+        goal: None,
+        candid: false,
+        truth: Truth::Names(NODE),
+    },
+    Row {
+        name: "jvm-fp",
+        command: &[
+            "java",
+            KEEP_METHODS[0],
+            KEEP_METHODS[1],
+            "-XX:+PreserveFramePointer",
+            "Chain",
+        ],
+        goal: None,
+        candid: false,
+        truth: Truth::Names(JVM),
+    },
+    row(
+        "python",
+        &["python3", "-X", "perf", "chain.py"],
+        99.0,
+        Truth::Returns(GLIBC),
+    ),
+    row("luajit", &["./luajit"], 90.0, Truth::Returns(GLIBC)),
+    row("musl", &["./musl"], 97.0, Truth::Returns(&["_start"])),
+    row("dav1d", &["./dav1d"], 98.0, Truth::Returns(GLIBC)),
+    row("x264", &["./x264"], 98.0, Truth::Returns(GLIBC)),
+    row("zstd", &["./zstd"], 98.0, Truth::Returns(GLIBC)),
+    // With AVX-512, small matrices go to a kernel in C.
+    row(
+        "openblas",
+        &["env", "OPENBLAS_CORETYPE=Haswell", "./openblas"],
+        98.0,
+        Truth::Returns(GLIBC),
+    ),
+    row("upx", &["./upx"], 95.0, Truth::Returns(GLIBC)),
+    // Controls. All of their code has CFI, so a miss here casts doubt on the measurement.
+    row(
+        "plain-py",
+        &["python3", "chain.py"],
+        99.0,
+        Truth::Returns(GLIBC),
+    ),
+    row("unpacked", &["./upx.unpacked"], 99.0, Truth::Returns(GLIBC)),
+];

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Starting a workload, and warming it up.
+
+use crate::{
+    rows::Row,
+    space::Space,
+    threads::{self, Threads},
+    truth::Truth,
+};
+use anyhow::{ensure, Context, Result};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::{net::UnixStream, process::CommandExt},
+    path::Path,
+    process::{Command, Stdio},
+    thread::sleep,
+    time::Duration,
+};
+
+const JAVA: &str = "usr/lib/jvm/java-21-openjdk-amd64/bin/java";
+
+pub struct Workload {
+    pub space: Space,
+    pub threads: Threads,
+    /// The thread that does the work, unless the runtime moves that from one to another.
+    pub worker: Option<u32>,
+    pub initial_sp: u64,
+    is_jvm: bool,
+}
+
+fn perf_map(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
+}
+
+/// The fields of a `stat` file, which are counted from 1.
+fn stat<const N: usize>(path: &str, wanted: [usize; N]) -> Option<[u64; N]> {
+    let stat = fs::read_to_string(path).ok()?;
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    Some(wanted.map(|field| fields[field - 3].parse().unwrap_or(0)))
+}
+
+/// Waits for a second in which one thread has nine tenths of the processor time, and returns it.
+/// Until then, a JIT's compilers would fill the profile with easy stacks.
+fn settle(pid: u32) -> Result<u32> {
+    let times = || -> Result<BTreeMap<u32, u64>> {
+        let time = |tid| Some((tid, stat(&format!("/proc/{pid}/task/{tid}/stat"), [14])?[0]));
+        Ok(threads::list(pid)?.into_iter().filter_map(time).collect())
+    };
+    for _ in 0..120 {
+        let mut spent = times()?;
+        if spent.len() == 1 {
+            return Ok(pid);
+        }
+        sleep(Duration::from_secs(1));
+        let now = times()?.into_iter();
+        spent = now
+            .map(|(tid, time)| (tid, time - spent.get(&tid).unwrap_or(&0)))
+            .collect();
+        let all: u64 = spent.values().sum();
+        if let Some((&tid, _)) = spent.iter().find(|(_, &time)| time * 10 > all * 9) {
+            return Ok(tid);
+        }
+    }
+    anyhow::bail!("the workload does not settle")
+}
+
+/// Does what `jcmd PID Compiler.perfmap` does, without starting a second JVM.
+fn ask_for_perf_map(pid: u32) -> Result<()> {
+    let socket = format!("/tmp/.java_pid{pid}");
+    if !Path::new(&socket).exists() {
+        fs::write(format!("/tmp/.attach_pid{pid}"), "")?;
+        threads::signal(pid, libc::SIGQUIT);
+    }
+    let connect = |_| {
+        sleep(Duration::from_millis(50));
+        UnixStream::connect(&socket).ok()
+    };
+    let mut jvm = (0..1200).find_map(connect).context("the JVM is deaf")?;
+    jvm.write_all(b"1\0jcmd\0Compiler.perfmap\0\0\0")?;
+    let mut answer = String::new();
+    jvm.read_to_string(&mut answer)?;
+    ensure!(answer.starts_with("0\n"), "the JVM says: {answer}");
+    Ok(())
+}
+
+impl Workload {
+    /// `directory` has the workloads, and `root` the packages.
+    pub fn start(row: &Row, directory: &Path, root: &Path) -> Result<Self> {
+        let is_jvm = row.command[0] == "java";
+        let program = match row.command[0] {
+            _ if is_jvm => root.join(JAVA),
+            ours if ours.starts_with("./") => directory.join(ours),
+            installed => installed.into(),
+        };
+        let mut command = Command::new(program);
+        command.args(&row.command[1..]).current_dir(directory);
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut child = command.process_group(0).spawn()?;
+        let (pid, mut line) = (child.id(), String::new());
+        let threads = Threads::new(pid);
+        BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
+        ensure!(line == "ready\n", "{command:?} has not started: {line}");
+
+        let stays = !matches!(&row.truth, Truth::Names(names) if names.switches);
+        let mut workload = Self {
+            worker: stays.then(|| settle(pid)).transpose()?,
+            space: Space::open(pid)?,
+            threads,
+            initial_sp: stat(&format!("/proc/{pid}/stat"), [28]).context("it has ended")?[0],
+            is_jvm,
+        };
+        // A packed program has lost its names, which the build has saved.
+        let names = directory.join(row.name).with_extension("map");
+        workload.space.read_perf_map(names);
+        workload.look_around()?;
+        Ok(workload)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.space.process.pid()
+    }
+
+    /// Learns of the code that there is now.
+    pub fn look_around(&mut self) -> Result<()> {
+        let pid = self.pid();
+        if self.is_jvm {
+            self.threads.run_during(|| ask_for_perf_map(pid))?;
+        }
+        self.space.read_perf_map(perf_map(pid));
+        self.space.read_mappings()
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        let pid = self.pid();
+        let left = ["java", "attach"].map(|kind| format!("/tmp/.{kind}_pid{pid}"));
+        for file in left.into_iter().chain([perf_map(pid)]) {
+            let _ = fs::remove_file(file);
+        }
+    }
+}
