@@ -1,17 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-// A known chain that ends in copies of a size for which Go calls runtime.duffcopy.
+// A known chain that ends in copies of sizes for which Go calls runtime.duffcopy.
 package main
 
 import "os"
 
-type block struct{ words [120]uint64 }
+// The smaller a copy is, the later it enters duffcopy.
+type block struct {
+	small  [2][16]uint64
+	medium [2][48]uint64
+	large  [120]uint64
+}
 
-var blocks [16]block
+var blocks [8]block
 
 //go:noinline
 func third(a, b *block) {
-	*a, *b = *b, *a
+	for i := range a.small {
+		a.small[i], b.small[i] = b.small[i], a.small[i]
+		a.medium[i] = b.medium[i]
+	}
+	a.large = b.large
 }
 
 //go:noinline
@@ -24,7 +33,7 @@ func second(round int) {
 //go:noinline
 func first(round int) {
 	second(round)
-	blocks[0].words[0]++
+	blocks[0].large[0]++
 }
 
 func main() {

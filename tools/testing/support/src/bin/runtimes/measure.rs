@@ -14,6 +14,7 @@ use crate::{
 use anyhow::{ensure, Result};
 use framewalk::{Device, End, Process};
 use framewalk_testing::module;
+use rustix::thread::{sched_getaffinity, sched_setaffinity, Pid};
 use std::{collections::BTreeMap, time::Duration};
 
 /// Counts of one walker's samples.
@@ -33,6 +34,13 @@ pub struct Score {
 pub type Scores = BTreeMap<Walker, Score>;
 
 pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
+    let cpus = sched_getaffinity(None)?;
+    let scores = sample_and_judge(row, options);
+    sched_setaffinity(None, &cpus)?;
+    scores
+}
+
+fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
     let wants = |walker| options.walkers.contains(&walker);
     let mut device = None;
     if wants(Walker::Framewalk) && !options.hosted {
@@ -45,6 +53,12 @@ pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
     let mut sampler = Sampler::new(&mut workload, period);
     let by_returns = matches!(row.truth, Truth::Returns(_));
     if by_returns {
+        // Each return goes to the tracer and back, and waking another emulated CPU is slow.
+        if !options.hosted {
+            framewalk_testing::pin(0)?;
+            let pid = Pid::from_raw(sampler.workload.pid() as i32);
+            sched_setaffinity(pid, &sched_getaffinity(None)?)?;
+        }
         sampler.watch_returns()?;
     }
     let count = options.samples.unwrap_or(match options.hosted {
@@ -52,6 +66,8 @@ pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
         false if by_returns => 400,
         false => 1000,
     });
+
+    println!("# {count} samples, {:.1?} or more apart", sampler.period);
 
     let (mut ours, mut stock, mut dwarf) = (None, None, None);
     if let Some(device) = device {
@@ -67,8 +83,7 @@ pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
         let recording = recording.transpose()?;
         let batch = stock.insert(sampler.sample(count, With::Nobody)?);
         sampler.workload.look_around()?;
-        let space = &sampler.workload.space;
-        dwarf = (recording.map(|recording| recording.finish(space, batch))).transpose()?;
+        dwarf = (recording.map(|recording| recording.finish(batch))).transpose()?;
     }
     let outer = by_returns.then(|| sampler.outer_returns()).transpose()?;
 

@@ -4,7 +4,7 @@
 
 use crate::{
     hosted::{self, Walk},
-    returns::{self, Return, Watch},
+    returns::{self, Watch},
     threads::{self, resume, Stop},
     timer::Timer,
     workload::Workload,
@@ -48,7 +48,7 @@ pub enum With<'a> {
 
 pub struct Sampler<'a> {
     pub workload: &'a mut Workload,
-    period: Duration,
+    pub period: Duration,
     /// If returns are watched: the end of the part of the stack that the workload's loop reuses.
     floor: Option<u64>,
 }
@@ -179,7 +179,7 @@ impl<'a> Sampler<'a> {
             if let Some(over) = watch.take_if(|watch| watch.is_over(space)) {
                 let returns = over.end(space)?.into_iter();
                 let sample = batch.samples.last_mut().context("a watch has a sample")?;
-                sample.returns = returns.map(|seen: Return| seen.address).collect();
+                sample.returns = returns.map(|seen| seen.address).collect();
             }
             resume(tid, signal)?;
         }
