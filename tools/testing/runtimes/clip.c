@@ -5,8 +5,8 @@
 
 #include "picture.h"
 
-#define WIDTH 352
-#define HEIGHT 288
+#define WIDTH 256
+#define HEIGHT 144
 
 int main(void)
 {

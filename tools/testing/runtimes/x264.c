@@ -7,8 +7,8 @@
 #include "driver.h"
 #include "picture.h"
 
-#define WIDTH 176
-#define HEIGHT 96
+#define WIDTH 96
+#define HEIGHT 64
 
 static x264_t *encoder;
 static x264_picture_t film[FRAMES];

@@ -123,6 +123,7 @@ const OCAML: Names = Names {
         &["camlEffects.handle_*", "camlStdlib__Effect.*"],
         &["camlEffects.handle_*", "camlEffects.fun_*"],
         &["camlEffects.handle_*", "camlEffects.effc_*"],
+        &["camlEffects.handle_*", "caml_apply*"],
         &["camlEffects.handle_*", "caml_perform"],
         &["camlEffects.handle_*", "caml_resume"],
     ],
