@@ -1,1 +1,110 @@
 // SPDX-License-Identifier: GPL-2.0
+
+//! Readings of a few instructions each.
+
+use super::{read, read_from_entry, Scratch, Start, Text, MAX_INSTRUCTIONS};
+use crate::{
+    arch::{Arch, Arm, Arm64, X86, X86_64},
+    rule::{Expr, Restore, Rule},
+    Address, Reg,
+};
+
+const ORIGIN: u64 = 0x1_0000;
+
+struct Bytes<'a>(&'a [u8]);
+
+impl Text for Bytes<'_> {
+    fn read(&mut self, address: Address) -> Option<u64> {
+        let mut word = self
+            .0
+            .get(address.0.checked_sub(ORIGIN)? as usize..)?
+            .to_vec();
+        word.resize(8, 0xff);
+        Some(u64::from_le_bytes(word.try_into().unwrap()))
+    }
+
+    fn rule_at(&mut self, _address: Address, _rule: &mut Rule) -> bool {
+        false
+    }
+}
+
+/// The rule at the first instruction, and how much of the budget it took.
+fn reading<A: Arch>(code: &[u8], thumb: bool) -> (Option<Rule>, u32) {
+    let (mut rule, mut budget) = (Rule::default(), u32::MAX);
+    let start = Start {
+        pc: Address(ORIGIN),
+        thumb,
+        stopped: true,
+    };
+    let scratch = &mut { Scratch::EMPTY };
+    let found = read::<A>(&mut Bytes(code), start, scratch, &mut budget, &mut rule);
+    (found.map(|_| rule), u32::MAX - budget)
+}
+
+/// Checks the CFA's distance from sp, and that of the return address from the CFA.
+#[track_caller]
+fn assert_frame<A: Arch>(code: &[u8], thumb: bool, size: i32, ra: i32) -> Rule {
+    let rule = reading::<A>(code, thumb).0.unwrap();
+    let expected = (Expr::reg(A::MACHINE.sp(), size), Expr::saved_at(ra));
+    assert_eq!((rule.cfa, rule.ra), expected);
+    rule
+}
+
+#[test]
+fn an_epilogue_gives_the_frame() {
+    // add $24, %rsp; pop %rbp; ret
+    let rule = assert_frame::<X86_64>(b"\x48\x83\xc4\x18\x5d\xc3", false, 40, -8);
+    assert_eq!(rule.get(Reg(6)), Restore::By(Expr::saved_at(-16)));
+    // add $8, %esp; pop %ebx; ret
+    assert_frame::<X86>(b"\x83\xc4\x08\x5b\xc3", false, 16, -4);
+    // ldp x29, x30, [sp], #32; ret
+    assert_frame::<Arm64>(b"\xfd\x7b\xc2\xa8\xc0\x03\x5f\xd6", false, 32, -24);
+    // add sp, #8; pop {r4, pc}
+    assert_frame::<Arm>(b"\x08\xd0\x8d\xe2\x10\x80\xbd\xe8", false, 16, -4);
+    assert_frame::<Arm>(b"\x02\xb0\x10\xbd", true, 16, -4);
+}
+
+#[test]
+fn sp_can_come_from_the_frame_pointer() {
+    // leave; ret
+    let rule = reading::<X86_64>(b"\xc9\xc3", false).0.unwrap();
+    assert_eq!(rule.cfa, Expr::reg(Reg(6), 16));
+}
+
+#[test]
+fn the_path_without_a_call_wins() {
+    // je 1f; call *%rax; pop %rbx; pop %rbx; pop %rbx; ret; 1: pop %rbx; ret
+    assert_frame::<X86_64>(b"\x74\x06\xff\xd0\x5b\x5b\x5b\xc3\x5b\xc3", false, 16, -8);
+}
+
+#[test]
+fn what_is_unknown_ends_only_its_path() {
+    // Byte 6 is no instruction in 64-bit code.
+    assert_eq!(reading::<X86_64>(b"\x06\xc3", false).0, None);
+    assert_frame::<X86_64>(b"\x74\x02\x06\xc3\x5b\xc3", false, 16, -8);
+}
+
+#[test]
+fn an_sp_that_cannot_be_followed_gives_no_rule() {
+    // add %rax, %rsp; ret
+    assert_eq!(reading::<X86_64>(b"\x48\x01\xc4\xc3", false).0, None);
+}
+
+#[test]
+fn endless_code_costs_no_more_than_the_limit() {
+    let (rule, spent) = reading::<X86_64>(&[0x90; 20_000], false);
+    assert_eq!((rule, spent), (None, MAX_INSTRUCTIONS));
+    // jmp .
+    let (rule, spent) = reading::<X86_64>(b"\xeb\xfe", false);
+    assert!(rule.is_none() && spent < 10);
+}
+
+#[test]
+fn a_prologue_serves_where_no_return_comes() {
+    // push %rbx; sub $16, %rsp; jmp .
+    let text = &mut Bytes(b"\x53\x48\x83\xec\x10\xeb\xfe");
+    let (entry, mut rule) = (Address(ORIGIN), Rule::default());
+    let (scratch, budget) = (&mut { Scratch::EMPTY }, &mut 100);
+    read_from_entry::<X86_64>(text, entry, entry.plus(5), scratch, budget, &mut rule).unwrap();
+    assert_eq!(rule.cfa, Expr::reg(Reg(7), 32));
+}

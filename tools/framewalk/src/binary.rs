@@ -192,6 +192,10 @@ impl Binary {
         Symbols(symbols)
     }
 
+    pub(crate) fn size(&self) -> u64 {
+        self.contents.size
+    }
+
     pub(crate) fn read(&self, offset: FileOffset, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         elf::Source::read(&self.contents, offset, &mut bytes).map_err(self.error())?;

@@ -2,8 +2,10 @@
 
 //! How much of a file's code has rules.
 
-use crate::{device::format_names, Address, Binary, Format, Machine, Result, Text};
-use framewalk_unwind::{rule::Rule, table::Found, FileOffset, Segment};
+use crate::{
+    device::format_names, reading::Reader, Address, Binary, Format, Machine, Result, Symbols, Text,
+};
+use framewalk_unwind::{hosted::Hosted, rule::Rule, table::Found, FileOffset, Segment, Table};
 use object::{Object, ObjectSection, SectionKind};
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -12,6 +14,16 @@ use std::{cmp::Reverse, collections::BTreeMap};
 const GAPS: usize = 10;
 /// No toolchain aligns functions to more than this.
 const PADDING: u64 = 64;
+/// The places in a file's gaps at which the code is read.
+const READINGS: u64 = 4096;
+
+/// Consecutive code without a rule.
+pub(crate) struct Hole {
+    /// The function that it is in, or else its section.
+    symbol: Text,
+    pub(crate) start: Address,
+    pub(crate) size: u64,
+}
 
 /// Code without a rule.
 #[derive(Clone, Debug, Serialize)]
@@ -41,6 +53,9 @@ pub struct Coverage {
     pub covered_bytes: u64,
     /// The same in per cent.
     pub coverage: f64,
+    /// The part of the rest for which a rule can be read from the instructions. It is an estimate,
+    /// and no part of `coverage`.
+    pub readable_bytes: u64,
     /// The table's rows.
     pub rows: u32,
     /// The rows whose rule has no closed form.
@@ -91,9 +106,13 @@ impl Binary {
         found
     }
 
-    /// Builds the file's table, and measures it.
-    pub fn coverage(&self) -> Result<Coverage> {
-        let (table, symbols) = (self.table(&Format::ALL)?, self.symbols());
+    /// How many bytes of code have a rule in `table`, and the pieces that have none. No piece is
+    /// in two functions.
+    pub(crate) fn holes(
+        &self,
+        table: &Table<Hosted>,
+        symbols: &Symbols,
+    ) -> Result<(u64, Vec<Hole>)> {
         let mut rule = Rule::default();
         let mut has_rule = |offset| {
             matches!(
@@ -103,8 +122,7 @@ impl Binary {
         };
         let starts: Vec<FileOffset> = table.row_starts().collect();
 
-        let mut covered_bytes = 0;
-        let mut gaps = BTreeMap::<Text, (Address, u64)>::new();
+        let (mut covered_bytes, mut holes) = (0, Vec::new());
         for (name, section) in self.code_sections() {
             let mut rest = Some(section).filter(|section| section.size != 0);
             while let Some(here) = rest {
@@ -120,12 +138,43 @@ impl Binary {
                     if size >= PADDING
                         || !is_padding(&self.read(here.offset, size as usize)?, self.machine())
                     {
-                        let symbol = symbols.at(here.address).unwrap_or_else(|| name.clone());
-                        gaps.entry(symbol).or_insert((here.address, 0)).1 += size;
+                        holes.push(Hole {
+                            symbol: symbols.at(here.address).unwrap_or_else(|| name.clone()),
+                            start: here.address,
+                            size,
+                        });
                     }
                 }
                 rest = here.tail(here.address.plus(size));
             }
+        }
+        Ok((covered_bytes, holes))
+    }
+
+    /// The bytes of `holes` for which a rule can be read, judging by evenly spaced samples.
+    fn readable_bytes(&self, table: &Table<Hosted>, holes: &[Hole]) -> u64 {
+        let all: u64 = holes.iter().map(|hole| hole.size).sum();
+        let (mut reader, mut rule) = (Reader::new(self, table), Rule::default());
+        let (step, mut inside, mut readable) = (all.div_ceil(READINGS), 0, 0);
+        for hole in holes {
+            while inside < hole.size {
+                let instruction = reader.instruction_around(hole.start, hole.start.plus(inside));
+                readable += step * u64::from(reader.read(instruction.start, &mut rule));
+                inside += step;
+            }
+            inside -= hole.size;
+        }
+        readable.min(all)
+    }
+
+    /// Builds the file's table, and measures it.
+    pub fn coverage(&self) -> Result<Coverage> {
+        let table = self.table(&Format::ALL)?;
+        let (covered_bytes, holes) = self.holes(&table, &self.symbols())?;
+        let readable_bytes = self.readable_bytes(&table, &holes);
+        let mut gaps = BTreeMap::<Text, (Address, u64)>::new();
+        for hole in holes {
+            gaps.entry(hole.symbol).or_insert((hole.start, 0)).1 += hole.size;
         }
 
         let code_bytes = covered_bytes + gaps.values().map(|&(_, bytes)| bytes).sum::<u64>();
@@ -149,6 +198,7 @@ impl Binary {
             } else {
                 100.0 * covered_bytes as f64 / code_bytes as f64
             },
+            readable_bytes,
             rows: summary.rows,
             unsupported_rows: summary.unsupported,
             table_bytes: table.bytes(),

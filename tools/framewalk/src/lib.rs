@@ -29,6 +29,7 @@ mod dump;
 mod error;
 mod module;
 mod process;
+mod reading;
 mod register;
 #[allow(unsafe_code)]
 mod sys;
@@ -39,7 +40,7 @@ pub use binary::{Binary, Symbols};
 pub use coverage::{Coverage, Gap};
 pub use debug::DebugFiles;
 pub use device::{Device, Info, Lack, Stats, TableInfo, Tables};
-pub use dump::{dump, Function, Line};
+pub use dump::{dump, dump_code, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
 pub use process::{Mapping, Process};

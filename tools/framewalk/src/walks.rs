@@ -277,7 +277,7 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
         }
         Some(End::NoRule) => match found {
             _ if path.as_bytes().is_empty() && offset.0 == 0 => {
-                "JIT code: keep frame pointers (on a JVM, -XX:+PreserveFramePointer), or register its rules"
+                "JIT code: attach the process; else keep frame pointers (on a JVM, -XX:+PreserveFramePointer), or register its rules"
             }
             _ if path.as_bytes().is_empty() => "the file has no table: use `framewalk run` or `framewalk attach`",
             Some(Found::Rule(Format::DebugFrame)) if has_debug_file => {

@@ -242,3 +242,41 @@ fn help_version_completions_and_manual() {
         .contains(".TH framewalk-check 1"));
     assert_eq!(run("framewalk attach").0, 2);
 }
+
+#[test]
+fn check_counts_readable_code_apart() {
+    let app = &objects("framewalk check --json app")[0];
+    let bytes = |name: &str| app[name].as_u64().unwrap();
+    let uncovered = bytes("code_bytes") - bytes("covered_bytes");
+    assert!(
+        (4990..=uncovered).contains(&bytes("readable_bytes")),
+        "{app}"
+    );
+    let (status, text) = run("framewalk check --min-coverage 50 app");
+    assert!(status == 1 && text.contains("\n  readable  9"), "{text}");
+}
+
+#[test]
+fn dump_reads_the_rules_that_the_compiler_would_have_given() {
+    let rows = |flags: &str, option: &str| {
+        let script = format!(
+            "gcc -O2 -mno-red-zone {flags} -o app app.c; framewalk dump --json {option} app"
+        );
+        let mut functions = objects(&script).into_iter();
+        let covered = functions.find(|it| it["symbol"] == "covered").unwrap();
+        let rows = covered["rows"].as_array().unwrap().iter();
+        rows.map(|row| ["address", "end", "cfa", "ra", "format"].map(|key| row[key].clone()))
+            .collect::<Vec<_>>()
+    };
+    let mut expected = rows("", "");
+    expected.iter_mut().for_each(|row| row[4] = "code".into());
+    assert_eq!(expected.len(), 3);
+    assert_eq!(rows("-fno-asynchronous-unwind-tables", "--code"), expected);
+
+    let (status, text) = run("framewalk dump --code app $(nm app | sed -n 's/ t bare//p')");
+    assert!(
+        status == 0 && text.ends_with(" rsp+8    c-8   code\n\n"),
+        "{text:?}"
+    );
+    assert_eq!(run("framewalk dump --code app 0").0, 1);
+}

@@ -22,14 +22,31 @@ fn search<A: Arch>(flags: u8, places: [u8; 4], code: &[u8]) {
     };
     let (pc, entry) = (place(places[0], places[1]), place(places[2], places[3]));
     let (thumb, stopped) = (flags & 4 != 0, flags & 8 != 0);
-    let granted = if flags & 16 != 0 { places[3].into() } else { u32::MAX };
+    let granted = if flags & 16 != 0 {
+        places[3].into()
+    } else {
+        u32::MAX
+    };
 
     let run = |scratch: &mut Scratch, forward: bool| {
         let (text, mut budget, mut rule) = (&mut Bytes(origin, code), granted, Rule::default());
         let reading = if forward {
-            read::<A>(text, Start { pc, thumb, stopped }, scratch, &mut budget, &mut rule)
+            read::<A>(
+                text,
+                Start { pc, thumb, stopped },
+                scratch,
+                &mut budget,
+                &mut rule,
+            )
         } else {
-            read_from_entry::<A>(text, entry.plus(thumb.into()), pc, scratch, &mut budget, &mut rule)
+            read_from_entry::<A>(
+                text,
+                entry.plus(thumb.into()),
+                pc,
+                scratch,
+                &mut budget,
+                &mut rule,
+            )
         };
         assert!(granted - budget <= MAX_INSTRUCTIONS);
         assert!(reading.is_none() || (rule.cfa.base != Base::Cfa && !rule.signal));
@@ -45,5 +62,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[flags, a, b, c, d], code)) = input.split_first_chunk() else {
         return;
     };
-    [search::<X86_64>, search::<X86>, search::<Arm64>, search::<Arm>][usize::from(flags & 3)](flags, [a, b, c, d], code);
+    [
+        search::<X86_64>,
+        search::<X86>,
+        search::<Arm64>,
+        search::<Arm>,
+    ][usize::from(flags & 3)](flags, [a, b, c, d], code);
 });

@@ -43,7 +43,9 @@ impl Spelled<'_> {
     fn is(&self, names: &str) -> bool {
         let name = self.name.split('.').next().unwrap();
         let mut rests = names.split(' ').filter_map(|stem| name.strip_prefix(stem));
-        rests.any(|rest| rest.is_empty() || self.machine == Machine::Arm && CONDITIONS.contains(&rest))
+        rests.any(|rest| {
+            rest.is_empty() || self.machine == Machine::Arm && CONDITIONS.contains(&rest)
+        })
     }
 
     fn starts(&self, stems: &str) -> bool {
@@ -52,13 +54,19 @@ impl Spelled<'_> {
 
     fn register(&self, word: &str) -> u32 {
         let word = word.trim_matches([' ', '!', '{', '}', '[', ']']);
-        let named = ["sb", "sl", "fp", "ip", "sp", "lr", "pc"].iter().position(|name| *name == word);
+        let named = ["sb", "sl", "fp", "ip", "sp", "lr", "pc"]
+            .iter()
+            .position(|name| *name == word);
         let number = match self.machine {
-            Machine::Arm => named.map(|at| at as u8 + 9).or_else(|| word.strip_prefix('r')?.parse().ok()),
+            Machine::Arm => named
+                .map(|at| at as u8 + 9)
+                .or_else(|| word.strip_prefix('r')?.parse().ok()),
             _ if matches!(word, "sp" | "wsp") => Some(31),
             _ if word == "fp" => Some(29),
             _ if word == "lr" => Some(30),
-            _ => word.strip_prefix(['x', 'w']).and_then(|rest| rest.parse().ok()),
+            _ => word
+                .strip_prefix(['x', 'w'])
+                .and_then(|rest| rest.parse().ok()),
         };
         number.map_or(0, |number| Reg(number).bit())
     }
@@ -66,14 +74,23 @@ impl Spelled<'_> {
     /// The registers among `count` operands from `from` on, before any address.
     fn registers(&self, from: usize, count: usize) -> u32 {
         let words = self.operands.split('[').next().unwrap().split(',');
-        words.skip(from).take(count).fold(0, |set, word| set | self.register(word))
+        words
+            .skip(from)
+            .take(count)
+            .fold(0, |set, word| set | self.register(word))
     }
 
     /// The number after the last `#`.
     fn number(&self) -> Option<i64> {
-        let text = self.operands.rsplit_once('#')?.1.trim_end_matches([']', '!']);
+        let text = self
+            .operands
+            .rsplit_once('#')?
+            .1
+            .trim_end_matches([']', '!']);
         let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-        let value = text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16));
+        let value = text
+            .strip_prefix("0x")
+            .map_or(text.parse(), |hex| u64::from_str_radix(hex, 16));
         Some(sign * value.ok()? as i64)
     }
 
@@ -97,13 +114,27 @@ impl Spelled<'_> {
             _ if self.starts("pop") => self.machine.sp().bit() | self.registers(0, 16),
             _ if self.starts("ldm") => self.registers(1, 16),
             _ if self.starts("strex stlex stxr stlxr stxp stlxp") => self.registers(0, 1),
-            _ if self.starts("st vst vldm fldm fstm cmp cmn tst teq ccm cb tb mcr msr rmif setf cterm wf") => 0,
+            _ if self.starts(
+                "st vst vldm fldm fstm cmp cmn tst teq ccm cb tb mcr msr rmif setf cterm wf",
+            ) =>
+            {
+                0
+            }
             _ if self.is("bx blx br blr ret") || self.starts("bra blra") => 0,
             _ if self.starts("mrrc") => self.registers(2, 2),
             _ if self.starts("mrc") => self.registers(2, 1) & !Reg(15).bit(),
-            _ if !is_arm && self.starts("swp ldadd ldclr ldeor ldset ldsm ldum") => self.registers(1, 1),
+            _ if !is_arm && self.starts("swp ldadd ldclr ldeor ldset ldsm ldum") => {
+                self.registers(1, 1)
+            }
             _ if self.starts("ldp ldnp ldxp ldaxp casp ldrd ldrexd ldaexd") => self.registers(0, 2),
-            _ if is_arm && (self.starts("umull umlal umaal smlsld") || self.is("smull smulls smlal smlals smlald smlaldx smlalbb smlalbt smlaltb smlaltt")) => self.registers(0, 2),
+            _ if is_arm
+                && (self.starts("umull umlal umaal smlsld")
+                    || self.is(
+                        "smull smulls smlal smlals smlald smlaldx smlalbb smlalbt smlaltb smlaltt",
+                    )) =>
+            {
+                self.registers(0, 2)
+            }
             _ if self.starts("vmov") && self.registers(0, 1) != 0 => self.registers(0, 2),
             _ => self.registers(0, 1),
         }
@@ -115,7 +146,10 @@ impl Spelled<'_> {
             Lead::Call(target)
         } else if self.is("b bc cbz cbnz tbz tbnz") {
             Lead::Jump(target.unwrap())
-        } else if self.is("bx br tbb tbh") || self.starts("ret bra") || self.machine == Machine::Arm && self.written() & Reg(15).bit() != 0 {
+        } else if self.is("bx br tbb tbh")
+            || self.starts("ret bra")
+            || self.machine == Machine::Arm && self.written() & Reg(15).bit() != 0
+        {
             Lead::Elsewhere
         } else {
             Lead::Next
@@ -125,7 +159,8 @@ impl Spelled<'_> {
     /// The constant that it adds to sp, where the text has that in plain sight.
     fn sp_step(&self) -> Option<i64> {
         let count = || 4 * self.operands.split(',').count() as i64;
-        let is_constant = self.operands.starts_with("sp, sp, #") || self.operands.starts_with("sp, #");
+        let is_constant =
+            self.operands.starts_with("sp, sp, #") || self.operands.starts_with("sp, #");
         match () {
             _ if self.is("push") => Some(-count()),
             _ if self.is("pop") => Some(count()),
@@ -140,7 +175,9 @@ impl Spelled<'_> {
 
 fn compare<A: Arch>(oracle: &Capstone, bytes: &[u8], thumb: bool) {
     let machine = A::MACHINE;
-    let Some(ours) = instructions::<A>(&mut Bytes(AT, bytes), Address(AT | u64::from(thumb))).next() else {
+    let Some(ours) =
+        instructions::<A>(&mut Bytes(AT, bytes), Address(AT | u64::from(thumb))).next()
+    else {
         return;
     };
     // Capstone would take the next input for the rest of an IT block.
@@ -157,7 +194,12 @@ fn compare<A: Arch>(oracle: &Capstone, bytes: &[u8], thumb: bool) {
         operands: theirs.op_str().unwrap(),
     };
     let check = |what: &str, is_right: bool| {
-        if !is_right { println!("BAD {what} {machine:?} {thumb} {} | {} | {bytes:02x?} {ours:x?}", spelled.name, spelled.operands); }
+        if !is_right {
+            println!(
+                "BAD {what} {machine:?} {thumb} {} | {} | {bytes:02x?} {ours:x?}",
+                spelled.name, spelled.operands
+            );
+        }
     };
     check("length", usize::from(ours.length) == theirs.len());
     let Some(lead) = Lead::of(&ours) else {
@@ -175,10 +217,16 @@ fn compare<A: Arch>(oracle: &Capstone, bytes: &[u8], thumb: bool) {
     let (sp, fp) = (machine.sp(), if thumb { Reg(7) } else { machine.fp() });
     let watched = sp.bit() | fp.bit() | machine.link().unwrap().bit();
     let (claimed, written) = (ours.writes(sp, fp) & watched, spelled.written() & watched);
-    let is_idle = spelled.number() == Some(0) || spelled.starts("pac aut xpac") || ours.flow == framewalk_unwind::code::instruction::Flow::Padding;
+    let is_idle = spelled.number() == Some(0)
+        || spelled.starts("pac aut xpac")
+        || ours.flow == framewalk_unwind::code::instruction::Flow::Padding;
     check("missed", written & !claimed == 0 || is_idle);
     check("extra", claimed & !written == 0);
-    if let (Some(ours), Some(theirs), true) = (sp_step(machine, &ours), spelled.sp_step(), claimed & sp.bit() != 0) {
+    if let (Some(ours), Some(theirs), true) = (
+        sp_step(machine, &ours),
+        spelled.sp_step(),
+        claimed & sp.bit() != 0,
+    ) {
         check("step", ours == theirs as i32);
     }
 }

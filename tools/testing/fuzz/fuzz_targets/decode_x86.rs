@@ -70,7 +70,12 @@ fn compare<A: Arch>(bytes: &[u8]) {
     assert_eq!(written & !claimed, 0, "{}", context());
     // A nop of a kind that later processors have given a meaning may do more than iced-x86 knows.
     if theirs.mnemonic() != Mnemonic::Reservednop {
-        assert_eq!(claimed & !written & (sp.bit() | fp.bit()), 0, "{}", context());
+        assert_eq!(
+            claimed & !written & (sp.bit() | fp.bit()),
+            0,
+            "{}",
+            context()
+        );
     }
 
     let step = match theirs.mnemonic() {
@@ -83,8 +88,15 @@ fn compare<A: Arch>(bytes: &[u8]) {
     if let Some(ours) = sp_step(machine, &ours).filter(|_| claimed & sp.bit() != 0) {
         assert_eq!(ours, step, "{}", context());
     }
-    if let (Effect::Load(transfer) | Effect::Store(transfer), Mnemonic::Mov) = (ours.effect, theirs.mnemonic()) {
-        assert_eq!(transfer.offset, theirs.memory_displacement32() as i32, "{}", context());
+    if let (Effect::Load(transfer) | Effect::Store(transfer), Mnemonic::Mov) =
+        (ours.effect, theirs.mnemonic())
+    {
+        assert_eq!(
+            transfer.offset,
+            theirs.memory_displacement32() as i32,
+            "{}",
+            context()
+        );
     }
 }
 

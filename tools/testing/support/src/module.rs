@@ -3,7 +3,21 @@
 //! Loading and unloading the module, in the guest.
 
 use anyhow::{Context, Result};
-use std::{ffi::CString, fs::File, io, sync::OnceLock, thread::sleep, time::Duration};
+use std::{
+    ffi::CString,
+    fs::File,
+    io,
+    sync::{Mutex, OnceLock},
+    thread::sleep,
+    time::Duration,
+};
+
+static DEFAULTS: Mutex<&str> = Mutex::new("");
+
+/// Sets the parameters that go before those of each later load.
+pub fn set_defaults(parameters: &'static str) {
+    *DEFAULTS.lock().unwrap() = parameters;
+}
 
 /// Unloads the module if it is loaded.
 pub fn unload() -> io::Result<()> {
@@ -52,10 +66,14 @@ pub fn reload(parameters: &str) -> Result<()> {
 pub fn load_file(path: &str, parameters: &str) -> Result<()> {
     use std::os::fd::AsRawFd;
     unload_when_idle().context("rmmod")?;
-    let parameters = CString::new(match parameters.contains("max_wait_ms") {
-        true => parameters.to_owned(),
-        false => format!("max_wait_ms=60000 {parameters}"),
-    })?;
+    // A parameter may be given only once.
+    let is_open =
+        |default: &&str| !parameters.contains(default.split_inclusive('=').next().unwrap());
+    let defaults = ["max_wait_ms=60000"]
+        .into_iter()
+        .chain(DEFAULTS.lock().unwrap().split_whitespace());
+    let all: Vec<_> = defaults.filter(is_open).chain([parameters]).collect();
+    let parameters = CString::new(all.join(" "))?;
     let file = File::open(path)?;
     // SAFETY: The parameters are a terminated string.
     match unsafe {

@@ -9,7 +9,10 @@ use framewalk_unwind::{
     walk::{self, Cache, Epoch, Fallbacks, Observer, Placed},
     Address, End, Machine, Reg, Table, Task,
 };
-use std::ops::Range;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+};
 
 /// An executable mapping.
 #[derive(Clone)]
@@ -149,6 +152,16 @@ impl<M: Memory> Task for Snapshot<'_, M> {
 }
 
 impl crate::code::Codes {
+    /// An epoch for [`Snapshot`].
+    pub fn epoch(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for code in &self.0 {
+            let (addresses, origin) = (&code.mapping.addresses, code.mapping.origin());
+            [addresses.start.0, addresses.end.0, origin.0].hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
     /// The mappings with their tables, which are built if need be.
     pub fn regions(&self) -> Vec<Region<'_>> {
         let codes = self.0.iter();

@@ -31,7 +31,10 @@ fn installed(condition: &str) -> Result<Vec<String>> {
 fn add_subjects(census: &mut Census, levels: &[&str]) -> Result<()> {
     let directory = tempfile::tempdir()?;
     let output = directory.path().join("subjects.so").display().to_string();
-    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/../selftests/framewalk/subjects");
+    let sources = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../selftests/framewalk/subjects"
+    );
     for state in ["-marm", "-mthumb"] {
         for level in levels {
             shell(&format!(
@@ -49,7 +52,9 @@ fn check(census: &Census) {
     census.print();
     let misses = |set: &&str| {
         let tally = &census.tallies[&(*set, Way::Stopped)];
-        tally.total() < 1000 || tally.percent(Outcome::Agree) < 95.0 || tally.percent(Outcome::Differ) > 0.2
+        tally.total() < 1000
+            || tally.percent(Outcome::Agree) < 95.0
+            || tally.percent(Outcome::Differ) > 0.2
     };
     let sets = ["x86-64", "i386", "arm64", "arm", "thumb"];
     assert_eq!(sets.into_iter().filter(misses).collect::<Vec<_>>(), [""; 0]);
@@ -60,7 +65,13 @@ fn a_sample_of_the_smaller_files() -> Result<()> {
     let (mut census, mut rng) = (Census::new(), fastrand::Rng::with_seed(1));
     for path in installed("-size -10M")? {
         // The 32-bit files are few enough to take them all.
-        let is_rare = ["/lib32/", "/i686-linux-gnu/lib/", "/arm-linux-gnueabihf/lib/"].iter().any(|part| path.contains(part));
+        let is_rare = [
+            "/lib32/",
+            "/i686-linux-gnu/lib/",
+            "/arm-linux-gnueabihf/lib/",
+        ]
+        .iter()
+        .any(|part| path.contains(part));
         if is_rare || rng.u8(..8) == 0 {
             census.add(&path, |machine| match machine {
                 Machine::X86_64 => 128,
@@ -90,7 +101,10 @@ fn all_files() -> Result<()> {
     for path in installed("")? {
         census.add(&path, |machine| if machine.word() == 8 { step } else { 1 })?;
     }
-    add_subjects(&mut census, &["-O0", "-O2", "-Os", "-O3 -fno-omit-frame-pointer"])?;
+    add_subjects(
+        &mut census,
+        &["-O0", "-O2", "-Os", "-O3 -fno-omit-frame-pointer"],
+    )?;
     check(&census);
     Ok(())
 }

@@ -109,6 +109,9 @@ pub enum Command {
         /// Print only the row for this link-time address, in hexadecimal
         #[arg(value_parser = hexadecimal)]
         address: Option<u64>,
+        /// Print the rules that are read from the instructions, where the file has none
+        #[arg(long)]
+        code: bool,
         #[command(flatten)]
         debug: Debug,
     },

@@ -81,6 +81,13 @@ fn describe(coverage: &Coverage) -> String {
             bytes(coverage.table_bytes as u64)
         ),
     ];
+    if coverage.covered_bytes != coverage.code_bytes {
+        let readable = share(coverage.readable_bytes, coverage.code_bytes);
+        lines.insert(
+            3,
+            format!("  readable  {readable} more, from the instructions"),
+        );
+    }
     for (i, gap) in coverage.gaps.iter().enumerate() {
         let label = if i == 0 { "gaps" } else { "" };
         lines.push(format!(
@@ -96,6 +103,7 @@ fn describe(coverage: &Coverage) -> String {
 pub fn dump(
     path: &Path,
     address: Option<u64>,
+    code: bool,
     debug: &DebugFiles,
     out: &mut Output,
 ) -> Result<Status> {
@@ -104,15 +112,22 @@ pub fn dump(
     warn_of_unused(debug, &used, out);
     let digits = usize::from(binary.machine().word()) * 2;
     let mut found = false;
-    framewalk::dump(&binary, address.map(Address), |function| {
+    let show = |function: Function| {
         found = true;
         out.item(&function, || tabulate(&function, digits))
-    })?;
+    };
+    match code {
+        true => framewalk::dump_code(&binary, address.map(Address), show)?,
+        false => framewalk::dump(&binary, address.map(Address), show)?,
+    }
     match (found, address) {
         (true, _) => Ok(Status::OK),
         (false, address) => {
             let place = address.map_or("any of its code".into(), |address| format!("{address:#x}"));
-            let source = std::io::Error::other(format!("no rule for {place}"));
+            let source = std::io::Error::other(match code {
+                true => format!("no rule is read for {place}"),
+                false => format!("no rule for {place}; --code reads the instructions"),
+            });
             Err(Error::Io {
                 what: path.into(),
                 source,

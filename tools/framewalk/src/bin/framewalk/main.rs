@@ -41,8 +41,9 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
         Command::Dump {
             file,
             address,
+            code,
             debug,
-        } => inspect::dump(&file, address, &DebugFiles::with(debug.files)?, out),
+        } => inspect::dump(&file, address, code, &DebugFiles::with(debug.files)?, out),
         Command::Prune => {
             let files = Device::open()?.drop_unused()?;
             out.item(&serde_json::json!({ "files": files }), || {

@@ -12,6 +12,7 @@ macro_rules! tests {
 mod access;
 #[cfg(target_arch = "aarch64")]
 mod arm;
+mod code;
 mod command;
 mod consumers;
 mod exactness;
@@ -33,6 +34,27 @@ mod storm;
 
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
+/// The groups in which the module reads code, as it does by default. In the others that would make
+/// up for a table that is missing or wrong, and hide the fault.
+const READING_CODE: [&str; 8] = [
+    "code",
+    "runtimes",
+    "arm",
+    "consumers",
+    "exactness",
+    "kernel_stack",
+    "hostile",
+    "storm",
+];
+
+/// The module's parameters for the test with this name.
+pub fn parameters(name: &str) -> &'static str {
+    match name.split_once('.') {
+        Some((group, _)) if READING_CODE.contains(&group) => "",
+        _ => "code=0",
+    }
+}
+
 pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
     let groups = [
         ("ioctls", ioctls::TESTS),
@@ -43,6 +65,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("loading", loading::TESTS),
         ("formats", formats::TESTS),
         ("frames", frames::TESTS),
+        ("code", code::TESTS),
         ("runtimes", runtimes::TESTS),
         #[cfg(target_arch = "aarch64")]
         ("arm", arm::TESTS),

@@ -126,6 +126,7 @@ fn main() -> Result<ExitCode> {
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for (number, (name, test)) in (1..).zip(tests) {
         let start = Instant::now();
+        module::set_defaults(cases::parameters(&name));
         match run(test, &mut log) {
             Ok(()) => {
                 passed += 1;
@@ -145,6 +146,7 @@ fn main() -> Result<ExitCode> {
             }
         }
     }
+    module::set_defaults("");
     module::reload("")?;
     if let Some(left) = log.stack_left {
         note(format!("the deepest kernel stack had {left} bytes left"));

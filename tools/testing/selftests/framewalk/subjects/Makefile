@@ -56,6 +56,13 @@ $(call subject,chain-build-id,chain.c,$(CC) $(DEBUG_FRAME) -Wl$$(,)--build-id=0x
 $(call subject,chain-debuglink,chain.c,$(CC) $(DEBUG_FRAME) -Wl$$(,)--build-id=none, \
 	$$(SPLIT) && $(OBJCOPY) --add-gnu-debuglink=$$@.debug $$@)
 
+# And in none.
+$(call subject,chain-bare,chain.c,$(CC) $(NO_TABLES))
+$(call subject,chain-bare-clang,chain.c,$(CLANG) $(NO_TABLES))
+$(call subject,chain-bare-32,chain.c,$(CC32) $(NO_TABLES) $$(LINK32))
+$(call subject,frames-bare,frames.c,$(CC) $(NO_TABLES))
+$(call subject,rewrites,rewrites.c,$(CC))
+
 # Hard frames.
 $(call subject,liblazy.so,lazy.c,$(CC) -shared -fPIC -Wl$$(,)-soname=liblazy.so)
 LAZY = -DLAZY -Wl,-z,lazy,--no-as-needed,-rpath,'$$ORIGIN'
@@ -124,6 +131,7 @@ $(call subject,abi,abi.c,$(CC) -static)
 $(call subject,abi-32,abi.c,$(CC32) -static)
 $(call subject,jit,$(TOP)/samples/jit.c,$(CC))
 $(call subject,timed,timed.c,$(CC))
+$(call subject,costly,costly.c,$(CC))
 $(call subject,timed-frame-pointers,timed.c,$(CC))
 FLAGS_timed-frame-pointers := -fno-omit-frame-pointer
 $(call subject,timed-no-cfi,timed.c,$(CC))
@@ -147,6 +155,10 @@ $(call link,key_b_frame_pointer,key_b_debug_frame,$(CC) $(KEY_b),-DLOCALS=9 $(FR
 $(call link,key_b_debug_frame,last,$(CC) $(KEY_b) $(DEBUG_FRAME),-DLOCALS=3)
 $(call subject,mixed-keys,mixed.c $(addprefix $(S)/,key_a_sframe.o unsigned_link.o \
 	key_b_frame_pointer.o key_b_debug_frame.o),$(CC) $(KEY_a) -DFIRST=key_a_sframe)
+
+$(foreach state,arm thumb, \
+	$(call subject,busy-$(state),busy.c,$(CC32) -m$(state) $$(LINK32)) \
+	$(call subject,busy-$(state)-ehabi,busy.c,$(CC32) -m$(state) -funwind-tables $$(LINK32)))
 
 # GCC's Thumb code has no usable frame record, so that link is clang's.
 CLANG32 := clang --target=arm-linux-gnueabihf -fno-exceptions

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Stops for the judge, and then does ordinary work for ever. It is built with frame pointers. */
+/* Stops for the judge, and then does ordinary work for ever. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -33,14 +33,15 @@ fn timed(program: &str, operation: &str, count: u32) -> Result<f64> {
     .parse()?)
 }
 
+fn probes(mode: Mode) -> Result<Event> {
+    let probe = Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 4000"));
+    Event::open(probe, Scope::Children { cpu: 0 }, mode)
+}
+
 /// What a user stack adds to a sample.
 fn walk(program: &str, operation: &str, count: u32) -> Result<f64> {
     let sampled = |mode, operation, count| {
-        let mut event = Event::open(
-            Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 4000")),
-            Scope::Children { cpu: 0 },
-            mode,
-        )?;
+        let mut event = probes(mode)?;
         event.pause_output()?;
         timed(program, operation, count)
     };
@@ -138,6 +139,26 @@ fn ratios() -> Result<()> {
         2.0,
     );
 
+    Ok(())
+}
+
+/// What a process can make its own samples cost.
+fn hostile_code() -> Result<()> {
+    load_and_attach()?;
+    let mut costs = Vec::new();
+    for kind in shell("/tmp/costly")?.lines() {
+        let mut event = probes(Mode::Immediate)?;
+        event.pause_output()?;
+        costs.push((timed("costly", kind, 0)? as u64, kind.to_owned()));
+    }
+    costs.sort();
+    println!(
+        "\nThe costliest samples, of {} kinds of hostile code",
+        costs.len()
+    );
+    for (cost, kind) in costs.iter().rev().take(5) {
+        println!("  {kind:32} {cost:9}");
+    }
     Ok(())
 }
 
@@ -241,10 +262,11 @@ fn main() -> Result<()> {
     std::fs::write("/proc/sys/kernel/randomize_va_space", "0")?;
     // The programs get a root in memory. A wait for the host's files would count as instructions.
     shell(&format!(
-        "cd {subjects}; cp timed timed-* first.so /tmp
+        "cd {subjects}; cp costly timed timed-* first.so /tmp
         cp --parents $(LD_TRACE_LOADED_OBJECTS=1 ./timed | grep -o '/[^ ]*') /tmp"
     ))?;
     ratios()?;
+    hostile_code()?;
     if std::env::args().nth(2).is_some() {
         return Ok(());
     }

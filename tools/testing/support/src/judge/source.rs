@@ -38,6 +38,10 @@ impl Observer for UsedLeaf {
     fn frames(&mut self, method: Method, _count: usize) {
         self.0 |= method == Method::Leaf;
     }
+
+    fn restart(&mut self) {
+        self.0 = false;
+    }
 }
 
 impl Source {
@@ -96,6 +100,7 @@ impl Source {
                     memory: &run.tracee,
                     regions: &regions,
                     initial_sp: Some(run.initial_sp),
+                    epoch: Some(run.codes.epoch()),
                 };
                 let (mut entries, mut leaf) = ([run.registers.pc.0; 1024], UsedLeaf(false));
                 let (count, end) = task.walk(Some(cache), &mut entries[1..], &mut leaf);

@@ -67,17 +67,24 @@ impl Function<'_> {
         if compare(&Facts::NONE) == Outcome::Agree {
             return Outcome::Agree;
         }
-        let outcome = compare(&self.by_cfi.get_or_init(|| Facts::of(frame, lines, lines.len()))[index]);
-if matches!(outcome, Outcome::Differ | Outcome::Apart) && contradicts_itself(frame.0, lines) {
-// What such CFI says of other instructions is no evidence.
-let facts = &self.by_prologue.get_or_init(|| Facts::of(frame, lines, 1))[index];
-match (facts.bear_out(rule), facts.bear_out(cfi)) {
-(true, true) => return compare(facts),
-(true, false) => return Outcome::BadCfi,
-_ => {}
-}}
-outcome
-}}
+        let outcome = compare(
+            &self
+                .by_cfi
+                .get_or_init(|| Facts::of(frame, lines, lines.len()))[index],
+        );
+        if matches!(outcome, Outcome::Differ | Outcome::Apart) && contradicts_itself(frame.0, lines)
+        {
+            // What such CFI says of other instructions is no evidence.
+            let facts = &self.by_prologue.get_or_init(|| Facts::of(frame, lines, 1))[index];
+            match (facts.bear_out(rule), facts.bear_out(cfi)) {
+                (true, true) => return compare(facts),
+                (true, false) => return Outcome::BadCfi,
+                _ => {}
+            }
+        }
+        outcome
+    }
+}
 
 pub struct Census {
     /// By instruction set.
@@ -98,7 +105,7 @@ impl Census {
     }
 
     /// Compares one in `step` of the instructions of a file. For short functions, a part of the step
-/// is in their choice, which saves decoding them all.
+    /// is in their choice, which saves decoding them all.
     pub fn add(&mut self, path: &str, step: impl Fn(Machine) -> u64) -> Result<()> {
         let Some(image) = Image::open(path).with_context(|| path.to_owned())? else {
             return Ok(());
@@ -111,9 +118,11 @@ impl Census {
             Machine::Arm => Self::compare::<Arm>,
         };
         let step = step(machine);
-assert!(step.is_power_of_two());
-for code in &image.functions {
-let coarse = (step * 64 / (code.end - code.start).max(1)).next_power_of_two().min(step);
+        assert!(step.is_power_of_two());
+        for code in &image.functions {
+            let coarse = (step * 64 / (code.end - code.start).max(1))
+                .next_power_of_two()
+                .min(step);
             if self.rng.u64(..coarse) == 0 {
                 compare(self, &image, code, step / coarse);
             }
@@ -128,15 +137,21 @@ let coarse = (step * 64 / (code.end - code.start).max(1)).next_power_of_two().mi
         let set = if thumb { "thumb" } else { machine.name() };
         // What follows an unknown instruction has no boundaries, and no answer.
         let tally = self.tallies.entry((set, Way::Stopped)).or_default();
-        tally.outcomes[Outcome::NoAnswer as usize] += (unknown.div_ceil(4) + self.rng.u64(..step)) / step;
+        tally.outcomes[Outcome::NoAnswer as usize] +=
+            (unknown.div_ceil(4) + self.rng.u64(..step)) / step;
         if self.logs && unknown != 0 {
             println!("{path} {:#x} {set} Unknown {unknown}", code.end - unknown);
         }
 
         // The cold part of a function starts with its frame in place.
-        let pushed = if machine.link().is_some() { 0 } else { machine.word() };
+        let pushed = if machine.link().is_some() {
+            0
+        } else {
+            machine.word()
+        };
         let has_no_frame = |cfi: Box<Rule>| cfi.cfa == Expr::reg(machine.sp(), pushed.into());
-        let has_entry = !image.plt.contains(&code.start) && image.cfi(code.start).is_some_and(has_no_frame);
+        let has_entry =
+            !image.plt.contains(&code.start) && image.cfi(code.start).is_some_and(has_no_frame);
         let function = Function {
             frame: Frame(machine, if thumb { Reg(7) } else { machine.fp() }),
             lines: &lines,
@@ -150,27 +165,47 @@ let coarse = (step * 64 / (code.end - code.start).max(1)).next_power_of_two().mi
                 continue;
             };
             let is_call = matches!(line.instruction.flow, Flow::Call(_));
-            let ways = [(Way::Stopped, true), (Way::Returning, is_call), (Way::FromEntry, has_entry)];
+            let ways = [
+                (Way::Stopped, true),
+                (Way::Returning, is_call),
+                (Way::FromEntry, has_entry),
+            ];
             for (way, _) in ways.into_iter().filter(|way| way.1) {
-                let (text, scratch, mut budget) = (&mut &*image, &mut self.scratch, MAX_INSTRUCTIONS);
+                let (text, scratch, mut budget) =
+                    (&mut &*image, &mut self.scratch, MAX_INSTRUCTIONS);
                 let stopped = way != Way::Returning;
                 let pc = Address(if stopped { line.pc } else { line.end() });
                 let reading = if way == Way::FromEntry {
                     let entry = Address(code.start | u64::from(thumb));
                     read_from_entry::<A>(text, entry, pc, scratch, &mut budget, &mut rule)
                 } else {
-                    read::<A>(text, Start { pc, thumb, stopped }, scratch, &mut budget, &mut rule)
+                    read::<A>(
+                        text,
+                        Start { pc, thumb, stopped },
+                        scratch,
+                        &mut budget,
+                        &mut rule,
+                    )
                 };
-                let outcome = reading.map_or(Outcome::NoAnswer, |_| function.judge(index, &rule, cfi));
-                let (tally, spent) = (self.tallies.entry((set, way)).or_default(), MAX_INSTRUCTIONS - budget);
+                let outcome =
+                    reading.map_or(Outcome::NoAnswer, |_| function.judge(index, &rule, cfi));
+                let (tally, spent) = (
+                    self.tallies.entry((set, way)).or_default(),
+                    MAX_INSTRUCTIONS - budget,
+                );
                 tally.outcomes[outcome as usize] += 1;
                 tally.instructions_read += u64::from(spent);
                 if self.logs && outcome != Outcome::Agree {
-                    print!("{path} {:#x} {set} {way:?} {outcome:?} {:#x} ", pc.0, code.start);
+                    print!(
+                        "{path} {:#x} {set} {way:?} {outcome:?} {:#x} ",
+                        pc.0, code.start
+                    );
                     let brief = |expr: Expr| format!("{:?}{:+}", expr.base, expr.offset);
                     let brief = |rule: &Rule| format!("{},{}", brief(rule.cfa), brief(rule.ra));
                     match reading {
-                        Some(reading) => println!("{} for {} {reading:?}", brief(&rule), brief(cfi)),
+                        Some(reading) => {
+                            println!("{} for {} {reading:?}", brief(&rule), brief(cfi))
+                        }
                         None => println!("after {spent}"),
                     }
                 }

@@ -23,9 +23,9 @@ pub enum Outcome {
     /// The rules start from registers whose distance is not known.
     Apart,
     Differ,
-/// The CFI of the function contradicts itself, and its prologue bears the reader out.
-BadCfi,
-NoAnswer,
+    /// The CFI of the function contradicts itself, and its prologue bears the reader out.
+    BadCfi,
+    NoAnswer,
 }
 
 /// What is known before an instruction.
@@ -61,25 +61,33 @@ pub fn contradicts_itself(machine: Machine, lines: &[Line]) -> bool {
     };
     lines.iter().any(|line| {
         let expected = match line.instruction.flow {
-Flow::Return(_) if machine != Machine::Arm && line.cfi.is_some() => {
-let pushed = if machine.link().is_some() { 0 } else { machine.word() };
-return depth(line) != Some(pushed.into());
-}
+            Flow::Return(_) if machine != Machine::Arm && line.cfi.is_some() => {
+                let pushed = if machine.link().is_some() {
+                    0
+                } else {
+                    machine.word()
+                };
+                return depth(line) != Some(pushed.into());
+            }
             Flow::Jump(to) | Flow::Branch(to) if machine.link().is_none() => {
                 let found = lines.binary_search_by_key(&to.0, |line| line.pc);
                 found.ok().and_then(|index| depth(&lines[index]))
             }
             Flow::Next if line.instruction.condition == ALWAYS => {
-let sp = machine.sp();
-let step = match line.instruction.effect {
-Effect::Add(to, from, step) if (to, from) == (sp, sp) => Some(step),
-Effect::Load(transfer) | Effect::Store(transfer) if transfer.base == sp => Some(transfer.step),
-_ => None,
-};
-let found = lines.binary_search_by_key(&line.end(), |line| line.pc);
-step.and_then(|step| Some(depth(&lines[found.ok()?])? + step))
-}
-_ => None, }; expected.zip(depth(line)).is_some_and(|(a, b)| a != b)
+                let sp = machine.sp();
+                let step = match line.instruction.effect {
+                    Effect::Add(to, from, step) if (to, from) == (sp, sp) => Some(step),
+                    Effect::Load(transfer) | Effect::Store(transfer) if transfer.base == sp => {
+                        Some(transfer.step)
+                    }
+                    _ => None,
+                };
+                let found = lines.binary_search_by_key(&line.end(), |line| line.pc);
+                step.and_then(|step| Some(depth(&lines[found.ok()?])? + step))
+            }
+            _ => None,
+        };
+        expected.zip(depth(line)).is_some_and(|(a, b)| a != b)
     })
 }
 
@@ -157,7 +165,16 @@ impl Facts {
             }
             Effect::Leave => {
                 add(sp, fp, word);
-                (Transfer { first: fp, rest: 0, base: fp, offset: 0, step: 0 }, true)
+                (
+                    Transfer {
+                        first: fp,
+                        rest: 0,
+                        base: fp,
+                        offset: 0,
+                        step: 0,
+                    },
+                    true,
+                )
             }
             Effect::Load(transfer) => (transfer, true),
             Effect::Store(transfer) => (transfer, false),
@@ -169,8 +186,16 @@ impl Facts {
         let Some(depth) = self.depth(transfer.base) else {
             return next;
         };
-        for (index, reg) in (0..).zip(transfer.registers()).filter(|(_, reg)| reg.0 < 32) {
-            let slot = Some(transfer.offset.wrapping_sub(depth).wrapping_add(index * word));
+        for (index, reg) in (0..)
+            .zip(transfer.registers())
+            .filter(|(_, reg)| reg.0 < 32)
+        {
+            let slot = Some(
+                transfer
+                    .offset
+                    .wrapping_sub(depth)
+                    .wrapping_add(index * word),
+            );
             for (new, old) in next.values.iter_mut().zip(self.values) {
                 match (loads, old.0 & reg.bit() != 0) {
                     (true, _) if old.1 == slot => new.0 |= reg.bit(),
@@ -184,21 +209,26 @@ impl Facts {
     }
 
     /// The facts before each instruction of a function, by the CFI of its first `trusted` ones.
-pub fn of(frame: Frame, lines: &[Line], trusted: usize) -> Vec<Self> {
+    pub fn of(frame: Frame, lines: &[Line], trusted: usize) -> Vec<Self> {
         let mut all: Vec<Option<Self>> = vec![None; lines.len()];
         // What the cases of a switch start with.
         let mut at_switch: Option<Self> = None;
         // And a landing pad.
-let mut at_call: Option<Self> = None;
-let learned = |mut facts: Self, index: usize| {
-            if let Some(cfi) = lines[index].cfi.as_ref().filter(|_| index < trusted) { facts.learn(frame, cfi); }
+        let mut at_call: Option<Self> = None;
+        let learned = |mut facts: Self, index: usize| {
+            if let Some(cfi) = lines[index].cfi.as_ref().filter(|_| index < trusted) {
+                facts.learn(frame, cfi);
+            }
             facts
         };
         for root in (0..lines.len()).filter(|&root| !lines[root].is_padding) {
             if all[root].is_some() {
                 continue;
             }
-            all[root] = Some(learned(at_switch.clone().or(at_call.clone()).unwrap_or(Self::NONE), root));
+            all[root] = Some(learned(
+                at_switch.clone().or(at_call.clone()).unwrap_or(Self::NONE),
+                root,
+            ));
             let mut changed = std::collections::BTreeSet::from([root]);
             while let Some(index) = changed.pop_first() {
                 let (line, before) = (&lines[index], all[index].clone().unwrap());
@@ -210,9 +240,13 @@ let learned = |mut facts: Self, index: usize| {
                         let found = lines.binary_search_by_key(&to, |line| line.pc);
                         edges.extend(found.ok().map(|index| (index, after)));
                     }
-                    Flow::Switch | Flow::Cases(_) => at_switch.get_or_insert(before.clone()).meet(&after),
+                    Flow::Switch | Flow::Cases(_) => {
+                        at_switch.get_or_insert(before.clone()).meet(&after)
+                    }
                     Flow::Call(_) => at_call.get_or_insert(after.clone()).meet(&after),
-Flow::Return(_) | Flow::Tail | Flow::Indirect(_) => onward = Some(before.clone()),
+                    Flow::Return(_) | Flow::Tail | Flow::Indirect(_) => {
+                        onward = Some(before.clone())
+                    }
                     _ => {}
                 }
                 if line.instruction.condition != ALWAYS {
@@ -232,15 +266,17 @@ Flow::Return(_) | Flow::Tail | Flow::Indirect(_) => onward = Some(before.clone()
                 }
             }
         }
-        all.into_iter().map(|facts| facts.unwrap_or(Self::NONE)).collect()
+        all.into_iter()
+            .map(|facts| facts.unwrap_or(Self::NONE))
+            .collect()
     }
 
     /// Whether they give the same CFA as `rule`.
-pub fn bear_out(&self, rule: &Rule) -> bool {
-simple(&rule.cfa, false).is_some_and(|(reg, depth)| self.depth(reg) == Some(depth))
-}
+    pub fn bear_out(&self, rule: &Rule) -> bool {
+        simple(&rule.cfa, false).is_some_and(|(reg, depth)| self.depth(reg) == Some(depth))
+    }
 
-/// Compares `ours` with the `cfi` at `pc`.
+    /// Compares `ours` with the `cfi` at `pc`.
     pub fn compare(&self, frame: Frame, pc: u64, ours: &Rule, cfi: &Rule) -> Outcome {
         let mut cfi = *cfi;
         if let Index::PcAtLeast(byte) = cfi.cfa.index {
@@ -258,20 +294,24 @@ simple(&rule.cfa, false).is_some_and(|(reg, depth)| self.depth(reg) == Some(dept
         let cfa = verdict(match simple(&ours.cfa, false) {
             _ if ours.cfa == cfi.cfa => Some(true),
             Some((reg, depth)) => facts.depth(reg).map(|known| known == depth),
-            None => (ours.cfa.load && cfi.cfa.load && ours.cfa.base == cfi.cfa.base).then_some(false),
+            None => {
+                (ours.cfa.load && cfi.cfa.load && ours.cfa.base == cfi.cfa.base).then_some(false)
+            }
         });
         if cfa != Outcome::Agree {
             return cfa;
         }
         let pairs = frame.values(ours).into_iter().zip(frame.values(&cfi));
-        let outcomes = pairs.zip(facts.values).map(|(pair, (registers, slot))| match pair {
-            (ours, theirs) if ours == theirs => Outcome::Agree,
-            (None, _) => Outcome::FpLost,
-            (Some(ours), _) => verdict(match simple(&ours, false) {
-                Some((reg, offset)) => Some(offset == 0 && registers & reg.bit() != 0),
-                None => facts.slot(&ours).map(|ours| Some(ours) == slot),
-            }),
-        });
+        let outcomes = pairs
+            .zip(facts.values)
+            .map(|(pair, (registers, slot))| match pair {
+                (ours, theirs) if ours == theirs => Outcome::Agree,
+                (None, _) => Outcome::FpLost,
+                (Some(ours), _) => verdict(match simple(&ours, false) {
+                    Some((reg, offset)) => Some(offset == 0 && registers & reg.bit() != 0),
+                    None => facts.slot(&ours).map(|ours| Some(ours) == slot),
+                }),
+            });
         outcomes.max().unwrap()
     }
 }

@@ -50,7 +50,10 @@ impl Line {
     pub fn falls_through(&self) -> bool {
         use Flow::*;
         self.instruction.condition != ALWAYS
-            || matches!(self.instruction.flow, Next | Padding | Entry | Branch(_) | Call(_))
+            || matches!(
+                self.instruction.flow,
+                Next | Padding | Entry | Branch(_) | Call(_)
+            )
     }
 }
 
@@ -94,10 +97,12 @@ impl Image {
 
         let bytes = std::fs::read(path)?;
         let file = object::File::parse(&*bytes)?;
-        let kinds = file.symbols().filter_map(|symbol| match symbol.name_bytes().ok()? {
-            [b'$', kind, ..] if machine == Machine::Arm => Some((symbol.address(), *kind)),
-            _ => None,
-        });
+        let kinds = file
+            .symbols()
+            .filter_map(|symbol| match symbol.name_bytes().ok()? {
+                [b'$', kind, ..] if machine == Machine::Arm => Some((symbol.address(), *kind)),
+                _ => None,
+            });
         let plt = file.section_by_name(".plt");
         Ok(Some(Self {
             kinds: kinds.collect(),
@@ -119,7 +124,7 @@ impl Image {
             if kind != Some(b'd') {
                 for instruction in instructions::<A>(&mut &*self, Address(pc | u64::from(thumb))) {
                     let is_filler = instruction.flow == Flow::Padding
-|| (instruction.flow, instruction.length) == (Flow::Stop, 1);
+                        || (instruction.flow, instruction.length) == (Flow::Stop, 1);
                     let is_reached = |last: &Line| last.falls_through() && !last.is_padding;
                     lines.push(Line {
                         is_padding: is_filler && !lines.last().is_none_or(is_reached),
@@ -134,10 +139,10 @@ impl Image {
                     }
                 }
                 unknown += end.saturating_sub(pc);
-// What aligns the literals after a call that never returns.
-if let Some(last) = lines.last_mut().filter(|_| A::MACHINE == Machine::Arm) {
-last.is_padding |= last.instruction.flow == Flow::Padding;
-}
+                // What aligns the literals after a call that never returns.
+                if let Some(last) = lines.last_mut().filter(|_| A::MACHINE == Machine::Arm) {
+                    last.is_padding |= last.instruction.flow == Flow::Padding;
+                }
             }
             pc = end;
         }
@@ -146,7 +151,9 @@ last.is_padding |= last.instruction.flow == Flow::Padding;
 
     pub fn cfi(&self, pc: u64) -> Option<Box<Rule>> {
         let mut rule = Box::<Rule>::default();
-        let found = self.table.find(self.binary.offset_of(Address(pc))?, &mut rule);
+        let found = self
+            .table
+            .find(self.binary.offset_of(Address(pc))?, &mut rule);
         (matches!(found, Found::Rule(_)) && !rule.signal).then_some(rule)
     }
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     note,
     subject::{attached, check, command, path, Subject},
-    Skip,
+    Skip, OPTIONS,
 };
 use anyhow::Result;
 use framewalk::{Device, End, Method};
@@ -24,6 +24,8 @@ tests![
     pointer_authentication,
     sve_frames,
     every_instruction_of_32_bits,
+    every_instruction_with_ehabi,
+    every_instruction_without_tables,
     pmu_samples_in_nmi,
     perf_adds_a_leafs_caller
 ];
@@ -49,7 +51,7 @@ fn pointer_authentication() -> Result<()> {
     })?;
 
     // With frame pointers alone, the kernel's record leads through a signal.
-    module::reload("unwinder=frame_pointer")?;
+    module::reload("unwinder=frame_pointer code=0")?;
     let chain = Subject::start("frames-key-b-fp stack_below")?.next()?;
     assert!(
         chain.contains("[vdso] interrupted") && chain.ends_with("stack_below main libc _start"),
@@ -67,17 +69,31 @@ fn sve_frames() -> Result<()> {
         .try_for_each(|line| check(line, &["leaf scalable …"]))
 }
 
-/// EHABI and frame pointers say nothing of prologues and epilogues, so this is not 100%.
-fn every_instruction_of_32_bits() -> Result<()> {
+fn is_exact(line: &str, percent: f64) -> Result<()> {
+    let steps = if OPTIONS.long { 50_000 } else { 3000 };
     let verdict = judge(
-        &mut command("mixed-32 loop"),
+        &mut command(line),
         Unwinder::Kernel,
         Start::MidRun(1000),
-        3000,
+        steps,
     )?;
-    note(&verdict);
-    assert!(verdict.overall.percent() >= 70.0);
+    note(format!("{line}: {verdict}"));
+    assert!(verdict.overall.all() * 10 > steps * 9 && verdict.overall.percent() >= percent);
     Ok(())
+}
+
+fn every_instruction_of_32_bits() -> Result<()> {
+    is_exact("mixed-32 loop", 99.5)
+}
+
+/// EHABI says nothing of prologues and epilogues.
+fn every_instruction_with_ehabi() -> Result<()> {
+    is_exact("busy-arm-ehabi", 99.5).and(is_exact("busy-thumb-ehabi", 99.5))
+}
+
+/// As Debian builds C.
+fn every_instruction_without_tables() -> Result<()> {
+    is_exact("busy-arm", 99.0).and(is_exact("busy-thumb", 99.0))
 }
 
 fn pmu_samples_in_nmi() -> Result<()> {

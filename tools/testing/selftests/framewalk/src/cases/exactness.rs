@@ -191,7 +191,7 @@ fn judge_from_main(line: &str) -> Result<Verdict> {
 
 fn the_judge_sees_bad_stacks() -> Result<()> {
     pin(0)?;
-    module::reload("unwinder=frame_pointer")?;
+    module::reload("unwinder=frame_pointer code=0")?;
     let verdict = judge(&mut command("chain"), Unwinder::Kernel, Start::Exec, 3000)?;
     assert!(verdict.overall.percent() < 99.0, "{verdict}");
     Ok(())

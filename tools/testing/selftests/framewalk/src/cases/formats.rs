@@ -70,7 +70,7 @@ fn no_section_headers() -> Result<()> {
     chains("chain")
 }
 
-/// Debian's musl has no CFI, so a stack ends at its first frame there.
+/// Debian's musl has no CFI, so unless code is read a stack ends at its first frame there.
 #[cfg(target_arch = "x86_64")]
 fn musl() -> Result<()> {
     check("chain-musl", &["inner middle outer main libc"; 2])?;
@@ -170,7 +170,7 @@ fn rust() -> Result<()> {
 
 /// Checks that we find all that the stock walker finds, in order, and returns our stack.
 fn never_worse(command: impl Fn() -> Command, trigger: Trigger<'_>) -> Result<String> {
-    module::reload("")?;
+    module::reload("code=1")?;
     let ours = Subject::sampled(attached(command())?, trigger, Mode::Immediate)?.next()?;
     module::unload()?;
     let stock = Subject::sampled(command(), trigger, Mode::Immediate)?.next()?;

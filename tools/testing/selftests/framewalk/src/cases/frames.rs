@@ -231,12 +231,18 @@ fn depth() -> Result<()> {
     Ok(())
 }
 
-fn tracepoint() -> Result<()> {
+/// The last address of a subject's first stack, and what the tracepoint has said.
+pub fn traced(line: &str) -> Result<(u64, String)> {
     shell("cd /sys/kernel/tracing; : > trace; echo 1 > events/framewalk/framewalk_walk/enable")?;
-    let last = *Subject::start("mixed")?.sample()?.user.last().unwrap();
+    let last = *Subject::start(line)?.sample()?.user.last().unwrap();
     let trace = shell(
         "cd /sys/kernel/tracing; echo 0 > events/framewalk/framewalk_walk/enable; cat trace",
     )?;
+    Ok((last, trace))
+}
+
+fn tracepoint() -> Result<()> {
+    let (last, trace) = traced("mixed")?;
     let expected =
         format!("framewalk_walk: end=complete frames=8 methods=esfeseee ip={last:#x} offset=0x");
     assert!(

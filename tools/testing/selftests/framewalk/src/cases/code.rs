@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Code that has neither rules nor frame pointers, and is unwound by reading it.
+
+use super::{
+    formats::uses,
+    frames::{nested, traced, SIGNAL},
+};
+use crate::{
+    kernel,
+    subject::{check, path, Subject, CHAIN},
+};
+use anyhow::{Context, Result};
+use framewalk::{Device, End, Method};
+use framewalk_testing::{module, shell};
+
+tests![
+    a_chain,
+    hard_frames,
+    assembly,
+    #[cfg(target_arch = "x86_64")]
+    musl,
+    replaced_code_gets_its_own_rule,
+    copied_text_needs_no_registering,
+    it_switches_off,
+    the_tools_know_of_it,
+];
+
+fn a_chain() -> Result<()> {
+    for subject in ["chain-bare", "chain-bare-clang", "chain-bare-32"] {
+        uses(Method::Code, 4 * kernel::mode_count(), || {
+            check(subject, &[CHAIN; 2])
+        })?;
+    }
+    let stats = Device::open()?.stats()?;
+    assert_eq!(stats.ended(End::Complete), stats.all_walks());
+    Ok(())
+}
+
+fn hard_frames() -> Result<()> {
+    let expected = [
+        "leaf with_alloca realigned …",
+        "leaf megabytes …",
+        "never_returns ends_in_call jumps …",
+        "leaf jumps …",
+        "compare libc through_libc …",
+        &nested(SIGNAL, SIGNAL),
+    ];
+    let cases = "realigned megabytes jumps through_libc nested_signals";
+    check(&format!("frames-bare {cases}"), &expected)
+}
+
+/// Without the method, the last two stop short.
+fn assembly() -> Result<()> {
+    check(
+        "assembly bare no_evidence unsupported",
+        &[
+            "bare_leaf bare …",
+            "bare_frame no_evidence …",
+            "leaf irreducible unsupported …",
+        ],
+    )
+}
+
+#[cfg(target_arch = "x86_64")]
+fn musl() -> Result<()> {
+    check("chain-musl", &[CHAIN; 2])?;
+    check("frames-musl nested_signals", &[&nested("libc", "libc")])
+}
+
+fn replaced_code_gets_its_own_rule() -> Result<()> {
+    for (case, code) in [
+        ("writable", "[anonymous]"),
+        ("protected", "[anonymous]"),
+        ("aliased", "memfd:jit"),
+        ("own_text", "patched"),
+        ("own_writable_text", "patched"),
+    ] {
+        let expected = format!("leaf {code} run {case} …");
+        uses(Method::Code, 4, || {
+            check(&format!("rewrites {case}"), &[expected.as_str(); 4])
+        })?;
+    }
+    Ok(())
+}
+
+fn copied_text_needs_no_registering() -> Result<()> {
+    let mut subject = Subject::start("loader first call huge_text call")?;
+    let on_file = subject.sample()?.user;
+    uses(Method::Code, 1, || {
+        assert_eq!(subject.sample()?.user, on_file);
+        Ok(())
+    })
+}
+
+/// The variant is built without it.
+fn it_switches_off() -> Result<()> {
+    let is_on = || -> Result<_> {
+        let is_whole = Subject::start("chain-bare")?
+            .next()?
+            .contains("middle outer");
+        let device = Device::open()?;
+        Ok([
+            is_whole,
+            device.stats()?.unwound(Method::Code) != 0,
+            device.info()?.methods.contains(&"code"),
+        ])
+    };
+    assert_eq!(is_on()?, [true; 3]);
+    module::reload("code=0")?;
+    assert_eq!(is_on()?, [false; 3]);
+    let variant = path("../framewalk-variant.ko");
+    module::load_file(variant.to_str().context("path")?, "code=1")?;
+    assert_eq!(is_on()?, [false; 3]);
+    Ok(())
+}
+
+fn the_tools_know_of_it() -> Result<()> {
+    let (_, trace) = traced("chain-bare")?;
+    assert!(
+        trace.contains("end=complete frames=6 methods=ccc") && trace.contains("ee ip="),
+        "{trace}"
+    );
+
+    let subject = path("chain-bare");
+    let stats = shell(&format!(
+        "framewalk stats --json -- {} 200 </dev/null",
+        subject.display()
+    ))?;
+    let stats: serde_json::Value = serde_json::from_str(&stats)?;
+    assert!(stats["frames"]["code"].as_u64() > Some(0), "{stats}");
+    Ok(())
+}
