@@ -25,10 +25,10 @@ use anyhow::Result;
 use std::{process::ExitCode, time::Instant};
 
 fn main() -> Result<ExitCode> {
-    let options = options::Options::parse(std::env::args().skip(1))?;
+    let options = options::Options::get()?;
     let mut report = report::Report::default();
     println!("KTAP version 1");
-    for row in &options.rows {
+    for row in options.rows() {
         println!("# {}", row.name);
         let start = Instant::now();
         match measure::measure(row, &options) {

@@ -3,84 +3,57 @@
 //! The command line.
 
 use crate::rows::{Row, ROWS};
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{ensure, Result};
+use clap::{
+    builder::{PossibleValuesParser, RangedU64ValueParser},
+    Parser, ValueEnum,
+};
 use std::path::PathBuf;
 
-const USAGE: &str = "usage: runtimes WORKLOADS ROOT [--hosted] [--walkers framewalk,fp,dwarf] \
-    [--samples N] [--kinds N] [ROW...]";
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Walker {
     Framewalk,
+    #[value(name = "fp")]
     FramePointers,
     Dwarf,
 }
 
+/// Measures the share of right stacks in each runtime.
+#[derive(Parser)]
 pub struct Options {
+    /// The directory of the built workloads
     pub workloads: PathBuf,
+    /// The root that has the runtimes' packages
     pub root: PathBuf,
+    /// [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    rows: Vec<String>,
+    /// Walk with rust/unwind, and not with the module
+    #[arg(long)]
     pub hosted: bool,
+    #[arg(long, value_delimiter = ',', default_values = ["framewalk", "fp", "dwarf"],
+        default_values_if("hosted", "true", ["framewalk", "fp"]))]
     pub walkers: Vec<Walker>,
+    /// For each row and walker
+    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub samples: Option<usize>,
-    /// How many kinds of wrong stack to show for the first walker.
+    /// How many kinds of wrong stack to show for the first walker
+    #[arg(long, default_value_t = 0, default_value_if("hosted", "true", "4"))]
     pub kinds: usize,
-    pub rows: Vec<&'static Row>,
-}
-
-fn walker(name: &str) -> Result<Walker> {
-    Ok(match name {
-        "framewalk" => Walker::Framewalk,
-        "fp" => Walker::FramePointers,
-        "dwarf" => Walker::Dwarf,
-        _ => bail!("no such walker: {name}\n{USAGE}"),
-    })
-}
-
-fn row(name: &str) -> Result<&'static Row> {
-    ROWS.iter().find(|row| row.name == name).with_context(|| {
-        let names: Vec<_> = ROWS.iter().map(|row| row.name).collect();
-        format!("no such row: {name}; there are {}", names.join(" "))
-    })
 }
 
 impl Options {
-    pub fn parse(mut words: impl Iterator<Item = String>) -> Result<Self> {
-        let (workloads, root) = words.next().zip(words.next()).context(USAGE)?;
-        let (mut hosted, mut rows) = (false, Vec::new());
-        let (mut walkers, mut samples, mut kinds) = (None, None, None);
-        while let Some(word) = words.next() {
-            let mut value = || words.next().context(USAGE);
-            match &*word {
-                "--hosted" => hosted = true,
-                "--walkers" => walkers = Some(value()?),
-                "--samples" => samples = Some(value()?.parse().context(USAGE)?),
-                "--kinds" => kinds = Some(value()?.parse().context(USAGE)?),
-                name => rows.push(row(name)?),
-            }
-        }
-        let all = match hosted {
-            true => "framewalk,fp",
-            false => "framewalk,fp,dwarf",
-        };
-        let walkers = walkers.as_deref().unwrap_or(all).split(',');
-        let walkers: Vec<_> = walkers.map(walker).collect::<Result<_>>()?;
-        let has_dwarf = walkers.contains(&Walker::Dwarf);
+    pub fn get() -> Result<Self> {
+        let options = Self::parse();
         ensure!(
-            !(hosted && has_dwarf),
+            !(options.hosted && options.walkers.contains(&Walker::Dwarf)),
             "dwarf is measured in the guest only"
         );
-        ensure!(samples != Some(0), USAGE);
-        if rows.is_empty() {
-            rows.extend(ROWS);
-        }
-        Ok(Self {
-            workloads: workloads.into(),
-            root: root.into(),
-            hosted,
-            walkers,
-            samples,
-            kinds: kinds.unwrap_or(if hosted { 4 } else { 0 }),
-            rows,
-        })
+        Ok(options)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &'static Row> + '_ {
+        let is_wanted = |row: &&Row| self.rows.is_empty() || self.rows.iter().any(|it| it == row.name);
+        ROWS.iter().filter(is_wanted)
     }
 }
