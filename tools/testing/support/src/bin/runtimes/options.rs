@@ -53,7 +53,8 @@ impl Options {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> + '_ {
-        let is_wanted = |row: &&Row| self.rows.is_empty() || self.rows.iter().any(|it| it == row.name);
+        let is_wanted =
+            |row: &&Row| self.rows.is_empty() || self.rows.iter().any(|it| it == row.name);
         ROWS.iter().filter(is_wanted)
     }
 }
