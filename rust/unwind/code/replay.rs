@@ -84,7 +84,7 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         let (at, callee) = trail.may_have_popped::<A>(next)?;
         callee
             .and_then(|callee| self.pops(callee))
-            .unwrap_or(next.is_some())
+            .unwrap_or(next.is_some() && !trail.has_suspect())
             .then_some(at)
     }
 
@@ -112,6 +112,10 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
     /// Notes a call that returns at `at`.
     fn call(&mut self, trail: &mut Trail, at: i32, callee: Option<Address>, pops: Option<i32>) {
         let sp = A::MACHINE.sp();
+        let ra = self.start.offset(at.into());
+        if A::MACHINE == Machine::X86 && x86::is_system_call(&mut self.reader.window, ra) {
+            return self.state.call::<A>();
+        }
         let mut here = self.state.get(sp);
         if self.has_popped(trail, Some(here)).is_some() {
             here = here.plus(4);

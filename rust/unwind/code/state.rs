@@ -208,7 +208,9 @@ impl State {
         let is_save = set(reg) & abi::link(machine) != 0
             || set(reg) & abi::preserved(machine) != 0 && (pushes || value.register().is_some());
         let is_older_sp = value.base == machine.sp().0 && value.loads == 0 && sp.base != value.base;
-        let is_on_top = address == sp && machine.link().is_none();
+        // A return address can be moved, by `mov` or by `push`.
+        let has_room = self.used < 16 && value.is_known();
+        let is_on_top = (address == sp || pushes && has_room) && machine.link().is_none();
         if on_stack && (is_save || is_older_sp || is_on_top) {
             match self.slots.get_mut(usize::from(self.used)) {
                 Some(slot) => *slot = Slot { address, value },

@@ -25,6 +25,7 @@ struct Call {
     sp: Value,
     /// What follows it looks like the start of a function.
     is_last: bool,
+    has_returned: bool,
     callee: Option<Address>,
 }
 
@@ -94,19 +95,28 @@ impl Trail {
         &self,
         next: Option<Value>,
     ) -> Option<(i32, Option<Address>)> {
-        let call = self
-            .call
-            .filter(|_| A::MACHINE == Machine::X86 && self.suspect.is_none())?;
+        let call = self.call.filter(|call| {
+            A::MACHINE == Machine::X86 && self.suspect.is_none_or(|it| it.at == call.at)
+        })?;
+        let needs_proof = self.is_first_call || self.has_suspect();
         match next {
             Some(next) => (next.above(call.sp)? & 15 == 12)
-                .then_some((call.at, call.callee.filter(|_| self.is_first_call))),
+                .then_some((call.at, call.callee.filter(|_| needs_proof))),
             None => Some((call.at, Some(call.callee?))),
         }
     }
 
-    /// The last call has popped a word.
+    pub(super) fn has_suspect(&self) -> bool {
+        self.suspect.is_some()
+    }
+
+    /// The last call has popped a word, and so has returned.
     pub(super) fn popped(&mut self) {
         self.has_popped = true;
+        if let Some(call) = &mut self.call {
+            call.has_returned = true;
+            self.suspect.take_if(|suspect| suspect.at == call.at);
+        }
     }
 
     /// A call returns at `at`, with `sp`.
@@ -123,6 +133,7 @@ impl Trail {
             at,
             sp,
             is_last: false,
+            has_returned: false,
             callee,
         });
         self.motion = Motion::Called(matches!(self.motion, Motion::Pushed | Motion::Called(true)));
@@ -148,7 +159,7 @@ impl Trail {
                 is_padded || is_unpopped || matches!(motion, Motion::Down | Motion::Pushed);
             self.has_run = true;
             self.has_left |= call.is_last && A::MACHINE == Machine::X86_64;
-            if is_unpopped {
+            if is_unpopped && !call.has_returned {
                 self.accuse();
             }
         }

@@ -52,6 +52,11 @@ pub(super) fn callee(window: &mut Window<'_, impl Text>, ra: Address) -> Option<
     ))
 }
 
+/// On i386, whether `call *%gs:0x10` returns to `ra`. It enters the kernel, at any alignment.
+pub(super) fn is_system_call(window: &mut Window<'_, impl Text>, ra: Address) -> bool {
+    (window.peek(ra.minus(8))).is_some_and(|code| code >> 8 == 0x10_15_ff_65)
+}
+
 struct Decoder<'a, A> {
     code: Encoding,
     pc: Address,

@@ -29,14 +29,17 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     /// Whether a frame without a rule is the entry of a program, or of a fiber that libc has made.
     #[inline(never)]
     pub(super) fn is_outermost(&mut self, frame: &Frame) -> bool {
-        if frame.callee_record.is_none() && is_start(self.task(), frame.sp, frame.stopped) {
-            return true;
+        let task = self.task();
+        if frame.callee_record.is_none() && is_start(task, frame.sp, frame.stopped) {
+            // The first functions that the entry code calls can have frames as small as that.
+            let above = frame.sp..task.initial_sp().unwrap_or(frame.sp);
+            return !self.may_hold_return_address(&above);
         }
         // makecontext() plants the start of a function as a return address.
         !frame.stopped
             && self.find(frame.pc) != Found::Nothing
             && self.find(frame.rule_address()) == Found::Nothing
-            && A::call_before(self.task(), frame.address()).is_none()
+            && A::call_before(task, frame.address()).is_none()
     }
 
     /// Whether the thread ends when its function returns to `pc`.

@@ -137,17 +137,24 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
                 return true;
             }
         }
+        if frame.stopped && A::holds_return_address(task, frame.pc) {
+            return true;
+        }
         let Some(budget) = self.budget.checked_sub(SEARCHED as u32 / 8) else {
             return true;
         };
         self.budget = budget;
         // A record on another stack is the only way on from this one.
-        fp > frame.sp
-            && any_word::<A>(task, &(frame.sp..fp), SEARCHED, |word| {
-                let is_plausible = word >= LOWEST_STACK && word.abs_diff(fp.0) >= DEAD_ZONE;
-                let code = is_plausible.then(|| self.regions.resolve(word, fp).ok());
-                (code.flatten()).is_some_and(|code| A::call_before(task, code).is_some())
-            })
+        fp > frame.sp && self.may_hold_return_address(&(frame.sp..fp))
+    }
+
+    pub(super) fn may_hold_return_address(&mut self, stack: &Range<Address>) -> bool {
+        let task = self.task();
+        any_word::<A>(task, stack, SEARCHED, |word| {
+            let is_plausible = word >= LOWEST_STACK && word.abs_diff(stack.end.0) >= DEAD_ZONE;
+            let code = is_plausible.then(|| self.regions.resolve(word, stack.end).ok());
+            (code.flatten()).is_some_and(|code| A::call_before(task, code).is_some())
+        })
     }
 
     /// Whether `link` follows a call of the function that `frame` is in, which returns to `ra`.

@@ -32,10 +32,12 @@ fn colliding_call_sites_keep_their_own_rules() {
             memory.bytes.extend(vec![0xee; usize::from(size - 8)]);
             memory.bytes.extend(ra.to_le_bytes());
         }
+        let mut general = [0xee; 32];
+        general[usize::from(Machine::X86_64.sp().0)] = memory.start.0;
         let task = Snapshot {
             registers: &Registers {
                 machine: Machine::X86_64,
-                general: [memory.start.0; 32],
+                general,
                 pc: Address(frames[0].0),
                 thumb: false,
             },

@@ -62,20 +62,22 @@ fn check(census: &Census) {
 
 #[test]
 fn a_sample_of_the_smaller_files() -> Result<()> {
-    let (mut census, mut rng) = (Census::new(), fastrand::Rng::with_seed(1));
+    let mut census = Census::new();
     for path in installed("-size -10M")? {
-        // The 32-bit files are few enough to take them all.
+        // The cross compilers' files are few enough to take them all.
         let is_rare = [
             "/lib32/",
             "/i686-linux-gnu/lib/",
+            "/aarch64-linux-gnu/lib/",
             "/arm-linux-gnueabihf/lib/",
         ]
         .iter()
         .any(|part| path.contains(part));
-        if is_rare || rng.u8(..8) == 0 {
+        if is_rare || path.bytes().map(u32::from).sum::<u32>() % 3 == 0 {
             census.add(&path, |machine| match machine {
-                Machine::X86_64 => 128,
-                Machine::X86 | Machine::Arm64 => 64,
+                Machine::X86_64 => 512,
+                Machine::Arm64 => 256,
+                Machine::X86 => 64,
                 Machine::Arm => 16,
             })?;
         }

@@ -9,7 +9,7 @@ use super::{
 use anyhow::{Context, Result};
 use framewalk_unwind::{
     arch::{Arch, Arm, Arm64, X86, X86_64},
-    code::{instruction::Flow, read, read_from_entry, Scratch, Start, MAX_INSTRUCTIONS},
+    code::{instruction::Flow, read, read_from_entry, Reading, Scratch, Start, MAX_INSTRUCTIONS},
     rule::{Expr, Rule},
     Address, Machine, Reg,
 };
@@ -61,7 +61,7 @@ struct Function<'a> {
 }
 
 impl Function<'_> {
-    fn judge(&self, index: usize, rule: &Rule, cfi: &Rule) -> Outcome {
+    fn judge(&self, index: usize, reading: Reading, rule: &Rule, cfi: &Rule) -> Outcome {
         let (frame, lines) = (self.frame, self.lines);
         let compare = |facts: &Facts| facts.compare(frame, lines[index].pc, rule, cfi);
         if compare(&Facts::NONE) == Outcome::Agree {
@@ -79,6 +79,8 @@ impl Function<'_> {
             match (facts.bear_out(rule), facts.bear_out(cfi)) {
                 (true, true) => return compare(facts),
                 (true, false) => return Outcome::BadCfi,
+                // A path with no call and no guess is what the processor would do.
+                (false, false) if reading == Reading::default() => return Outcome::BadCfi,
                 _ => {}
             }
         }
@@ -188,7 +190,7 @@ impl Census {
                     )
                 };
                 let outcome =
-                    reading.map_or(Outcome::NoAnswer, |_| function.judge(index, &rule, cfi));
+                    reading.map_or(Outcome::NoAnswer, |it| function.judge(index, it, &rule, cfi));
                 let (tally, spent) = (
                     self.tallies.entry((set, way)).or_default(),
                     MAX_INSTRUCTIONS - budget,

@@ -23,7 +23,8 @@ pub enum Outcome {
     /// The rules start from registers whose distance is not known.
     Apart,
     Differ,
-    /// The CFI of the function contradicts itself, and its prologue bears the reader out.
+    /// The CFI of the function contradicts itself, and its prologue or a plain path to its return
+    /// bears the reader out.
     BadCfi,
     NoAnswer,
 }
