@@ -145,7 +145,9 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         self.paths.trace(end.run);
         let mut number = 0;
         while let Some(run) = self.paths.get(number) {
-            trail.reading.assumed |= run.edge() == edge::GUESS;
+            if run.edge() == edge::GUESS {
+                trail.reading.assumed = (!trail.has_restored()).then_some(true)?;
+            }
             number = run.child();
             let mut cursor = self.cursor(run);
             for _ in 0..self
@@ -167,7 +169,7 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
                             self.state.apply::<A>(&instruction.effect)?;
                         }
                         self.state.clobber::<A>(instruction.clobbers);
-                        trail.step::<A>(instruction.flow, before, self.state.get(sp));
+                        trail.step::<A>(instruction, before, self.state.get(sp));
                     }
                     (Runs::Perhaps, _) => self.state.clobber::<A>(instruction.writes(sp, sp)),
                     _ => {}
@@ -197,7 +199,8 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         }
         trail.reading.leaned = ending == Ending::Rule;
         trail.reading.from_prologue = self.has_turned;
-        if self.has_turned && trail.has_left {
+        let may_have_left = trail.has_arguments() && !matches!(flow, Flow::Call(_));
+        if self.has_turned && (trail.has_left || may_have_left) {
             return None;
         }
         match trail.doubt::<A>(cfa) {

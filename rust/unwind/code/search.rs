@@ -18,7 +18,7 @@ use super::{
     replay::{Ending, Verdict},
     rule::Rule,
     state::State,
-    Reading, Scratch, Text, MAX_INSTRUCTIONS,
+    x86, Reading, Scratch, Text, MAX_INSTRUCTIONS,
 };
 
 /// A jump by more than this has probably left its function.
@@ -394,9 +394,14 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         A::MACHINE == Machine::Arm && arm::is_pool(&mut self.reader.window, next)
     }
 
-    /// The table of a switch is not executable, but one of its cases tends to come next.
+    /// The table of a switch is not executable, but a compiler tends to put one of its cases next.
     fn guess(&mut self, from: Place, next: Cursor) {
-        if A::MACHINE != Machine::Arm {
+        let is_likely = match A::MACHINE {
+            Machine::Arm => false,
+            Machine::X86 => !x86::is_manual_switch(&mut self.reader.window, next.pc),
+            _ => true,
+        };
+        if is_likely {
             self.fork(from, next, edge::GUESS, 8);
         }
     }

@@ -2,11 +2,17 @@
 
 //! Telling from the stack that a path has run on after a call that never returns.
 //!
-//! What follows such a call has another frame, or on i386 has not pushed the call's arguments. With
+//! What follows such a call has another frame, or on x86 has not pushed the call's arguments. With
 //! a link register the mistake mostly shows by itself, since the return address is lost.
 
 use super::{
-    abi, address::Address, arch::Arch, instruction::Flow, machine::Machine, state::Value, Reading,
+    abi,
+    address::Address,
+    arch::Arch,
+    instruction::{set, Effect, Flow, Instruction},
+    machine::Machine,
+    state::Value,
+    Reading,
 };
 
 pub(super) enum Doubt {
@@ -34,9 +40,11 @@ struct Call {
 enum Motion {
     None,
     Down,
-    /// Down by one word, as for an argument.
+    /// Down by the push of what may be an argument.
     Pushed,
     Up,
+    /// Up, by the pop of a preserved register.
+    Restored,
     /// Nothing since a call, which may have had arguments on the stack if this is true.
     Called(bool),
 }
@@ -63,6 +71,18 @@ fn is_misaligned<A: Arch>(one: Value, other: Value) -> bool {
         .is_some_and(|distance| distance & mask != 0)
 }
 
+/// x86-64's prologues push the preserved registers, and rax to align the stack.
+fn pushes_argument<A: Arch>(instruction: &Instruction) -> bool {
+    let Effect::Store(transfer) = instruction.effect else {
+        return false;
+    };
+    match A::MACHINE {
+        Machine::X86 => true,
+        Machine::X86_64 => set(transfer.first) & (abi::preserved(A::MACHINE) | 1) == 0,
+        _ => false,
+    }
+}
+
 impl Trail {
     pub(super) fn new() -> Self {
         Self {
@@ -79,7 +99,17 @@ impl Trail {
 
     /// Whether sp has last gone up, as in an epilogue.
     pub(super) fn has_released(&self) -> bool {
-        self.motion == Motion::Up
+        matches!(self.motion, Motion::Up | Motion::Restored)
+    }
+
+    /// Whether an epilogue has begun, after which the code next door has another frame.
+    pub(super) fn has_restored(&self) -> bool {
+        self.motion == Motion::Restored
+    }
+
+    /// Whether the arguments of the last call are still on the stack.
+    pub(super) fn has_arguments(&self) -> bool {
+        self.motion == Motion::Called(true)
     }
 
     fn accuse(&mut self) {
@@ -142,11 +172,17 @@ impl Trail {
 
     /// Another instruction takes sp from `before` to `after`.
     #[inline]
-    pub(super) fn step<A: Arch>(&mut self, flow: Flow, before: Value, after: Value) {
+    pub(super) fn step<A: Arch>(&mut self, instruction: &Instruction, before: Value, after: Value) {
+        let flow = instruction.flow;
         let motion = match after.above(before) {
             _ if after == before => Motion::None,
-            Some(0..) => Motion::Up,
-            Some(by) if by.unsigned_abs() == A::WORD as u32 => Motion::Pushed,
+            Some(0..) => match instruction.effect {
+                Effect::Load(it) if set(it.first) & abi::preserved(A::MACHINE) != 0 => {
+                    Motion::Restored
+                }
+                _ => Motion::Up,
+            },
+            Some(_) if pushes_argument::<A>(instruction) => Motion::Pushed,
             None if after.register().is_some() => Motion::Up,
             _ => Motion::Down,
         };
@@ -154,7 +190,7 @@ impl Trail {
             let is_padded = flow == Flow::Padding && !self.has_run;
             // Compilers pop arguments before the end of the block.
             let ends_block = matches!(flow, Flow::Jump(_) | Flow::Branch(_));
-            let is_unpopped = A::MACHINE == Machine::X86 && (is_padded || pushed && ends_block);
+            let is_unpopped = (A::MACHINE == Machine::X86 && is_padded) || (pushed && ends_block);
             call.is_last |=
                 is_padded || is_unpopped || matches!(motion, Motion::Down | Motion::Pushed);
             self.has_run = true;

@@ -57,6 +57,11 @@ pub(super) fn is_system_call(window: &mut Window<'_, impl Text>, ra: Address) ->
     (window.peek(ra.minus(8))).is_some_and(|code| code >> 8 == 0x10_15_ff_65)
 }
 
+/// On i386, whether `add (%reg,%index,4), %reg; jmp *%reg` ends at `next`. No compiler writes that.
+pub(super) fn is_manual_switch(window: &mut Window<'_, impl Text>, next: Address) -> bool {
+    (window.peek(next.minus(5))).is_some_and(|code| code & 0xf8_ff_c0_c7_ff == 0xe0_ff_80_04_03)
+}
+
 struct Decoder<'a, A> {
     code: Encoding,
     pc: Address,
@@ -327,6 +332,12 @@ impl<A: Arch> Decoder<'_, A> {
             Some(reg) => match before.to_be_bytes() {
                 // add %other, %reg
                 [modrm @ 0xc0..=0xff, 0x01, ..] if modrm & 7 == reg & 7 => Flow::Switch,
+                // add table(%base,%index,4), %reg
+                [0x80..0xc0, modrm, 0x03, ..] | [_, _, _, _, 0x80..0xc0, modrm, 0x03, _]
+                    if modrm & 0x3f == ((reg & 7) << 3) | 4 =>
+                {
+                    Flow::Switch
+                }
                 // The end of an epilogue: pop, leave, or add $n, %rsp
                 [0x5b..=0x5f | 0xc9, ..] | [_, 0xc4, 0x83, ..] => Flow::Indirect(OTHER),
                 _ => Flow::Indirect(Self::dwarf(reg)),

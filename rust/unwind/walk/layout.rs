@@ -32,8 +32,12 @@ impl Class {
     /// All of it, to compare at once.
     #[inline(always)]
     pub(super) fn bits(&self) -> u32 {
-        let (keys, second, careful) = (self.has_keys, self.has_second, self.is_careful);
-        u32::from_le_bytes([self.method as u8, keys as u8, second as u8, careful as u8])
+        u32::from_le_bytes([
+            self.method as u8,
+            self.has_keys.into(),
+            self.has_second.into(),
+            self.is_careful.into(),
+        ])
     }
 }
 

@@ -198,16 +198,16 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         if self.checks_calls || !task.reads_code() || A::THUMB_FP.is_some() {
             return false;
         }
-        let callees = chain.iter().rev().skip(1).map(|&ra| Address(ra).minus(1));
-        let mut steps = chain
-            .iter()
-            .rev()
-            .zip(callees.chain([task.pc()]))
-            .take(SUSPECTS);
-        self.checks_calls = steps.any(|(&ra, callee)| {
-            A::call_before(task, Address(ra)).is_none()
-                && matches!(self.find(callee), Found::Rule(_) if !self.rule.signal)
-        });
+        let mut inner = chain;
+        for _ in 0..SUSPECTS {
+            let Some((&ra, rest)) = inner.split_last() else {
+                break;
+            };
+            let callee = rest.last().map_or(task.pc(), |&ra| Address(ra).minus(1));
+            self.checks_calls |= A::call_before(task, Address(ra)).is_none()
+                && matches!(self.find(callee), Found::Rule(_) if !self.rule.signal);
+            inner = rest;
+        }
         self.checks_calls
     }
 

@@ -9,7 +9,7 @@ use super::{
 use anyhow::{Context, Result};
 use framewalk_unwind::{
     arch::{Arch, Arm, Arm64, X86, X86_64},
-    code::{instruction::Flow, read, read_from_entry, Reading, Scratch, Start, MAX_INSTRUCTIONS},
+    code::{instruction::Flow, read, read_from_entry, Scratch, Start, MAX_INSTRUCTIONS},
     rule::{Expr, Rule},
     Address, Machine, Reg,
 };
@@ -29,6 +29,8 @@ pub enum Way {
 pub struct Tally {
     outcomes: [u64; Outcome::NoAnswer as usize + 1],
     instructions_read: u64,
+    /// The instructions of functions whose CFI contradicts itself, and those at which it differs.
+    left_out: [u64; 2],
 }
 
 impl Tally {
@@ -45,10 +47,11 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Outcome::*;
         write!(f, "{:9}:", self.total())?;
-        for outcome in [Agree, Differ, BadCfi, Apart, FpLost, NoAnswer] {
+        for outcome in [Agree, Differ, Apart, FpLost, NoAnswer] {
             write!(f, " {outcome:?} {:.3}%,", self.percent(outcome))?;
         }
-        write!(f, " {} read", self.instructions_read / self.total().max(1))
+        let (read, [all, differ]) = (self.instructions_read / self.total().max(1), self.left_out);
+        write!(f, " {read} read; {all} left out, {differ} of them differ")
     }
 }
 
@@ -56,35 +59,17 @@ impl fmt::Display for Tally {
 struct Function<'a> {
     frame: Frame,
     lines: &'a [Line],
-    by_cfi: OnceCell<Vec<Facts>>,
-    by_prologue: OnceCell<Vec<Facts>>,
+    facts: OnceCell<Vec<Facts>>,
 }
 
 impl Function<'_> {
-    fn judge(&self, index: usize, reading: Reading, rule: &Rule, cfi: &Rule) -> Outcome {
+    fn judge(&self, index: usize, rule: &Rule, cfi: &Rule) -> Outcome {
         let (frame, lines) = (self.frame, self.lines);
         let compare = |facts: &Facts| facts.compare(frame, lines[index].pc, rule, cfi);
         if compare(&Facts::NONE) == Outcome::Agree {
             return Outcome::Agree;
         }
-        let outcome = compare(
-            &self
-                .by_cfi
-                .get_or_init(|| Facts::of(frame, lines, lines.len()))[index],
-        );
-        if matches!(outcome, Outcome::Differ | Outcome::Apart) && contradicts_itself(frame.0, lines)
-        {
-            // What such CFI says of other instructions is no evidence.
-            let facts = &self.by_prologue.get_or_init(|| Facts::of(frame, lines, 1))[index];
-            match (facts.bear_out(rule), facts.bear_out(cfi)) {
-                (true, true) => return compare(facts),
-                (true, false) => return Outcome::BadCfi,
-                // A path with no call and no guess is what the processor would do.
-                (false, false) if reading == Reading::default() => return Outcome::BadCfi,
-                _ => {}
-            }
-        }
-        outcome
+        compare(&self.facts.get_or_init(|| Facts::of(frame, lines))[index])
     }
 }
 
@@ -157,9 +142,9 @@ impl Census {
         let function = Function {
             frame: Frame(machine, if thumb { Reg(7) } else { machine.fp() }),
             lines: &lines,
-            by_cfi: OnceCell::new(),
-            by_prologue: OnceCell::new(),
+            facts: OnceCell::new(),
         };
+        let has_no_truth = contradicts_itself(machine, &lines);
         let mut rule = Rule::default();
         for (index, line) in lines.iter().enumerate() {
             let is_chosen = !line.is_padding && self.rng.u64(..step) == 0;
@@ -190,11 +175,16 @@ impl Census {
                     )
                 };
                 let outcome =
-                    reading.map_or(Outcome::NoAnswer, |it| function.judge(index, it, &rule, cfi));
+                    reading.map_or(Outcome::NoAnswer, |_| function.judge(index, &rule, cfi));
                 let (tally, spent) = (
                     self.tallies.entry((set, way)).or_default(),
                     MAX_INSTRUCTIONS - budget,
                 );
+                if has_no_truth {
+                    tally.left_out[0] += 1;
+                    tally.left_out[1] += u64::from(outcome == Outcome::Differ);
+                    continue;
+                }
                 tally.outcomes[outcome as usize] += 1;
                 tally.instructions_read += u64::from(spent);
                 if self.logs && outcome != Outcome::Agree {

@@ -23,9 +23,6 @@ pub enum Outcome {
     /// The rules start from registers whose distance is not known.
     Apart,
     Differ,
-    /// The CFI of the function contradicts itself, and its prologue or a plain path to its return
-    /// bears the reader out.
-    BadCfi,
     NoAnswer,
 }
 
@@ -209,15 +206,15 @@ impl Facts {
         next
     }
 
-    /// The facts before each instruction of a function, by the CFI of its first `trusted` ones.
-    pub fn of(frame: Frame, lines: &[Line], trusted: usize) -> Vec<Self> {
+    /// The facts before each instruction of a function.
+    pub fn of(frame: Frame, lines: &[Line]) -> Vec<Self> {
         let mut all: Vec<Option<Self>> = vec![None; lines.len()];
         // What the cases of a switch start with.
         let mut at_switch: Option<Self> = None;
         // And a landing pad.
         let mut at_call: Option<Self> = None;
         let learned = |mut facts: Self, index: usize| {
-            if let Some(cfi) = lines[index].cfi.as_ref().filter(|_| index < trusted) {
+            if let Some(cfi) = &lines[index].cfi {
                 facts.learn(frame, cfi);
             }
             facts
@@ -270,11 +267,6 @@ impl Facts {
         all.into_iter()
             .map(|facts| facts.unwrap_or(Self::NONE))
             .collect()
-    }
-
-    /// Whether they give the same CFA as `rule`.
-    pub fn bear_out(&self, rule: &Rule) -> bool {
-        simple(&rule.cfa, false).is_some_and(|(reg, depth)| self.depth(reg) == Some(depth))
     }
 
     /// Compares `ours` with the `cfi` at `pc`.
