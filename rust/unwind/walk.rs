@@ -16,6 +16,7 @@ mod chain;
 mod entries;
 mod fast;
 mod frame;
+mod grown;
 mod layout;
 mod leaf;
 mod outcome;

@@ -27,8 +27,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             return None;
         }
         let start = self.regions.region(frame.pc)?.code.start;
-        let called = self.nearest_callee(frame, start);
-        if let Some(attempt) = called.and_then(|entry| self.read(frame, Some(entry))) {
+        let (called, others) = self.callees(frame).unwrap_or_default();
+        // A compiler puts the parts of a function that seldom run before all the others.
+        let mut entries = called.iter().chain(others.iter().flatten());
+        if let Some(attempt) = entries.find_map(|&entry| self.read(frame, Some(entry))) {
             return Some(attempt);
         }
 
@@ -49,9 +51,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         None
     }
 
-    /// Of the direct calls whose return addresses are on the stack, the target that is nearest
-    /// before the pc. `start` is that of the pc's region.
-    fn nearest_callee(&mut self, frame: &Frame, start: Address) -> Option<Address> {
+    /// Of the direct calls whose return addresses are on the stack: the target that is nearest
+    /// before the pc, and the innermost ones that are after it.
+    #[inline(never)]
+    fn callees(&mut self, frame: &Frame) -> Option<(Option<Address>, [Option<Address>; TRIES])> {
         let (task, code) = (self.task(), self.regions.region(frame.pc)?.code.clone());
         self.budget = self.budget.checked_sub(WORDS as u32 / 2)?;
         let link = A::MACHINE
@@ -62,13 +65,22 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         let target = |word| {
             let ra = Some(Regions::<A, T>::strip(task, word)).filter(|ra| code.contains(ra))?;
             match A::call_before(task, ra)? {
-                Call::Direct(target) if target >= start && frame.pc.since(target) < LARGEST => {
-                    Some(target)
-                }
+                Call::Direct(target) if code.contains(&target) => Some(target),
                 _ => None,
             }
         };
-        let nearest = link.into_iter().chain(stack).filter_map(target).max()?;
-        Some(Address(nearest.0 | u64::from(frame.thumb)))
+        let (mut nearest, mut others) = (None, [None; TRIES]);
+        for target in link.into_iter().chain(stack).filter_map(target) {
+            let entry = Some(Address(target.0 | u64::from(frame.thumb)));
+            if frame.pc.since(target) < LARGEST {
+                nearest = nearest.max(entry);
+            } else if target > frame.pc {
+                let mut places = others.iter_mut();
+                if let Some(place) = places.find(|it| it.is_none() || **it == entry) {
+                    *place = entry;
+                }
+            }
+        }
+        Some((nearest, others))
     }
 }

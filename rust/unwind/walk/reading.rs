@@ -29,6 +29,8 @@ pub(super) struct Text<'t, 'a, A, T: Task> {
     home: Range<Address>,
     /// The answer rests on all of the code in `home` that it asked for, and on no other.
     is_settled: bool,
+    /// Where a rule was asked for last.
+    asked: Address,
 }
 
 impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
@@ -44,6 +46,7 @@ impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
     }
 
     fn rule_at(&mut self, address: Address, rule: &mut Rule) -> bool {
+        self.asked = address;
         let found = self.regions.find(address, rule);
         matches!(found, Found::Rule(format) if format != Format::Ehabi) && !rule.signal
     }
@@ -74,6 +77,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             home: self.regions.region(pc)?.code.clone(),
             regions: self.regions,
             is_settled: true,
+            asked: Address(0),
         };
         let (scratch, budget, rule) = (&mut *self.reader, &mut self.budget, &mut *self.rule);
         let reading = match entry {
@@ -83,7 +87,12 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             }
             Some(entry) => code::read_from_entry::<A>(&mut text, entry, pc, scratch, budget, rule),
         }?;
-        let is_settled = text.is_settled;
+        let (is_settled, asked) = (text.is_settled, text.asked);
+        if reading.leaned {
+            if let Some(sp) = self.sp_before_growth(frame, asked) {
+                return self.leave_grown(frame, asked, sp);
+            }
+        }
 
         let bound = (frame.sp, frame.callee_record);
         if frame.callee_record.is_some() && self.needs_sp() {

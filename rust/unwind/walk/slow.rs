@@ -89,6 +89,7 @@ impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
         // Each of these is not inlined, so that its locals are off the stack under the others.
         None.or_else(|| self.by_trusted_record(frame, has_no_rule))
             .or_else(|| self.by_reading(frame))
+            .or_else(|| self.by_growth(frame))
             .or_else(|| self.by_prologue(frame, has_no_rule))
             .or_else(|| self.by_entry(frame))
             .or_else(|| self.by_leaf(frame))
@@ -98,7 +99,7 @@ impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
     }
 
     /// Turns `frame` into its caller's without a guess: by its table, or as a signal frame.
-    fn step_exactly(&mut self, frame: &mut Frame) -> Result<Method, End> {
+    pub(super) fn step_exactly(&mut self, frame: &mut Frame) -> Result<Method, End> {
         let missing = match self.find(frame.rule_address()) {
             Found::Outermost(_) => return Err(End::Complete),
             Found::Rule(_) if frame.callee_record.is_some() && self.needs_sp() => End::NoRule,
@@ -124,7 +125,8 @@ impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
         match self.find(frame.rule_address()) {
             Found::Rule(Format::Ehabi) if may_be_ehabi => self.by_reading(frame),
             Found::Rule(_) if self.checks_calls && self.leads_to_no_call(frame) => {
-                self.by_reading(frame).or_else(|| self.by_entry(frame))
+                (self.by_reading(frame).or_else(|| self.by_growth(frame)))
+                    .or_else(|| self.by_entry(frame))
             }
             _ => None,
         }

@@ -224,7 +224,13 @@ impl Device {
             .order
             .iter()
             .filter_map(|&number| Format::ALL.get(usize::from(number)));
-        let others = [Method::Signal, Method::Leaf, Method::FramePointer].into_iter();
+        let others = [
+            Method::Signal,
+            Method::Code,
+            Method::Leaf,
+            Method::FramePointer,
+        ]
+        .into_iter();
         let others = others.filter(|&method| raw.methods & (1 << method as u32) != 0);
         let machines = raw
             .machines

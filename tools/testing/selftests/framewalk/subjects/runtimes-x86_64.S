@@ -131,6 +131,45 @@ end \name
 over_zero hides_zero, probe
 over_zero calls_over_zero, "call *%rdi"
 
+/* One rule for all of it, which holds between its prologue and its epilogue. */
+function interpreter
+	.cfi_startproc
+	.cfi_def_cfa_offset 48
+	.cfi_offset rbp, -16
+	.cfi_offset rbx, -24
+	push %rbp
+	push %rbx
+	sub $24, %rsp
+	mov %rsp, %rbx
+	mov %rdi, %rbp
+	jmp trace
+.Lside_exit:
+	call *%rbp
+	/* It goes on by a number that the runtime keeps, which no reader can know. */
+	sub %rsp, %rbx
+	add %rbx, %rsp
+	add $24, %rsp
+	pop %rbx
+	pop %rbp
+	ret
+	.cfi_endproc
+end interpreter
+
+	.skip 8192, 0xcc
+
+/* Makes room for itself in the interpreter's frame, and leaves without giving it back. */
+function trace
+	mov $12, %ecx
+1:	push $0
+	loop 1b
+	xor %edx, %edx
+	probe
+	call *%rbp
+	push $1
+	push $0
+	jmp .Lside_exit
+end trace
+
 function claims_to_be_outermost
 	.cfi_startproc
 	.cfi_undefined rip

@@ -13,6 +13,7 @@ struct descriptor {
 void lends_record(void);
 void on_child_stack(function *next, void *top, struct descriptor *parent);
 void takes_lock(function *next);
+void interpreter(function *next);
 void hides_zero(void);
 void calls_over_zero(function *next);
 void claims_to_be_outermost(function *next);
@@ -49,6 +50,14 @@ FRAME void contended(void)
 	WAIT();
 }
 
+FRAME void grows_frame(void)
+{
+#ifdef __x86_64__
+	interpreter(leaf);
+#endif
+	WAIT();
+}
+
 FRAME void null_on_top(void)
 {
 	hides_zero();
@@ -75,4 +84,4 @@ FRAME void stump(void)
 }
 
 MAIN(CASE(block_copy), CASE(effects), CASE(contended), CASE(null_on_top), CASE(null_below),
-	CASE(stump))
+	CASE(grows_frame), CASE(stump))

@@ -67,8 +67,8 @@ pub struct Verdict {
     pub early: u64,
     /// By function: the misses, and the file offset of the first.
     pub misses: BTreeMap<String, (Counts, u64)>,
-    /// The first misses in full, one for each address that is to blame.
-    pub examples: Vec<(Address, String)>,
+    /// The first misses in full, one for each address that is to blame and each end.
+    pub examples: Vec<((Address, End), String)>,
 }
 
 impl Verdict {
@@ -89,7 +89,7 @@ impl Verdict {
             };
             let (function, offset) = miss.blame(codes);
             self.blame(function, counts, offset);
-            let culprit = miss.culprit();
+            let culprit = (miss.culprit(), miss.end);
             if self.examples.len() < examples && self.examples.iter().all(|e| e.0 != culprit) {
                 self.examples.push((culprit, miss.describe(codes)));
             }

@@ -20,6 +20,8 @@ tests![
     assembly,
     #[cfg(target_arch = "x86_64")]
     musl,
+    #[cfg(target_arch = "x86_64")]
+    a_trace_in_its_interpreters_frame,
     replaced_code_gets_its_own_rule,
     copied_text_needs_no_registering,
     it_switches_off,
@@ -64,15 +66,31 @@ fn assembly() -> Result<()> {
 
 #[cfg(target_arch = "x86_64")]
 fn musl() -> Result<()> {
-    check("chain-musl", &[CHAIN; 2])?;
-    check("frames-musl nested_signals", &[&nested("libc", "libc")])
+    // musl's `_start` has no size, and so no name here.
+    check(
+        "chain-musl",
+        &["inner middle outer main libc chain-musl"; 2],
+    )?;
+    let nested = nested("libc", "libc").replace('…', "main libc frames-musl");
+    check("frames-musl nested_signals", &[&nested])
+}
+
+/// As in LuaJIT.
+#[cfg(target_arch = "x86_64")]
+fn a_trace_in_its_interpreters_frame() -> Result<()> {
+    let expected = [
+        "trace grows_frame …",
+        "leaf trace grows_frame …",
+        "leaf interpreter grows_frame …",
+    ];
+    check("runtimes grows_frame", &expected)
 }
 
 fn replaced_code_gets_its_own_rule() -> Result<()> {
     for (case, code) in [
         ("writable", "[anonymous]"),
         ("protected", "[anonymous]"),
-        ("aliased", "memfd:jit"),
+        ("aliased", "memfd:jit (deleted)"),
         ("own_text", "patched"),
         ("own_writable_text", "patched"),
     ] {
