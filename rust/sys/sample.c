@@ -85,11 +85,13 @@ void framewalk_get_context(struct framewalk_context *context)
 	struct mm_struct *mm = current->mm;
 	unsigned int changes = 0;
 
-#if defined(FRAMEWALK_STOCK) && !defined(FRAMEWALK_HAS_SPECULATION)
-	/* Pairs with the release in vma_end_write_all(). */
-	changes = smp_load_acquire(&mm->mm_lock_seq);
-#else
 	/* While a change is under way, either state is right. Its end moves the count again. */
+#if defined(FRAMEWALK_STOCK) && defined(CONFIG_PER_VMA_LOCK)
+	/* Linux 6.12 has no function for this, and an int or a seqcount_t by release. */
+	static_assert(offsetof(seqcount_t, sequence) == 0);
+	/* Pairs with the barrier in vma_end_write_all(). */
+	changes = smp_load_acquire((unsigned int *)&mm->mm_lock_seq);
+#elif !defined(FRAMEWALK_STOCK)
 	mmap_lock_speculate_try_begin(mm, &changes);
 #endif
 	*context = (struct framewalk_context){

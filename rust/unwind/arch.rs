@@ -203,11 +203,6 @@ pub trait Arch {
         false
     }
 
-    /// Without one: whether the code at `pc` has taken its return address off the stack.
-    fn holds_return_address(_memory: &impl Memory, _pc: Address) -> bool {
-        false
-    }
-
     /// The call that ends at `ra`, which has its Thumb bit. `None` also if it cannot be read.
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call>;
 

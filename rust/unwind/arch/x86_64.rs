@@ -76,12 +76,6 @@ impl Arch for X86_64 {
         x86::stopped_in::<Self>(memory, at, IDIOMS, SET_FP)
     }
 
-    /// A function that drops its arguments ends in a change of sp, a push and `ret`.
-    fn holds_return_address(memory: &impl Memory, pc: Address) -> bool {
-        let code = memory.read_u64(pc).unwrap_or(0).to_le_bytes();
-        code.windows(2).any(|it| matches!(it, [0x50..=0x57, 0xc3]))
-    }
-
     fn call_before(memory: &impl Memory, ra: Address) -> Option<Call> {
         x86::call_before(memory, ra, Self::MACHINE)
     }

@@ -137,7 +137,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
                 return true;
             }
         }
-        if frame.stopped && A::holds_return_address(task, frame.pc) {
+        if frame.stopped && A::MACHINE.link().is_none() && self.holds_return_address(frame) {
             return true;
         }
         let Some(budget) = self.budget.checked_sub(SEARCHED as u32 / 8) else {
@@ -146,6 +146,17 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         self.budget = budget;
         // A record on another stack is the only way on from this one.
         fp > frame.sp && self.may_hold_return_address(&(frame.sp..fp))
+    }
+
+    /// x86 code takes its return address off the stack while it moves its arguments.
+    fn holds_return_address(&mut self, frame: &Frame) -> bool {
+        let (task, layout) = (self.task(), self.memo.as_ref().map(|it| &*it.layout));
+        let is_code = |word: &Address| match layout {
+            Some(layout) => layout.find(*word).is_some(),
+            None => self.regions.region(*word).is_some(),
+        };
+        let words = (0..A::MACHINE.pc_number()).filter_map(|it| frame.get::<A>(task, Reg(it)).ok());
+        (words.map(Address).filter(is_code)).any(|word| A::call_before(task, word).is_some())
     }
 
     pub(super) fn may_hold_return_address(&mut self, stack: &Range<Address>) -> bool {

@@ -6,12 +6,12 @@
 
 #include "driver.h"
 
-static lua_State *lua;
+static struct lua_State *lua;
 
 void work(void)
 {
 	lua_getglobal(lua, "work");
-	require(!lua_pcall(lua, 0, 0, 0), "work()");
+	require(!lua_pcall(lua, 0, 0, 0), "lua_pcall");
 }
 
 void set_up(void)

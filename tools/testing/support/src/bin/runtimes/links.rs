@@ -53,7 +53,7 @@ pub fn call_before(space: &Space, address: u64) -> Option<Call> {
         _ => None,
     };
     let is_call = |(at, bytes): (usize, &[u8])| {
-        bytes[0] == 0xff && bytes[1] >> 3 & 7 == 2 && at + length(bytes[1], bytes[2]) == 7
+        bytes[0] == 0xff && (bytes[1] >> 3) & 7 == 2 && at + length(bytes[1], bytes[2]) == 7
     };
     match target.filter(|&target| space.is_code(target)) {
         Some(target) => Some(Call::To(target)),
@@ -114,7 +114,7 @@ impl<'a> Links<'a> {
                     Some((at + 2).wrapping_add_signed((by as i8).into()))
                 }
                 [0xff, 0x25, a, b, c, d, ..] => self.space.word(relative(at + 6, [a, b, c, d])),
-                [0xff, modrm, ..] if modrm >> 3 & 7 == 4 => {
+                [0xff, modrm, ..] if (modrm >> 3) & 7 == 4 => {
                     indirect = indirect || self.functions.is_frameless(at);
                     None
                 }

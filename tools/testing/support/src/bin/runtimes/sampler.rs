@@ -11,7 +11,10 @@ use crate::{
 };
 use anyhow::{bail, Context, Result};
 use framewalk::{Device, End};
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{hash_map::Entry, HashMap},
+    time::Duration,
+};
 
 /// The samples that are thrown away while the period grows to fit the work.
 const TRIALS: usize = 25;
@@ -122,9 +125,9 @@ impl<'a> Sampler<'a> {
     fn time_new_threads(&mut self, timers: &mut HashMap<u32, Timer>) -> Result<()> {
         let pid = self.workload.pid();
         for &tid in self.workload.threads.seize()? {
-            if !timers.contains_key(&tid) {
+            if let Entry::Vacant(place) = timers.entry(tid) {
                 match Timer::start(tid, self.period) {
-                    Ok(timer) => drop(timers.insert(tid, timer)),
+                    Ok(timer) => _ = place.insert(timer),
                     // Any other may have just ended.
                     Err(error) if tid == pid => return Err(error),
                     Err(_) => {}
