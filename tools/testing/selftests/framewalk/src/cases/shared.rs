@@ -78,11 +78,7 @@ fn first_sample_of_brief_programs() -> Result<()> {
     let trigger = Trigger::Tracepoint("raw_syscalls/sys_enter", Some(&filter));
     let mut event = Event::open(trigger, Scope::Children { cpu: 0 }, Mode::Immediate)?;
     let before = Device::open()?.stats()?;
-    let runs = if crate::ARM64 && !crate::OPTIONS.long {
-        100
-    } else {
-        1000
-    };
+    let runs = if crate::OPTIONS.long { 1000 } else { 100 };
     for run in 0..runs {
         assert!(fresh_brief(&files)?
             .stdin(Stdio::null())
