@@ -17,7 +17,11 @@ pub enum Stop {
     Exit,
 }
 
-/// The registers as `PTRACE_GETREGS` has them on x86-64.
+/// This runs only on x86-64, but is built for arm64 too, whose libc lacks these.
+const PTRACE_GETREGS: libc::c_uint = 12;
+const PTRACE_SETREGS: libc::c_uint = 13;
+
+/// The registers as those have them.
 type RegisterSet = [u64; 27];
 const PC: usize = 16;
 /// For each DWARF number, its place in the set.
@@ -50,7 +54,7 @@ pub fn resume(tid: u32, signal: i32) -> Result<()> {
 
 fn register_set(tid: u32) -> Result<RegisterSet> {
     let mut set: RegisterSet = [0; 27];
-    ptrace(libc::PTRACE_GETREGS, tid, &raw mut set as usize)?;
+    ptrace(PTRACE_GETREGS, tid, &raw mut set as usize)?;
     Ok(set)
 }
 
@@ -67,7 +71,7 @@ pub fn registers(tid: u32) -> Result<Registers> {
 pub fn set_pc(tid: u32, pc: u64) -> Result<()> {
     let mut set = register_set(tid)?;
     set[PC] = pc;
-    Ok(ptrace(libc::PTRACE_SETREGS, tid, &raw mut set as usize)?)
+    Ok(ptrace(PTRACE_SETREGS, tid, &raw mut set as usize)?)
 }
 
 impl Threads {
