@@ -395,9 +395,14 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     }
 
     /// The table of a switch is not executable, but a compiler tends to put one of its cases next.
-    fn guess(&mut self, from: Place, next: Cursor) {
+    fn guess(&mut self, from: Place, mut next: Cursor) {
         let is_likely = match A::MACHINE {
-            Machine::Arm => false,
+            // Literals can come next, unless `add pc, pc, reg` leads into unrolled code.
+            Machine::Arm => {
+                let jump = self.reader.window.aligned(next.pc.minus(4));
+                next.pc = next.pc.plus(4);
+                next.pc.0 & 3 == 0 && jump.is_some_and(|code| code & 0x0fff_fff0 == 0x008f_f000)
+            }
             Machine::X86 => !x86::is_manual_switch(&mut self.reader.window, next.pc),
             _ => true,
         };

@@ -158,9 +158,8 @@ impl<A: Arch> Decoder<'_, A> {
             b'R' => self.clobber_byte(Some(reg)),
             b'M' => self.clobber_byte(rm),
             b'O' => self.clobber_byte(Some(self.code.in_opcode())),
-            b'x' => self.clobber([AX, reg, rm.unwrap_or(AX)]),
+            b'x' => self.clobber([reg, rm.unwrap_or(reg)]),
             b'X' => {
-                self.clobber([AX]);
                 self.clobber_byte(Some(reg));
                 self.clobber_byte(rm);
             }
@@ -378,6 +377,8 @@ impl<A: Arch> Decoder<'_, A> {
             // HotSpot keeps data in the displacement of a nop after each call.
             0x1f if code.displacement == 0 => self.out.flow = Flow::Padding,
             0x1f => {}
+            // Without a prefix, these conversions write an MMX register.
+            0x2c | 0x2d => self.clobber((code.repeat != 0).then_some(code.reg())),
             0x7e | 0xae => self.clobber(match (code.opcode, code.repeat) {
                 (0x7e, 0xf3) => None,
                 (0x7e, _) => rm,
@@ -385,6 +386,12 @@ impl<A: Arch> Decoder<'_, A> {
                 _ => rm.filter(|_| code.extension() < 2),
             }),
             0x80..=0x8f => self.lead(Flow::Branch(self.target()))?,
+            // cmpxchg
+            0xb0 => {
+                self.clobber([AX]);
+                self.clobber_byte(rm);
+            }
+            0xb1 => self.clobber([AX, rm.unwrap_or(AX)]),
             0xba if code.extension() == 4 => {}
             0xba => self.clobber(rm),
             0xc7 => self.clobber([AX, DX, rm.unwrap_or(AX)]),

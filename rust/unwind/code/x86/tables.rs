@@ -44,7 +44,7 @@ pub(super) static OPERANDS: [[u8; 256]; 2] = [
 
 /// The general registers that an opcode writes.
 ///
-/// `.` none, `r` ModRM's reg, `m` its r/m, `x` both and rax, `o` the one in the opcode, and in
+/// `.` none, `r` ModRM's reg, `m` its r/m, `x` both, `o` the one in the opcode, and in
 /// capitals the same for bytes. `a` rax, `d` rax and rdx, `s` those of string instructions, `c` all
 /// four of `cpuid`. `*` needs a closer look.
 pub(super) static WRITES: [[u8; 256]; 2] = [
@@ -64,9 +64,9 @@ pub(super) static WRITES: [[u8; 256]; 2] = [
        MmMm...a.......*\
        ****....**.*....\
        ....*.**......M*",
-    *b"m*rr.*.....*....\
+    *b"**rr.*.....*....\
        ..............**\
-       ............rr..\
+       ............**..\
        .d.d............\
        rrrrrrrrrrrrrrrr\
        r...............\
@@ -75,7 +75,7 @@ pub(super) static WRITES: [[u8; 256]; 2] = [
        ****************\
        MMMMMMMMMMMMMMMM\
        ..c.mm.....mmm*r\
-       Xx.m..rrr.*mrrrr\
+       **.m..rrr.*mrrrr\
        Xx...r.*oooooooo\
        .......r........\
        ................\

@@ -8,7 +8,7 @@ use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
     walk::{Cache, Fallbacks, Mapping, Placed},
-    Address, End, Machine, Reg, SectionKind, Table, Task,
+    Address, End, Machine, Offset, Reg, SectionKind, Table, Task,
 };
 
 const CODE_END: u64 = framewalk_fuzz::CODE.size;
@@ -21,12 +21,20 @@ const STATE: usize = 640;
 struct Made<'a> {
     table: &'a Table<Hosted>,
     state: &'a [u8],
+    has_room: bool,
 }
 
 impl Made<'_> {
     fn word(&self, index: u64) -> u64 {
         let at = REGISTERS_AT + index as usize * 2;
         u16::from_le_bytes([self.state[at], self.state[at + 1]]).into()
+    }
+
+    fn describe(&self) -> String {
+        let (machine, mut rule) = (self.table.machine(), Default::default());
+        let found = self.table.find(Offset(self.pc().0), &mut rule);
+        let [sp, fp] = [machine.sp(), machine.fp()].map(|reg| self.register(reg));
+        format!("{machine:?} {found:?} sp {sp:?} fp {fp:?} {rule:?}")
     }
 
     fn flag(&self, bit: u32) -> bool {
@@ -87,7 +95,7 @@ impl Task for Made<'_> {
     }
 
     fn has_room(&self) -> bool {
-        !self.flag(2)
+        self.has_room
     }
 }
 
@@ -117,11 +125,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let built = framewalk_fuzz::section(section, SectionKind::EhFrame)
         .and_then(|(machine, sections)| framewalk_fuzz::build(machine, &sections));
     if let Some(table) = &built {
-        let task = Made { table, state };
+        let mut task = Made {
+            table,
+            state,
+            has_room: true,
+        };
         let plain = walk(&task, None);
         assert!(plain.0.iter().all(|&address| address < CODE_END));
-        CACHE.with_borrow_mut(|cache| {
-            (0..2).for_each(|_| assert_eq!(walk(&task, Some(cache)), plain))
-        });
+        task.has_room = !task.flag(2);
+        for _ in 0..2 {
+            match CACHE.with_borrow_mut(|cache| walk(&task, Some(cache))) {
+                (chain, End::DepthLimit) if !task.has_room => assert!(plain.0.starts_with(&chain)),
+                cached => assert_eq!(cached, plain, "{}", task.describe()),
+            }
+        }
     }
 });

@@ -29,7 +29,7 @@ typedef void version(void (*next)(void), void *decoy);
 
 VERSION(small, 32, 8);
 VERSION(large, 64, 24);
-asm(".text; .p2align 12; .type patched, %function; patched: .space 4096");
+asm(".text; .p2align 12; .type patched, %function; patched: .space 4096; .size patched, 4096");
 
 extern char small[], large[], patched[];
 static void *into_decoy;
