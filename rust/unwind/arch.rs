@@ -214,6 +214,11 @@ pub trait Arch {
         false
     }
 
+    /// What the PLT's header has pushed, if it has just jumped to the running function.
+    fn left_by_plt(_memory: &impl Memory, _at: Stopped, _get: impl Fn(Reg) -> Option<u64>) -> u64 {
+        0
+    }
+
     /// The distance from the frame record of the function at `entry` to its CFA, if its first
     /// instructions tell.
     fn record_to_cfa(_memory: &impl Memory, _entry: Address) -> Option<u64> {

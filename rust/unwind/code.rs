@@ -135,7 +135,7 @@ pub fn read_from_entry<A: Arch>(
 }
 
 /// The instructions that lie one after the other from `from` on, which has its Thumb bit, up to the
-/// first that is unknown. This is for tests and tools.
+/// first that is unknown.
 pub fn instructions<'a, A: Arch + 'a>(
     text: &'a mut impl Text,
     from: Address,

@@ -3,8 +3,10 @@
 //! AArch64.
 
 use super::{
-    address::Address, machine::Machine, reader::extend_sign, Arch, Call, Memory, Pattern, Record,
-    SignalContext, Stopped, Trampoline,
+    address::Address,
+    machine::{Machine, Reg},
+    reader::extend_sign,
+    Arch, Call, Memory, Pattern, Record, SignalContext, Stopped, Trampoline,
 };
 
 /// AArch64.
@@ -135,6 +137,19 @@ impl Arch for Arm64 {
         let is_adrp_x16 = |insn: u64| insn & 0x9f00_001f == 0x9000_0010;
         let code = memory.read_u64(target);
         code.is_some_and(|code| is_adrp_x16(code) || is_adrp_x16(code >> 32))
+    }
+
+    /// The header pushes a later slot of the GOT than the one in x16, and the link register.
+    #[inline(always)]
+    fn left_by_plt(memory: &impl Memory, at: Stopped, get: impl Fn(Reg) -> Option<u64>) -> u64 {
+        let is_later_slot = |(slot, own): (u64, u64)| slot.wrapping_sub(own) >> 20 == 0;
+        let is_there = get(Reg(17)) == Some(at.pc.0)
+            && memory.read_u64(at.sp.plus(8)) == get(Reg(30))
+            && memory
+                .read_u64(at.sp)
+                .zip(get(Reg(16)))
+                .is_some_and(is_later_slot);
+        u64::from(is_there) << 4
     }
 
     fn record_to_cfa(memory: &impl Memory, entry: Address) -> Option<u64> {

@@ -4,7 +4,7 @@
 
 use super::{
     address::Address,
-    arch::Arch,
+    arch::{Arch, Stopped},
     frame::{Frame, Lazy},
     rule::{Base, Expr, Restore},
     slow::Walker,
@@ -44,6 +44,11 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
                 && rule.ra == Expr::saved_at(rule.ra.offset.max(0)) =>
             {
                 cfa.offset(rule.ra.offset.into()).plus(A::WORD)
+            }
+            _ if frame.stopped && cfa == frame.sp => {
+                let (pc, sp, fp) = (frame.pc, frame.sp, None);
+                let get = |reg| frame.get::<A>(task, reg).ok();
+                cfa.plus(A::left_by_plt(task, Stopped { pc, sp, fp }, get))
             }
             _ => cfa,
         };

@@ -58,6 +58,12 @@ impl Cursor {
         }
     }
 
+    #[inline(always)]
+    fn stop(&self) -> Stopped {
+        let (pc, sp, fp) = (self.pc, self.sp, self.fp);
+        Stopped { pc, sp, fp }
+    }
+
     /// Notes that a rule of `kind` has led to `pc`.
     #[inline(always)]
     fn arrive<A: Arch>(&mut self, pc: Address, kind: Kind) {
@@ -120,6 +126,7 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
         let word = match (step.kind, A::MACHINE.link()) {
             (Kind::Leaf | Kind::ReadLeaf, link) => link
                 .filter(|_| self.chain.len == 0)
+                .filter(|_| A::left_by_plt(task, cursor.stop(), |reg| task.register(reg)) == 0)
                 .and_then(|link| task.register(link)),
             _ => A::read_word(task, slot),
         };

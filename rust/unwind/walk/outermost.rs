@@ -4,8 +4,13 @@
 
 use super::{
     address::Address,
-    arch::Arch,
+    arch::{Arch, Call},
+    code::{
+        self,
+        instruction::{Effect, Flow},
+    },
     frame::Frame,
+    reading::Text,
     slow::Walker,
     table::{Found, Kind, Step},
     End, Task,
@@ -13,6 +18,10 @@ use super::{
 
 /// A program's entry code keeps sp this near to where it started.
 const ENTRY_FRAME: u64 = 64;
+/// It has no more bytes of code than this.
+const ENTRY_CODE: u64 = 256;
+/// Code that has called a function on another stack is back within so many instructions.
+const SWITCH_DISTANCE: usize = 8;
 /// A thread's entry code makes its last system call this soon after its function has returned.
 const EXIT_DISTANCE: u64 = 16;
 
@@ -33,13 +42,49 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         if frame.callee_record.is_none() && is_start(task, frame.sp, frame.stopped) {
             // The first functions that the entry code calls can have frames as small as that.
             let above = frame.sp..task.initial_sp().unwrap_or(frame.sp);
-            return !self.may_hold_return_address(&above);
+            return !self.may_hold_return_address(&above) && !self.is_just_called(frame);
         }
         // makecontext() plants the start of a function as a return address.
         !frame.stopped
             && self.find(frame.pc) != Found::Nothing
             && self.find(frame.rule_address()) == Found::Nothing
             && A::call_before(task, frame.address()).is_none()
+    }
+
+    /// Whether the link register of a running frame is from a call that has not returned yet.
+    fn is_just_called(&self, frame: &Frame) -> bool {
+        let link = A::MACHINE.link().filter(|_| frame.stopped);
+        let Some(Ok(link)) = link.map(|link| frame.get::<A>(self.task(), link)) else {
+            return false;
+        };
+        let since_return = frame.address().since(Address(link));
+        A::call_before(self.task(), Address(link)).is_some_and(|call| match call {
+            Call::Direct(target) => frame.pc.since(target) < since_return,
+            Call::Indirect => since_return > ENTRY_CODE,
+        })
+    }
+
+    /// Whether the code at `frame` soon takes its sp from elsewhere, as Go's `systemstack` does.
+    #[inline(never)]
+    fn goes_back_to_another_stack(&mut self, frame: &Frame) -> bool {
+        let (sp, fp) = (A::MACHINE.sp(), frame.fp::<A>());
+        let Some(mut text) = self
+            .may_read(frame)
+            .then(|| Text::new(self.regions, frame.pc))
+            .flatten()
+        else {
+            return false;
+        };
+        for instruction in code::instructions::<A>(&mut text, frame.address()).take(SWITCH_DISTANCE)
+        {
+            match (instruction.flow, instruction.effect) {
+                (_, Effect::Add(to, from, _)) if to == sp => return from != sp && from != fp,
+                (_, Effect::Load(transfer)) if transfer.first == sp => return true,
+                (Flow::Next | Flow::Padding | Flow::Call(_), _) => {}
+                _ => break,
+            }
+        }
+        false
     }
 
     /// Whether the thread ends when its function returns to `pc`.
@@ -60,6 +105,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             // A fiber may start with a null return address, but wrong rules find null words too.
             Ok(0) if has_rule && self.returns_to_null(frame) => End::Uncertain,
             _ if has_rule => missing,
+            Ok(0) if frame.in_chain && self.goes_back_to_another_stack(frame) => End::Uncertain,
             Ok(0) if frame.in_chain => {
                 self.remember(frame, Step::record(Kind::Silent, A::MACHINE));
                 End::Complete

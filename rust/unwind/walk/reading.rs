@@ -33,6 +33,18 @@ pub(super) struct Text<'t, 'a, A, T: Task> {
     asked: Address,
 }
 
+impl<'t, 'a, A: Arch, T: Task> Text<'t, 'a, A, T> {
+    #[inline(always)]
+    pub(super) fn new(regions: &'t mut Regions<'a, A, T>, start: Address) -> Option<Self> {
+        Some(Self {
+            home: regions.region(start)?.code.clone(),
+            regions,
+            is_settled: true,
+            asked: Address(0),
+        })
+    }
+}
+
 impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
     #[inline]
     fn read(&mut self, address: Address) -> Option<u64> {
@@ -73,12 +85,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             return None;
         }
         let (pc, thumb, stopped) = (frame.pc, frame.thumb, frame.stopped);
-        let mut text = Text {
-            home: self.regions.region(pc)?.code.clone(),
-            regions: self.regions,
-            is_settled: true,
-            asked: Address(0),
-        };
+        let mut text = Text::new(self.regions, pc)?;
         let (scratch, budget, rule) = (&mut *self.reader, &mut self.budget, &mut *self.rule);
         let reading = match entry {
             None => {

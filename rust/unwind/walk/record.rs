@@ -137,7 +137,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
                 return true;
             }
         }
-        if frame.stopped && A::MACHINE.link().is_none() && self.holds_return_address(frame) {
+        if self.holds_return_address(frame) {
             return true;
         }
         let Some(budget) = self.budget.checked_sub(SEARCHED as u32 / 8) else {
@@ -148,24 +148,29 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         fp > frame.sp && self.may_hold_return_address(&(frame.sp..fp))
     }
 
-    /// x86 code takes its return address off the stack while it moves its arguments.
+    /// Whether the return address of `frame` may be in an unusual register. V8 takes it off the
+    /// stack to move its arguments, and Go's prologues hand it to the code that grows the stack.
     fn holds_return_address(&mut self, frame: &Frame) -> bool {
-        let (task, layout) = (self.task(), self.memo.as_ref().map(|it| &*it.layout));
-        let is_code = |word: &Address| match layout {
-            Some(layout) => layout.find(*word).is_some(),
-            None => self.regions.region(*word).is_some(),
-        };
-        let words = (0..A::MACHINE.pc_number()).filter_map(|it| frame.get::<A>(task, Reg(it)).ok());
-        (words.map(Address).filter(is_code)).any(|word| A::call_before(task, word).is_some())
+        let (task, link) = (self.task(), A::MACHINE.link());
+        let is_innermost = task.register(A::MACHINE.sp()) == Some(frame.sp.0);
+        let others = (0..A::MACHINE.pc_number())
+            .map(Reg)
+            .filter(|&it| Some(it) != link);
+        let mut words = others.filter_map(|reg| task.register(reg));
+        is_innermost && words.any(|word| self.is_return_address(word, frame.sp))
     }
 
     pub(super) fn may_hold_return_address(&mut self, stack: &Range<Address>) -> bool {
-        let task = self.task();
-        any_word::<A>(task, stack, SEARCHED, |word| {
-            let is_plausible = word >= LOWEST_STACK && word.abs_diff(stack.end.0) >= DEAD_ZONE;
-            let code = is_plausible.then(|| self.regions.resolve(word, stack.end).ok());
-            (code.flatten()).is_some_and(|code| A::call_before(task, code).is_some())
+        any_word::<A>(self.task(), stack, SEARCHED, |word| {
+            self.is_return_address(word, stack.end)
         })
+    }
+
+    /// Whether `word`, which was found near `sp`, follows a call.
+    fn is_return_address(&mut self, word: u64, sp: Address) -> bool {
+        let is_plausible = word >= LOWEST_STACK && word.abs_diff(sp.0) >= DEAD_ZONE;
+        let code = is_plausible.then(|| self.regions.resolve(word, sp).ok());
+        (code.flatten()).is_some_and(|code| A::call_before(self.task(), code).is_some())
     }
 
     /// Whether `link` follows a call of the function that `frame` is in, which returns to `ra`.

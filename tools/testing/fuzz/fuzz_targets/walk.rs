@@ -8,7 +8,7 @@ use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
     walk::{Cache, Fallbacks, Mapping, Placed},
-    Address, End, Machine, Offset, Reg, SectionKind, Table, Task,
+    Address, End, FileOffset, Machine, Reg, SectionKind, Table, Task,
 };
 
 const CODE_END: u64 = framewalk_fuzz::CODE.size;
@@ -32,7 +32,7 @@ impl Made<'_> {
 
     fn describe(&self) -> String {
         let (machine, mut rule) = (self.table.machine(), Default::default());
-        let found = self.table.find(Offset(self.pc().0), &mut rule);
+        let found = self.table.find(FileOffset(self.pc().0), &mut rule);
         let [sp, fp] = [machine.sp(), machine.fp()].map(|reg| self.register(reg));
         format!("{machine:?} {found:?} sp {sp:?} fp {fp:?} {rule:?}")
     }

@@ -42,8 +42,10 @@ pub fn pin(cpu: usize) -> std::io::Result<()> {
 
 /// Where `make test` has built the x86-64 subjects, for the tests on the host.
 pub fn subjects() -> std::path::PathBuf {
-    let cache = std::env::var_os("FRAMEWALK_CACHE").expect("run this through `make test`");
-    std::path::Path::new(&cache).join("x86_64/subjects/subjects")
+    match std::env::var_os("FRAMEWALK_CACHE") {
+        Some(cache) => std::path::Path::new(&cache).join("x86_64/subjects/subjects"),
+        None => "/usr/local/selftests/subjects".into(),
+    }
 }
 
 /// In the guest, a library whose table takes megabytes.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges rust/unwind on this machine, with no guest.
+//! Judges rust/unwind on this machine, or the module in the guest.
 
 use anyhow::{ensure, Result};
 use clap::Parser;
@@ -13,7 +13,7 @@ use framewalk_testing::{
 };
 use std::process::Command;
 
-/// Single-steps programs, and compares the hosted unwinder's stacks with the true ones.
+/// Single-steps programs, and compares the unwinder's stacks with the true ones.
 #[derive(Parser)]
 struct Options {
     /// Each is judged from exec and in mid-run [default: all but mawk, sed and bash]
@@ -31,6 +31,9 @@ struct Options {
     /// Give the unwinder no tables
     #[arg(short, long)]
     blank: bool,
+    /// In the guest, judge the module. With --blank, the workloads are then copies with no sections
+    #[arg(short, long)]
+    kernel: bool,
     /// Judge the command from where it stops itself, or else from where it is after this much
     /// processor time, in hundredths of a second, and not from exec
     #[arg(long, value_name = "TICKS", requires = "command")]
@@ -56,9 +59,10 @@ fn main() -> Result<()> {
     let options = Options::parse();
     ensure!(options.steps != 0, "a window needs at least one step");
     let judge = Judge {
-        unwinder: match options.blank {
-            true => Unwinder::HostedWithoutTables,
-            false => Unwinder::Hosted,
+        unwinder: match (options.kernel, options.blank) {
+            (true, _) => Unwinder::Kernel,
+            (false, true) => Unwinder::HostedWithoutTables,
+            (false, false) => Unwinder::Hosted,
         },
         steps: options.steps,
         examples: options.misses,
@@ -76,9 +80,10 @@ fn main() -> Result<()> {
     if names.is_empty() {
         names = [&WITH_CFI[..], &WITH_FRAME_POINTERS].concat();
     }
-    let mut all = Verdict::default();
+    let (mut all, directory) = (Verdict::default(), tempfile::tempdir()?);
+    let copies = (options.kernel && options.blank).then(|| directory.path());
     for name in names {
-        let verdict = judge_workload(&judge, name, Window::BOTH, &subjects(), None)?;
+        let verdict = judge_workload(&judge, name, Window::BOTH, &subjects(), copies)?;
         options.report(name, &verdict);
         all.merge(verdict);
     }

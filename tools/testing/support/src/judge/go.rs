@@ -65,6 +65,10 @@ impl Go {
         after: &Registers,
         shadow: &mut Shadow,
     ) {
+        let is_call = after.link() == Some(before.pc.plus(4)) && after.link() != before.link();
+        if is_call && shadow.depth() == 2 {
+            shadow.drop_overwritten(tracee, after);
+        }
         if after.pc == self.main {
             shadow.plant(tracee, after);
         } else if self.exits.contains(&after.pc) && shadow.is_known() {

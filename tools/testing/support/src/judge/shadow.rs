@@ -129,6 +129,19 @@ impl Shadow {
         }
     }
 
+    /// After a call: forgets the caller's own caller, if the call has overwritten the only copy of
+    /// that return address. Go's entry code does so, for calls that are jumps in all but name.
+    pub fn drop_overwritten(&mut self, tracee: &Tracee, at: &Registers) {
+        let [.., outer, _] = &self.entries[..] else {
+            return;
+        };
+        let stack = tracee.read_stack(at.sp()..outer.sp.max(at.sp()), at.machine);
+        let is_saved = stack.is_ok_and(|stack| stack.contains(&outer.pc));
+        if !is_saved && !at.general.contains(&outer.pc.0) {
+            self.entries.remove(self.entries.len() - 2);
+        }
+    }
+
     /// Whether the running function still has its return address at hand though sp is above its
     /// frame, as when V8's builtins drop arguments before a tail call.
     fn has_moved_up(&mut self, tracee: &Tracee, at: &Registers) -> bool {
