@@ -23,6 +23,14 @@ pub(super) fn link(machine: Machine) -> u32 {
     machine.link().map_or(0, Reg::bit)
 }
 
+/// The registers through which a jump may enter a function that checks its callers.
+pub(super) const fn for_tail_calls(machine: Machine) -> u32 {
+    match machine {
+        Machine::Arm64 => 0x3_0000,
+        _ => 0,
+    }
+}
+
 /// What the CFA and the sp at a call are both multiples of.
 pub(super) const fn alignment(machine: Machine) -> i32 {
     match machine {

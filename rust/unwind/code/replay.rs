@@ -3,11 +3,12 @@
 //! Following a path with the registers, and judging where it ends.
 
 use super::{
+    abi,
     address::Address,
     answer,
     arch::Arch,
     cursor::{Cursor, Runs},
-    instruction::{Effect, Flow, OTHER},
+    instruction::{set, Effect, Flow, OTHER},
     machine::Machine,
     paths::edge,
     rule::Rule,
@@ -191,7 +192,10 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         // Only an epilogue before it shows that an indirect jump is a tail call.
         if let (Ending::Instruction, Flow::Indirect(reg)) = (ending, flow) {
             let target = self.state.get(reg);
-            let is_pointer = reg == OTHER || target == Value::FETCHED || target.source().is_some();
+            let is_pointer = reg == OTHER
+                || set(reg) & abi::for_tail_calls(A::MACHINE) != 0
+                || target == Value::FETCHED
+                || target.source().is_some();
             (is_sure, trail.reading.assumed) = (trail.has_released(), true);
             if !is_sure && !is_pointer {
                 return (!target.is_known()).then_some(Verdict::Switch);

@@ -127,7 +127,8 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
             (Kind::Leaf | Kind::ReadLeaf, link) => link
                 .filter(|_| self.chain.len == 0)
                 .filter(|_| A::left_by_plt(task, cursor.stop(), |reg| task.register(reg)) == 0)
-                .and_then(|link| task.register(link)),
+                .and_then(|link| task.register(link))
+                .filter(|&word| Regions::<A, T>::strip(task, word) != cursor.pc),
             _ => A::read_word(task, slot),
         };
 

@@ -11,6 +11,7 @@ use super::{
     },
     frame::Frame,
     reading::Text,
+    regions::Regions,
     slow::Walker,
     table::{Found, Kind, Step},
     End, Task,
@@ -57,8 +58,9 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         let Some(Ok(link)) = link.map(|link| frame.get::<A>(self.task(), link)) else {
             return false;
         };
-        let since_return = frame.address().since(Address(link));
-        A::call_before(self.task(), Address(link)).is_some_and(|call| match call {
+        let link = Regions::<A, T>::strip(self.task(), link);
+        let since_return = frame.address().since(link);
+        A::call_before(self.task(), link).is_some_and(|call| match call {
             Call::Direct(target) => frame.pc.since(target) < since_return,
             Call::Indirect => since_return > ENTRY_CODE,
         })

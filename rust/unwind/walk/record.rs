@@ -133,7 +133,9 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             let link = frame
                 .get::<A>(task, link)
                 .map(|word| Regions::<A, T>::strip(task, word));
-            if link != Ok(ra) && !link.is_ok_and(|link| Self::is_own_call(task, frame, link, ra)) {
+            // In a recursion the caller's record has that address too, but further up.
+            let is_saved = link == Ok(ra) && fp == frame.sp;
+            if !is_saved && !link.is_ok_and(|link| Self::is_own_call(task, frame, link, ra)) {
                 return true;
             }
         }

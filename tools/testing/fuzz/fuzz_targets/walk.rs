@@ -7,6 +7,7 @@
 use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
+    rule::Rule,
     walk::{Cache, Fallbacks, Mapping, Placed},
     Address, End, FileOffset, Machine, Reg, SectionKind, Table, Task,
 };
@@ -31,10 +32,10 @@ impl Made<'_> {
     }
 
     fn describe(&self) -> String {
-        let (machine, mut rule) = (self.table.machine(), Default::default());
+        let (machine, mut rule) = (self.table.machine(), Rule::default());
         let found = self.table.find(FileOffset(self.pc().0), &mut rule);
         let [sp, fp] = [machine.sp(), machine.fp()].map(|reg| self.register(reg));
-        format!("{machine:?} {found:?} sp {sp:?} fp {fp:?} {rule:?}")
+        format!("{machine:?} {found:?} sp {sp:?} fp {fp:?} {:?}", rule.cfa)
     }
 
     fn flag(&self, bit: u32) -> bool {
@@ -65,7 +66,9 @@ impl Task for Made<'_> {
     }
 
     fn register(&self, reg: Reg) -> Option<u64> {
-        Some(self.word(reg.0.into()))
+        // No stack is in the first page.
+        let is_sp = reg == self.table.machine().sp();
+        Some(self.word(reg.0.into()) | (u64::from(is_sp) << 12))
     }
 
     fn mapping(&self, address: Address) -> Option<Mapping<'_, Hosted>> {

@@ -40,7 +40,7 @@ pub fn pin(cpu: usize) -> std::io::Result<()> {
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
 }
 
-/// Where `make test` has built the x86-64 subjects, for the tests on the host.
+/// Where `make test` has built the subjects: on the host those for x86-64, or else in the guest.
 pub fn subjects() -> std::path::PathBuf {
     match std::env::var_os("FRAMEWALK_CACHE") {
         Some(cache) => std::path::Path::new(&cache).join("x86_64/subjects/subjects"),

@@ -31,6 +31,9 @@ pub struct Options {
     /// Judge full windows, and map 10,000 damaged files
     #[arg(long)]
     pub long: bool,
+    /// With --long, the instructions in each of the judge's windows
+    #[arg(long, default_value_t = 200_000, value_name = "STEPS")]
+    pub window: u64,
     /// Run only the tests that reload the module under sampling, or only the others
     #[arg(long, value_name = "BOOL")]
     hot_reloads: Option<bool>,

@@ -35,7 +35,7 @@ const FRAMES: &str = "realigned megabytes jumps through_libc lazy_binding nested
 
 fn window() -> u64 {
     if OPTIONS.long {
-        200_000
+        OPTIONS.window
     } else {
         5_000
     }
