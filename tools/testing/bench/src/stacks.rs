@@ -171,7 +171,8 @@ pub fn made(name: &'static str, sites: usize, count: usize) -> Result<Workload> 
         for run in 0..4 {
             frames.extend((0..8).map(|_| *random.choice(&sites[run % 2]).unwrap()));
         }
-        frames.push(frames[31]);
+        // It goes on past the limit, where a null word would send a walk looking for another way.
+        frames.extend([frames[31]; 2]);
         for pair in frames.windows(2) {
             bytes.resize(bytes.len() + pair[0].1 as usize - 8, 0);
             bytes.extend(pair[1].0 .0.to_le_bytes());

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 const RECORD: &str = "record -q -N -B -m 1024 --call-graph dwarf --user-callchains --no-bpf-event \
     -e sched:sched_switch --filter prev_state==8 -D -1 --control fd:0,1 -o perf.data -p";
-const SCRIPT: &str = "script -i perf.data --no-inline -F tid,ip";
+const SCRIPT: &str = "script -i perf.data --no-inline -F tid,ip,uregs";
 
 pub struct Recording {
     perf: Child,
@@ -55,20 +55,18 @@ impl Recording {
         let script = output(&mut perf(SCRIPT, &self.directory))?;
 
         let mut recorded = HashMap::<(u32, u64), VecDeque<_>>::new();
-        for record in script.split("\n\n") {
-            let mut lines = record.trim().lines();
-            let Some(Ok(tid)) = lines.next().map(|line| line.trim().parse()) else {
-                continue;
-            };
-            let mut chain: Vec<_> = lines
-                .filter_map(|line| u64::from_str_radix(line.trim(), 16).ok())
-                .collect();
+        let mut words = script.split_whitespace();
+        // A record is its thread, its chain and its registers. The chain is empty where perf fails.
+        while let Some(tid) = words.find_map(|word| word.parse().ok()) {
+            let hex = |word| u64::from_str_radix(word, 16).ok();
+            let mut chain: Vec<_> = words.by_ref().map_while(hex).collect();
+            let pc = words.find_map(|word| hex(word.strip_prefix("IP:0x")?));
+            let pc = pc.context("a record has no registers")?;
             // perf ends some chains with -1, and gives each caller as the last byte of its call.
             chain.retain(|&address| address != u64::MAX);
             chain.iter_mut().skip(1).for_each(|address| *address += 1);
-            if let Some(&pc) = chain.first() {
-                recorded.entry((tid, pc)).or_default().push_back(chain);
-            }
+            chain.resize(chain.len().max(1), pc);
+            recorded.entry((tid, pc)).or_default().push_back(chain);
         }
 
         let (mut chains, mut missing) = (vec![Vec::new(); batch.samples.len()], 0);

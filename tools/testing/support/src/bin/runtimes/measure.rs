@@ -112,7 +112,7 @@ fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
         let mut score = Score {
             samples: chains.len(),
             left_out: batch.ticks.len() - chains.len(),
-            complete: batch.complete as usize,
+            complete: batch.complete as usize * chains.len() / batch.walks.max(1) as usize,
             elsewhere: workload.worker.map(|worker| {
                 batch
                     .samples
@@ -131,7 +131,7 @@ fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
         }
         if walker == Walker::Framewalk && !options.hosted {
             // Another thread's last tick may have been counted and not yet taken.
-            let (walks, samples) = (batch.walks as usize, score.samples);
+            let (walks, samples) = (batch.walks as usize, batch.counted_ticks);
             let agree = walks.abs_diff(samples) * 200 <= samples;
             ensure!(
                 agree,

@@ -36,7 +36,8 @@ pub struct Batch {
     pub ticks: Vec<(u32, u64, Option<usize>)>,
     /// The ticks that came before the last sample's returns had.
     pub early: usize,
-    /// What the module has counted for the samples.
+    /// What the module has counted at the stops that gave samples, and the ticks of those stops.
+    pub counted_ticks: usize,
     pub walks: u64,
     pub complete: u64,
 }
@@ -165,6 +166,7 @@ impl<'a> Sampler<'a> {
                         batch.early += 1;
                         self.period = self.period.mul_f64(growth);
                     } else {
+                        batch.counted_ticks += chains.len();
                         batch.walks += counted.0 - before.0;
                         batch.complete += counted.1 - before.1;
                         watch = self.record(&mut batch, tid, chains, with)?;
