@@ -211,12 +211,13 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     fn run(&mut self, fallbacks: Fallbacks) -> Result<core::convert::Infallible, Stop> {
         loop {
             let address = self.cursor.pc.minus((!self.cursor.stopped).into());
-            let span = &self.memo.layout.span(self.regions, address).ok_or(None)?;
+            let span = &{ *self.memo.layout.span(self.regions, address).ok_or(None)? };
             let mut step = self.memo.step(self.regions, span, address);
             let has_stridden = match step.kind {
                 Kind::Outermost => return Err(Some(End::Complete)),
                 Kind::Slow | Kind::Unsupported => return Err(None),
                 Kind::FromSp | Kind::ReadFromSp if self.cursor.is_bound => return Err(None),
+                Kind::FromSp | Kind::Record if self.chain.free().is_empty() => false,
                 Kind::FromSp | Kind::Record => self.stride::<TABLE>(span, &step),
                 Kind::ReadFromSp => self.stride::<READ>(span, &step),
                 Kind::FromFp | Kind::ReadFromFp | Kind::Leaf | Kind::ReadLeaf => false,

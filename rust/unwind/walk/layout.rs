@@ -174,10 +174,10 @@ impl Layout {
         &mut self,
         regions: &mut Regions<'_, A, T>,
         address: Address,
-    ) -> Option<Span> {
-        match self.find(address) {
-            Some(span) => Some(*span),
-            None => self.add(regions, address).copied(),
+    ) -> Option<&Span> {
+        match self.spans.iter().position(|span| span.holds(address)) {
+            Some(index) => self.spans.get(index),
+            None => self.add(regions, address),
         }
     }
 

@@ -249,7 +249,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     /// What the cache has for the pc of `frame`.
     pub(super) fn remembered(&mut self, frame: &Frame) -> Option<Kind> {
         let (memo, address) = (self.memo.as_mut()?, frame.rule_address());
-        let span = memo.layout.span(self.regions, address)?;
+        let span = *memo.layout.span(self.regions, address)?;
         Some(memo.step(self.regions, &span, address).kind)
     }
 

@@ -178,7 +178,15 @@ impl Binary {
         // The lowest bit of an ARM function's address says that it is Thumb code.
         let mask = !u64::from(self.machine() == Machine::Arm);
         let mut symbols: Vec<_> = (parsed.symbols().chain(parsed.dynamic_symbols()))
-            .filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text)
+            .filter(|symbol| match symbol.kind() {
+                SymbolKind::Text => symbol.is_definition(),
+                // Assembly often gives its entry points no type.
+                SymbolKind::Unknown => {
+                    let is_code = self.offset_of(Address(symbol.address())).is_some();
+                    symbol.is_global() && symbol.section_index().is_some() && is_code
+                }
+                _ => false,
+            })
             .filter_map(|symbol| {
                 let start = Address(symbol.address() & mask);
                 Some((
@@ -187,7 +195,7 @@ impl Binary {
                 ))
             })
             .collect();
-        symbols.sort_by_key(|(range, name)| (range.start, name.as_bytes().len()));
+        symbols.sort_by_key(|(range, name)| (range.start, range.is_empty(), name.as_bytes().len()));
         symbols.dedup_by_key(|(range, _)| range.start);
         Symbols(symbols)
     }

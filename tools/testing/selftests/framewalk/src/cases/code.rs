@@ -66,13 +66,8 @@ fn assembly() -> Result<()> {
 
 #[cfg(target_arch = "x86_64")]
 fn musl() -> Result<()> {
-    // musl's `_start` has no size, and so no name here.
-    check(
-        "chain-musl",
-        &["inner middle outer main libc chain-musl"; 2],
-    )?;
-    let nested = nested("libc", "libc").replace('…', "main libc frames-musl");
-    check("frames-musl nested_signals", &[&nested])
+    check("chain-musl", &[CHAIN; 2])?;
+    check("frames-musl nested_signals", &[&nested("libc", "libc")])
 }
 
 /// As in LuaJIT.

@@ -20,22 +20,11 @@ pub struct Space {
     pub process: Process,
     pub codes: Codes,
     memory: File,
-    entry: u64,
     /// The perf map: by its start, the end and the name of each piece of generated code.
     generated: BTreeMap<u64, (u64, String)>,
     /// Copies of anonymous code, by their start.
     kept: BTreeMap<u64, Vec<u8>>,
     names: RefCell<HashMap<u64, Rc<str>>>,
-}
-
-/// musl's `_start` has no function symbol, and is no longer than this.
-const START_SIZE: u64 = 32;
-
-fn entry_point(pid: u32) -> Result<u64> {
-    let vector = fs::read(format!("/proc/{pid}/auxv"))?;
-    let key = libc::AT_ENTRY.to_le_bytes();
-    let value = (vector.chunks_exact(16)).find_map(|pair| pair.strip_prefix(&key));
-    Ok(u64::from_le_bytes(value.unwrap_or_default().try_into()?))
 }
 
 impl Space {
@@ -46,7 +35,6 @@ impl Space {
             process: Process::open(pid)?,
             codes: Codes::default(),
             memory: both_ways.open(format!("/proc/{pid}/mem"))?,
-            entry: entry_point(pid)?,
             generated: BTreeMap::new(),
             kept: BTreeMap::new(),
             names: RefCell::default(),
@@ -145,8 +133,6 @@ impl Space {
                 Some((_, name)) => Some(name.into()),
                 None => code.and_then(|code| code.function(Address(address))),
             };
-            let is_start = address.wrapping_sub(self.entry) < START_SIZE;
-            let function = function.or(is_start.then(|| "_start".into()));
             let file = code.map(|code| code.file()).unwrap_or_default();
             format!("{}@{file}", function.unwrap_or_default()).into()
         };
