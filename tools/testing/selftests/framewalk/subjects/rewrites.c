@@ -27,6 +27,8 @@ typedef void version(void (*next)(void), void *decoy);
 	    "add sp, sp, " #frame "; ret")
 #endif
 
+/* arm64's linker loses the offset of a local label that is reached through the GOT. */
+asm(".globl small, large, patched");
 VERSION(small, 32, 8);
 VERSION(large, 64, 24);
 asm(".text; .p2align 12; .type patched, %function; patched: .space 4096; .size patched, 4096");
