@@ -28,6 +28,9 @@ use std::{
 pub struct Options {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
+    /// Leave out the tests whose names start with one of these
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    except: Vec<String>,
     /// Judge full windows, and map 10,000 damaged files
     #[arg(long)]
     pub long: bool,
@@ -111,6 +114,7 @@ fn main() -> Result<ExitCode> {
         let is_hot = matches!(name, "storm.storm" | "hooks.unloading_under_sampling");
         let filters = &OPTIONS.filters;
         OPTIONS.hot_reloads.is_none_or(|hot| hot == is_hot)
+            && !OPTIONS.except.iter().any(|start| name.starts_with(start))
             && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     };
     let tests: Vec<_> = cases::all().filter(|(name, _)| wanted(name)).collect();
