@@ -163,8 +163,8 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     #[inline(always)]
     fn admit(&mut self, span: &Span, kind: Kind) -> Result<bool, Stop> {
         let (task, cursor, is_careful) = (self.regions.task, &*self.cursor, span.class.is_careful);
-        let is_trusted =
-            cursor.in_chain && (kind == Kind::Silent || !self.memo.layout.is_doubted());
+        let is_trusted = cursor.in_chain
+            && (kind == Kind::Silent || !self.memo.layout.is_doubted(span.class.has_keys));
         if span.class.has_second || (is_careful && !is_trusted) {
             return Err(None);
         }

@@ -121,6 +121,9 @@ pub(super) struct Layout {
     /// How many more frames in a chain of frame pointers must prove to have a record, before the
     /// chain is trusted. It outlasts the epoch.
     doubt: u8,
+    /// A caller in one of its files has had no record. Such a rule is cached, and so adds to the
+    /// doubt only once, however often it is met.
+    has_bare_files: bool,
     spans: [Span; SPANS],
 }
 
@@ -134,6 +137,7 @@ impl Layout {
         epoch: Self::NO_EPOCH,
         added: 0,
         doubt: 0,
+        has_bare_files: false,
         spans: [Span::EMPTY; SPANS],
     };
 
@@ -146,8 +150,11 @@ impl Layout {
         };
         if !epoch.is_some_and(is_same) {
             self.doubt = if task.reads_code() { FIRST_DOUBT } else { 0 };
+            self.has_bare_files = false;
         } else if epoch.is_some_and(|epoch| epoch.changes == self.epoch.changes) {
             return;
+        } else if self.has_bare_files {
+            self.doubt = self.doubt.max(FIRST_DOUBT);
         }
         (self.epoch, self.added) = (epoch.unwrap_or(Self::NO_EPOCH), 0);
         self.spans.iter_mut().for_each(|span| span.len = 0);
@@ -194,14 +201,16 @@ impl Layout {
         Some(slot)
     }
 
-    /// Whether a frame that has no rule needs evidence even in an unbroken chain.
+    /// Whether a frame that has no rule needs evidence even in an unbroken chain, in a span
+    /// that `has_keys` or not.
     #[inline(always)]
-    pub(super) fn is_doubted(&self) -> bool {
-        self.doubt != 0
+    pub(super) fn is_doubted(&self, has_keys: bool) -> bool {
+        self.doubt != 0 || (self.has_bare_files && has_keys)
     }
 
     /// Takes note of a caller that has proved to have a frame record, or to have none.
-    pub(super) fn learn(&mut self, has_record: bool) {
+    pub(super) fn learn(&mut self, has_record: bool, is_cached: impl FnOnce() -> bool) {
+        self.has_bare_files |= !has_record && is_cached();
         self.doubt = match has_record {
             true => self.doubt.saturating_sub(1),
             false => self.doubt.saturating_add(DOUBT_STEP),

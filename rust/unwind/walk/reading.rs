@@ -256,7 +256,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     /// Takes note of whether `frame` has a record. Any running function may lack one.
     pub(super) fn learn(&mut self, frame: &Frame, has_record: bool) {
         if let Some(memo) = self.memo.as_mut().filter(|_| !frame.stopped) {
-            memo.layout.learn(has_record);
+            (memo.layout).learn(has_record, || self.regions.task.is_constant(frame.pc));
         }
     }
 }

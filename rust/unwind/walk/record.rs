@@ -96,7 +96,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         if !has_no_rule || !self.fallbacks.frame_pointer {
             return None;
         }
-        let is_doubted = self.memo.as_ref().is_none_or(|it| it.layout.is_doubted());
+        let is_doubted = self.memo.as_ref().is_none_or(|memo| {
+            let span = memo.layout.find(frame.rule_address());
+            (memo.layout).is_doubted(span.is_none_or(|span| span.class.has_keys))
+        });
         if frame.in_chain && !(is_doubted && self.may_read(frame)) {
             let (fp, record) = self.record(frame)?;
             return self.follow(frame, fp, record);

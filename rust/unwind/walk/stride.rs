@@ -124,7 +124,7 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
         let (mut window, mut step) = (Window::new(span), self.step);
         let (room, mut free) = (self.free.len(), self.free.iter_mut());
         let reach = if MODE == TABLE { 1 << 30 } else { NEAR };
-        let least = match MODE == CHAIN && layout.is_doubted() {
+        let least = match MODE == CHAIN && layout.is_doubted(true) {
             true => Kind::Silent,
             false => Kind::Nothing,
         };

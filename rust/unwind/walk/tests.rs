@@ -247,6 +247,19 @@ fn a_frame_without_a_record_in_the_middle_of_a_chain_is_found() {
 }
 
 #[test]
+fn many_records_do_not_make_up_for_a_file_that_lacks_some() {
+    let stack = [slot(6), ra(1), 1, 1, 1, ra(2), 0, ra(3)];
+    let mut task = Made::new(&[RECORD, FRAMELESS, RECORD, HALT], &stack, slot(0));
+    let mut cache = Box::new(Cache::EMPTY);
+    let first = task.walk_with(Some(&mut cache));
+
+    (task.stack[1], task.is_constant, task.changes) = (ra(2), false, 1);
+    (0..300).for_each(|_| drop(task.walk_with(Some(&mut cache))));
+    (task.stack[1], task.is_constant, task.changes) = (ra(1), true, 2);
+    assert_eq!(task.walk_with(Some(&mut cache)), first);
+}
+
+#[test]
 fn a_record_below_sp_is_passed_once() {
     // The running function's caller has made it, and takes it off the chain again.
     let stack = [1, slot(3), ra(1), slot(5), ra(2), 0, ra(3)];

@@ -15,7 +15,8 @@ use std::{
 };
 use tempfile::TempDir;
 
-const RECORD: &str = "record -q -N -B -m 16384 --call-graph dwarf --user-callchains --no-bpf-event \
+const RECORD: &str =
+    "record -q -N -B -m 16384 --call-graph dwarf --user-callchains --no-bpf-event \
     -e sched:sched_switch --filter prev_state==8 -D -1 --control fd:0,1 -o perf.data -p";
 const SCRIPT: &str = "script -i perf.data --no-inline -F tid,ip,uregs";
 
