@@ -23,6 +23,8 @@ use super::{
 
 /// A jump by more than this has probably left its function.
 const FAR: u64 = 4096;
+/// The largest function whose switch is taken to lead to any place in it.
+const LARGEST: u64 = 64 << 10;
 /// How often a search asks for a table's rule.
 const QUESTIONS: u8 = 4;
 /// How many paths it follows again.
@@ -396,6 +398,13 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
     /// The table of a switch is not executable, but a compiler tends to put one of its cases next.
     fn guess(&mut self, from: Place, mut next: Cursor) {
+        // All cases have one frame. So failing all else, a function's switch leads to the target.
+        if let (Goal::Reach { target, .. }, false) = (self.goal, self.has_turned) {
+            if target.since(self.start) < LARGEST {
+                let target = Cursor::at(target);
+                self.fork(from, target, edge::GUESS, 192);
+            }
+        }
         let is_likely = match A::MACHINE {
             // Literals can come next, unless `add pc, pc, reg` leads into unrolled code.
             Machine::Arm => {

@@ -5,7 +5,7 @@
 use super::{
     address::Address,
     apply::Exit,
-    arch::Arch,
+    arch::{Arch, Call},
     code::{self, Reading, Start},
     frame::{Frame, Lazy},
     regions::Regions,
@@ -19,6 +19,8 @@ use core::ops::Range;
 
 /// The instructions that one walk may read.
 pub(super) const BUDGET: u32 = 16384;
+/// The bytes of a function that can come before its prologue.
+const LEAD: u64 = 32;
 /// How many of its last return addresses are suspected when a walk breaks.
 const SUSPECTS: usize = 3;
 
@@ -106,7 +108,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             let sp = (self.sp_by_own_record(frame)).or_else(|| self.sp_by_callee(frame));
             (frame.sp, frame.callee_record) = (sp.unwrap_or(frame.sp), None);
         }
-        let attempt = self.take(frame, &reading, is_settled);
+        let attempt = self.take(frame, &reading, entry, is_settled);
         if attempt.is_none() {
             (frame.sp, frame.callee_record) = bound;
         }
@@ -115,7 +117,13 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
 
     /// Applies the rule that has been read, if the stack bears it out.
     #[inline(never)]
-    fn take(&mut self, frame: &mut Frame, reading: &Reading, is_settled: bool) -> Attempt {
+    fn take(
+        &mut self,
+        frame: &mut Frame,
+        reading: &Reading,
+        entry: Option<Address>,
+        is_settled: bool,
+    ) -> Attempt {
         let (task, fp) = (self.task(), frame.fp::<A>());
         let located = self.exit(frame);
         let (exit, word) = match located.and_then(|exit| Ok((exit, exit.ra.read::<A>(task)?))) {
@@ -139,6 +147,15 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         }
         if !is_record && !self.is_way_out(frame, &exit, word, saved_fp, reading) {
             return None;
+        }
+
+        // A guess on the way from an entry may have left that function.
+        if let Some(entry) = entry.filter(|_| reading.assumed) {
+            let call = A::call_before(task, Regions::<A, T>::strip(task, word));
+            if matches!(call, Some(Call::Direct(to)) if to.0.abs_diff(entry.0) > LEAD && !A::is_plt_entry(task, to))
+            {
+                return None;
+            }
         }
 
         if is_settled {

@@ -16,7 +16,7 @@ use std::process::Command;
 /// Single-steps programs, and compares the unwinder's stacks with the true ones.
 #[derive(Parser)]
 struct Options {
-    /// Each is judged from exec and in mid-run [default: all but mawk, sed and bash]
+    /// Each is judged from exec and in mid-run [default: all but find, sed and bash]
     #[arg(value_parser = [&WITH_CFI[..], &WITH_FRAME_POINTERS, &HELD_OUT].concat())]
     workloads: Vec<String>,
     /// The instructions in a window

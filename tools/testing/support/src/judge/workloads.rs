@@ -10,13 +10,13 @@ use std::{
 };
 
 /// Debian's programs and ours, as they are commonly built.
-pub const WITH_CFI: [&str; 8] = [
-    "ls", "gzip", "python3", "sqlite3", "c++", "rust", "rsa", "sha",
+pub const WITH_CFI: [&str; 9] = [
+    "ls", "gzip", "python3", "sqlite3", "c++", "rust", "rsa", "sha", "mawk",
 ];
 /// Those that the stock walker is made for.
 pub const WITH_FRAME_POINTERS: [&str; 4] = ["go", "node", "c-fp", "c-fp-no-cfi"];
 /// For final figures only. They stay a fair test as long as nothing is tuned on them.
-pub const HELD_OUT: [&str; 3] = ["mawk", "sed", "bash"];
+pub const HELD_OUT: [&str; 3] = ["find", "sed", "bash"];
 
 pub const PYTHON: &str = "
 import json, re
@@ -106,6 +106,19 @@ pub fn command(name: &str, subjects: &Path) -> Command {
         "c-fp" => (&subjects.join("busy"), &[]),
         "c-fp-no-cfi" => (&subjects.join("busy-no-cfi"), &[]),
         "mawk" => ("mawk".as_ref(), &[AWK]),
+        "find" => (
+            "find".as_ref(),
+            &[
+                "/usr",
+                "/usr",
+                "/usr",
+                "/usr",
+                "-regex",
+                ".*[0-9].*",
+                "-printf",
+                "%p %s %t\n",
+            ],
+        ),
         "sed" => ("sed".as_ref(), &[SED, "/proc/version"]),
         "bash" => ("bash".as_ref(), &["-c", BASH]),
         _ => panic!("there is no workload {name}"),
