@@ -100,13 +100,16 @@ fn all_files() -> Result<()> {
         census.print();
         return Ok(());
     }
+    // Thumb's frame pointer is the register that a probe needs.
+    let levels = ["-O0 -fomit-frame-pointer", "-O2", "-Os", "-O3"];
+    add_subjects(&mut census, &levels)?;
     for path in installed("")? {
-        census.add(&path, |machine| if machine.word() == 8 { step } else { 1 })?;
+        census.add(&path, |machine| match machine {
+            Machine::Arm => 1,
+            Machine::X86 => step.div_ceil(32),
+            _ => step,
+        })?;
     }
-    add_subjects(
-        &mut census,
-        &["-O0", "-O2", "-Os", "-O3 -fno-omit-frame-pointer"],
-    )?;
     check(&census);
     Ok(())
 }
