@@ -16,7 +16,7 @@ pub(super) static OPERANDS: [[u8; 256]; 2] = [
        ................\
        ??emppppzZbB????\
        bbbbbbbbbbbbbbbb\
-       BZ?Bmmmmmmmmmm?e\
+       BZ?Bmmmmmmmmmmme\
        ..........?.....\
        aaaa....bz......\
        bbbbbbbbvvvvvvvv\
