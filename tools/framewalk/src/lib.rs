@@ -28,6 +28,9 @@ mod device;
 mod dump;
 mod error;
 mod module;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod perf_event;
 mod process;
 mod reading;
 mod register;

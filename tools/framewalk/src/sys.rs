@@ -3,15 +3,11 @@
 //! The system calls that no safe crate makes.
 
 use crate::abi::{self, *};
-use perf_event_open_sys::bindings::{perf_event_attr, PERF_FLAG_FD_CLOEXEC};
 use rustix::ioctl::{opcode, Direction};
 use std::{
     fs::File,
     io,
-    os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
+    os::{fd::AsRawFd, unix::process::CommandExt},
     process::Command,
 };
 
@@ -133,18 +129,4 @@ pub fn interrupt_at_exit(command: &mut Command) {
     };
     // SAFETY: The closure only makes system calls.
     unsafe { command.pre_exec(arm) };
-}
-
-/// Opens an event on the calling thread.
-pub(crate) fn perf_event_open(mut attr: perf_event_attr) -> io::Result<OwnedFd> {
-    attr.size = size_of::<perf_event_attr>() as u32;
-    // SAFETY: The attribute is valid for its size.
-    let fd = unsafe {
-        perf_event_open_sys::perf_event_open(&mut attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC.into())
-    };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: The descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

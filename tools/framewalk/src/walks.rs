@@ -2,9 +2,10 @@
 
 //! Watching walks through the module's tracepoint, to see where they break and why.
 
-use crate::{sys, Binary, DebugFiles, End, Error, Format, Method, Result, Symbols, Text};
+use crate::{
+    perf_event as perf, Binary, DebugFiles, End, Error, Format, Method, Result, Symbols, Text,
+};
 use framewalk_unwind::{hosted::Hosted, rule::Rule, table::Found, FileOffset, Table};
-use perf_event_open_sys::bindings as perf;
 use serde::Serialize;
 use std::{
     cmp::Reverse,
@@ -29,17 +30,15 @@ pub struct Sampler(#[expect(dead_code, reason = "it is kept open")] OwnedFd);
 impl Sampler {
     /// Starts taking `rate` samples for each second of processor time.
     pub fn start(rate: u64) -> Result<Self> {
-        let mut attr = perf::perf_event_attr {
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
-            sample_type: perf::PERF_SAMPLE_CALLCHAIN.into(),
+        let attr = perf::Attr {
+            kind: perf::TYPE_SOFTWARE,
+            config: perf::SW_CPU_CLOCK,
+            sample_period: 1_000_000_000 / rate.max(1),
+            sample_type: perf::SAMPLE_CALLCHAIN,
+            flags: perf::DISABLED | perf::INHERIT | perf::ENABLE_ON_EXEC,
             ..Default::default()
         };
-        attr.__bindgen_anon_1.sample_period = 1_000_000_000 / rate.max(1);
-        attr.set_disabled(1);
-        attr.set_inherit(1);
-        attr.set_enable_on_exec(1);
-        sys::perf_event_open(attr)
+        attr.open(0, -1)
             .map(Self)
             .map_err(Error::on("perf_event_open"))
     }

@@ -46,6 +46,7 @@ pub struct Tracee {
 }
 
 const BLOCK: usize = 1024;
+const AT_ENTRY: u64 = 9;
 
 /// How a run at full speed has ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -169,7 +170,7 @@ impl Tracee {
     pub fn entry(&self, machine: Machine) -> Result<Address> {
         let vector = fs::read(format!("/proc/{}/auxv", self.process.pid()))?;
         let words: Vec<u64> = words(&vector, machine).collect();
-        let pair = words.chunks_exact(2).find(|pair| pair[0] == libc::AT_ENTRY);
+        let pair = words.chunks_exact(2).find(|pair| pair[0] == AT_ENTRY);
         Ok(Address(pair.context("no AT_ENTRY")?[1]))
     }
 
