@@ -149,11 +149,16 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             return None;
         }
 
-        // A guess on the way from an entry may have left that function.
+        // A guess on the way from an entry may have left that function. Only a direct call tells.
+        // Without one, a record is no evidence: the caller's leads to a return address too.
         if let Some(entry) = entry.filter(|_| reading.assumed) {
-            let call = A::call_before(task, Regions::<A, T>::strip(task, word));
-            if matches!(call, Some(Call::Direct(to)) if to.0.abs_diff(entry.0) > LEAD && !A::is_plt_entry(task, to))
-            {
+            let is_borne_out = match A::call_before(task, Regions::<A, T>::strip(task, word)) {
+                Some(Call::Direct(to)) if !A::is_plt_entry(task, to) => {
+                    to.0.abs_diff(entry.0) <= LEAD
+                }
+                _ => !is_record,
+            };
+            if !is_borne_out {
                 return None;
             }
         }
