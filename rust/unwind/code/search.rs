@@ -33,6 +33,9 @@ const REPLAYS: u8 = 16;
 const RESERVE: u8 = 48;
 /// With less room than this, calls in a row share a run.
 const CROWDED: u8 = 160;
+/// The cases of a switch among which a return is looked for. All of an interpreter's would leave no
+/// room for their branches, which are its way out.
+const CASES: u32 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
@@ -427,7 +430,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             return;
         }
         let mut limit = Address(u64::MAX);
-        for index in 0..self.reader.count_cases(next).unwrap_or(2) {
+        let mut count = self.reader.count_cases(next).unwrap_or(2);
+        if matches!(self.goal, Goal::Return { .. }) {
+            count = count.min(CASES);
+        }
+        for index in 0..count {
             let Some((target, end)) = self.reader.case(cases, next, index) else {
                 return;
             };

@@ -108,3 +108,15 @@ fn a_prologue_serves_where_no_return_comes() {
     read_from_entry::<X86_64>(text, entry, entry.plus(5), scratch, budget, &mut rule).unwrap();
     assert_eq!(rule.cfa, Expr::reg(Reg(7), 32));
 }
+
+#[test]
+fn an_interpreter_is_left_by_a_branch_in_one_of_its_cases() {
+    // cmp r4, #249; bhi back; tbh [pc, r4, lsl #1]
+    let dispatch = [0x2cf9, 0xd8fd, 0xe8df, 0xf014];
+    let table = (0..250).map(|case| 250 + 3 * case);
+    // beq over; b .; pop {r4, pc}
+    let cases = [0xd000, 0xe7fe, 0xbd10].repeat(250);
+    let code = dispatch.into_iter().chain(table).chain(cases);
+    let code: Vec<u8> = code.flat_map(u16::to_le_bytes).collect();
+    assert_frame::<Arm>(&code, true, 8, -4);
+}
