@@ -21,6 +21,7 @@ mod layout;
 mod leaf;
 mod outcome;
 mod outermost;
+mod pushed;
 mod reading;
 mod record;
 mod regions;

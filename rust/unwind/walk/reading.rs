@@ -8,6 +8,7 @@ use super::{
     arch::{Arch, Call},
     code::{self, Reading, Start},
     frame::{Frame, Lazy},
+    pushed,
     regions::Regions,
     rule::{Expr, Format, Restore, Rule},
     signal,
@@ -164,8 +165,13 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         }
 
         if is_settled {
-            let step = Step::read(self.rule, A::MACHINE, is_record);
-            self.remember(frame, step);
+            let step = match A::THUMB_FP {
+                None => Some(Step::read(self.rule, A::MACHINE, is_record)),
+                Some(_) => pushed::pack(self.rule, fp).filter(|_| !is_record),
+            };
+            if let Some(step) = step {
+                self.remember(frame, step);
+            }
         }
         self.learn(frame, is_record);
         self.apply(frame).ok()?;
@@ -269,10 +275,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     }
 
     /// What the cache has for the pc of `frame`.
-    pub(super) fn remembered(&mut self, frame: &Frame) -> Option<Kind> {
+    pub(super) fn remembered(&mut self, frame: &Frame) -> Option<Step> {
         let (memo, address) = (self.memo.as_mut()?, frame.rule_address());
         let span = *memo.layout.span(self.regions, address)?;
-        Some(memo.step(self.regions, &span, address).kind)
+        Some(memo.step(self.regions, &span, address))
     }
 
     /// Takes note of whether `frame` has a record. Any running function may lack one.

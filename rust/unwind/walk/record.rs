@@ -9,6 +9,7 @@ use super::{
     layout::Layout,
     machine::Reg,
     regions::Regions,
+    signal,
     slow::{Attempt, Walker},
     table::{Kind, Step},
     End, Method, Task,
@@ -105,7 +106,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             return self.follow(frame, fp, record);
         }
         // Its code is known to say nothing.
-        (self.remembered(frame)? == Kind::Silent)
+        (self.remembered(frame)?.kind == Kind::Silent)
             .then(|| self.by_record(frame, Evidence::NothingBetween))?
     }
 
@@ -192,8 +193,23 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         }
     }
 
+    /// Whether the return address in `record` follows a call, or is a signal handler's.
+    fn leads_to_call(&self, record: &Record) -> bool {
+        let task = self.task();
+        A::read_word(task, record.ra).is_some_and(|ra| {
+            A::call_before(task, Address(ra)).is_some()
+                || signal::starts_trampoline::<A>(task, Address(ra & !1))
+        })
+    }
+
     /// Turns `frame` into its caller's by the record at `fp`.
     pub(super) fn follow(&mut self, frame: &mut Frame, fp: Address, record: Record) -> Attempt {
+        // Most ARM code has other things in these registers, such as an array of functions. The
+        // start of a fiber, which follows no call, has those of the code that made it.
+        let is_called = || frame.stopped || A::call_before(self.task(), frame.address()).is_some();
+        if A::THUMB_FP.is_some() && !(is_called() && self.leads_to_call(&record)) {
+            return None;
+        }
         self.leave_record(frame, record)?;
         // ARM and Thumb code each leave the other's frame pointer alone, as a rule.
         frame.lose(!(A::MACHINE.fp().bit() | A::THUMB_FP.map_or(0, Reg::bit)));

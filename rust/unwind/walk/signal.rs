@@ -37,6 +37,12 @@ pub(super) fn may_be_at<A: Arch>(memory: &impl Memory, sp: Address, fp: Option<u
     })
 }
 
+/// Whether the code at `pc` is the start of a trampoline.
+pub(super) fn starts_trampoline<A: Arch>(memory: &impl Memory, pc: Address) -> bool {
+    let mut patterns = A::TRAMPOLINES.iter().flat_map(|it| it.code);
+    (memory.read_u64(pc)).is_some_and(|code| patterns.any(|pattern| pattern.starts(code)))
+}
+
 /// Where the interrupted registers are, if `pc` is in a signal trampoline and `sp` at its frame.
 pub(super) fn context<A: Arch>(
     memory: &impl Memory,

@@ -88,6 +88,7 @@ impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
 
         // Each of these is not inlined, so that its locals are off the stack under the others.
         None.or_else(|| self.by_trusted_record(frame, has_no_rule))
+            .or_else(|| self.by_earlier_reading(frame))
             .or_else(|| self.by_reading(frame))
             .or_else(|| self.by_growth(frame))
             .or_else(|| self.by_prologue(frame, has_no_rule))
