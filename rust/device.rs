@@ -107,7 +107,7 @@ fn write_info(state: &State, at: UserPtr, size: usize) -> Result {
         max_nesting: limits::NESTING as u32,
         max_rows: limits::ROWS as u32,
         max_rules: limits::RULES as u32,
-        max_section_bytes: limits::SECTION_BYTES,
+        max_section_bytes: settings.max_section_bytes,
         max_code_bytes: limits::CODE_SPAN,
         base_work: limits::BASE_WORK,
         work_per_byte: limits::WORK_PER_BYTE,

@@ -83,7 +83,7 @@ module! {
             description: "Read rules from the instructions of code that has none",
         },
         min_stack_kb: u32 {
-            default: 6,
+            default: if cfg!(CONFIG_ARM) { 5 } else { 6 },
             description: "Kernel stack that must be free to unwind an unusual frame, in KiB",
         },
         max_process_kb: u32 {

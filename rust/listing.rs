@@ -12,6 +12,7 @@ use crate::{
         rcu_map::InRcu,
         task,
         uapi::{self, framewalk_list, framewalk_table},
+        user,
     },
     unwind::{Address, FileOffset},
     version::Version,
@@ -63,8 +64,7 @@ impl Output<'_> {
             .checked_add(record.name_length)
             .ok_or(EOVERFLOW)?;
         if self.tables <= request.table_count && self.names <= request.names_size {
-            let at =
-                |base: u64, offset: u64| UserPtr::from_addr(base.wrapping_add(offset) as usize);
+            let at = |base: u64, offset: u64| user::pointer(base.wrapping_add(offset));
             let slot = at(
                 request.tables,
                 u64::from(index).wrapping_mul(request.table_size.into()),

@@ -15,6 +15,7 @@ use crate::{
         rcu_map::InRcu,
         task,
         uapi::{framewalk_section, framewalk_set_sections},
+        user,
     },
     unwind::{
         self, arch::Arch, limits, Address, Buffer, FileOffset, Machine, Section, SectionKind,
@@ -63,7 +64,7 @@ fn check_sections(state: &State, sections: &[framewalk_section]) -> Result {
         match (SectionKind::ALL.get(number), section.length) {
             (_, 0) if section.address == 0 && section.bytes == 0 => {}
             (None, _) | (_, 0) => return Err(EINVAL),
-            (_, length) if length > limits::SECTION_BYTES => return Err(EFBIG),
+            (_, length) if length > state.settings.max_section_bytes => return Err(EFBIG),
             (Some(kind), _) => {
                 usable |= state.settings.formats.contains(&kind.format());
                 error = EOPNOTSUPP;
@@ -86,8 +87,7 @@ fn compile(
                 Address(given.address),
                 Array::filled(given.length as usize, 0)?,
             );
-            let from = UserPtr::from_addr(given.bytes as usize);
-            UserSlice::new(from, given.length as usize)
+            UserSlice::new(user::pointer(given.bytes), bytes.len())
                 .reader()
                 .read_slice(&mut bytes)?;
             *sections.get_mut(kind) = Section { address, bytes };

@@ -6,20 +6,22 @@ use crate::{
     heap::Kernel,
     module_parameters as parameters,
     sys::{self, gfp, task},
-    unwind::{arch, walk::Fallbacks, Env, Format, Method, Options},
+    unwind::{arch, limits, walk::Fallbacks, Env, Format, Method, Options},
 };
 use kernel::prelude::*;
 
-/// The instruction set of 64-bit tasks.
+/// The kernel's own instruction set.
 #[cfg(CONFIG_X86_64)]
 pub(crate) type Native = arch::X86_64;
 #[cfg(CONFIG_ARM64)]
 pub(crate) type Native = arch::Arm64;
+#[cfg(CONFIG_ARM)]
+pub(crate) type Native = arch::Arm;
 
 /// That of 32-bit tasks.
 #[cfg(CONFIG_X86_64)]
 pub(crate) type Compat = arch::X86;
-#[cfg(CONFIG_ARM64)]
+#[cfg(any(CONFIG_ARM, CONFIG_ARM64))]
 pub(crate) type Compat = arch::Arm;
 
 const DEFAULT_UNWINDER: &[u8] = if cfg!(CONFIG_FRAMEWALK_UNWINDER_FRAME_POINTER) {
@@ -36,6 +38,8 @@ pub(crate) struct Settings {
     pub(crate) fallbacks: Fallbacks,
     reads_code: bool,
     pub(crate) min_stack_bytes: usize,
+    /// In `SET_SECTIONS`, whose scratch memory counts against no quota.
+    pub(crate) max_section_bytes: u64,
     pub(crate) max_process_bytes: usize,
     pub(crate) max_user_bytes: usize,
     pub(crate) max_total_bytes: usize,
@@ -73,7 +77,7 @@ impl Settings {
             }
         }
 
-        let bytes = |kb: u32| (kb as usize) << 10;
+        let bytes = |kb: u32| (kb as usize).saturating_mul(1 << 10);
         // No cgroup pays for shared tables, so by default they must leave the machine its memory.
         let limit = |kb: u32, most: usize, share_of_memory: usize| match kb {
             u32::MAX => most.min(share_of_memory),
@@ -88,6 +92,10 @@ impl Settings {
             reads_code: parameters::code.value() && !formats.is_empty(),
             formats,
             min_stack_bytes: bytes(parameters::min_stack_kb.value()),
+            max_section_bytes: match cfg!(target_pointer_width = "64") {
+                true => limits::SECTION_BYTES,
+                false => limits::SECTION_BYTES.min(memory as u64 / 32),
+            },
             max_process_bytes: bytes(parameters::max_process_kb.value()),
             max_user_bytes: limit(parameters::max_user_kb.value(), 512 << 20, memory / 16),
             max_total_bytes: limit(parameters::max_total_kb.value(), 2 << 30, memory / 4),

@@ -12,6 +12,7 @@ pub(crate) mod mm;
 mod peek;
 pub(crate) mod percpu;
 pub(crate) mod rcu_map;
+mod registers;
 pub(crate) mod sample;
 pub(crate) mod task;
 pub(crate) mod time;
@@ -60,7 +61,13 @@ pub(crate) fn gfp_atomic() -> Flags {
     flags(false)
 }
 
-/// The machine's memory.
+/// An address as the kernel holds it. One that does not fit becomes one that no user can have.
+#[inline(always)]
+fn narrow(address: u64) -> usize {
+    usize::try_from(address).unwrap_or(usize::MAX)
+}
+
+/// The machine's memory, as far as the kernel can address it at once.
 pub(crate) fn memory_bytes() -> usize {
     // SAFETY: It has no requirements.
     unsafe { shim::framewalk_memory_bytes() }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tables of the vDSOs of 64-bit and of 32-bit tasks.
+//! The tables of the vDSOs of native and of 32-bit tasks.
 
 use crate::{
     entry::{Entry, Part},
@@ -56,7 +56,7 @@ impl Vdsos {
         self.0.for_each(f)
     }
 
-    /// `FRAMEWALK_KERNEL_NO_VDSO_RULES`, if that of 64-bit tasks has none.
+    /// `FRAMEWALK_KERNEL_NO_VDSO_RULES`, if that of the kernel's own instruction set has none.
     pub(crate) fn kernel_flags(&self) -> u32 {
         let has_rules = |part: &Part| {
             part.table.as_ref().is_ok_and(|held| {

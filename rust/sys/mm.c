@@ -52,7 +52,7 @@ static int lock_mm(struct mm_struct *mm)
 }
 
 /* Describes the first VMA that ends after @address. With @code, it passes over some data. */
-int framewalk_next_vma(struct mm_struct *mm, u64 address, bool code,
+int framewalk_next_vma(struct mm_struct *mm, unsigned long address, bool code,
 		       struct framewalk_mapping *mapping, struct framewalk_vma *result)
 {
 	VMA_ITERATOR(vmi, mm, address);

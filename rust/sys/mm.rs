@@ -2,7 +2,7 @@
 
 //! Address spaces and their mappings.
 
-use super::{port, shim, task};
+use super::{narrow, port, shim, task};
 use crate::unwind::{Address, FileOffset};
 use core::{ops::Range, ptr::NonNull};
 use kernel::{error::to_result, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef};
@@ -54,7 +54,7 @@ impl Mapping {
     #[inline]
     pub(super) fn from_raw(raw: &shim::framewalk_mapping) -> Self {
         Self {
-            addresses: Address(raw.start)..Address(raw.end),
+            addresses: Address(raw.start as u64)..Address(raw.end as u64),
             offset: FileOffset(raw.offset),
             object: Object(raw.object.addr()),
         }
@@ -92,9 +92,10 @@ pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>>
 /// lock. Fails with `ETIMEDOUT` if another task does not.
 fn find_vma(mm: &MmWithUser, address: Address, code: bool) -> Result<Option<Vma>> {
     let (mut mapping, mut vma) = (Default::default(), shim::framewalk_vma::default());
+    let address = narrow(address.0);
     // SAFETY: The pointers come from references, and the mm has users.
     match to_result(unsafe {
-        shim::framewalk_next_vma(mm.as_raw(), address.0, code, &mut mapping, &mut vma)
+        shim::framewalk_next_vma(mm.as_raw(), address, code, &mut mapping, &mut vma)
     }) {
         Err(ENXIO) => return Ok(None),
         result => result?,

@@ -15,7 +15,7 @@
 
 /* As get_user(), this masks the address against speculation. */
 #define READ_WORD(type, address) ({						\
-	const type __user *from = u64_to_user_ptr(address);			\
+	const type __user *from = (const type __user *)(address);		\
 	struct framewalk_word word = {};					\
 	type value;								\
 										\
@@ -30,12 +30,12 @@ fault:										\
 	word;									\
 })
 
-struct framewalk_word framewalk_read_u32(u64 address)
+struct framewalk_word framewalk_read_u32(unsigned long address)
 {
 	return READ_WORD(u32, address);
 }
 
-struct framewalk_word framewalk_read_u64(u64 address)
+struct framewalk_word framewalk_read_u64(unsigned long address)
 {
 	return READ_WORD(u64, address);
 }
@@ -44,6 +44,10 @@ struct framewalk_word framewalk_read_u64(u64 address)
 #define LEAST_STACK	1536
 /* The share of a demand for stack that is for an interrupt, which cannot come on top of an NMI. */
 #define INTERRUPT_SHARE	2048
+
+#ifdef CONFIG_ARM
+#define IRQ_STACK_SIZE	THREAD_SIZE
+#endif
 
 /* Modules are not told where interrupt stacks are. Page faults are off. */
 static noinline bool interrupt_has_stack(unsigned long sp, unsigned long bytes)

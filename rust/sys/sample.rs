@@ -5,8 +5,9 @@
 use super::{
     backend::Backend,
     mm::{Mapping, MmId},
-    port,
+    narrow, port,
     rcu_map::InRcu,
+    registers::Registers,
     shim,
 };
 use crate::unwind::{arch::Memory, walk::Epoch, Address, End, FileOffset, Reg};
@@ -114,13 +115,25 @@ impl Sample<'_> {
     #[inline]
     pub(crate) fn is_read_only(&self, address: Address) -> bool {
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        unsafe { shim::framewalk_is_read_only(address.0 as usize) }
+        unsafe { shim::framewalk_is_read_only(narrow(address.0)) }
     }
 
-    /// Whether the task runs 32-bit code.
+    /// Whether the task runs 32-bit code on a 64-bit kernel.
     #[inline]
     pub(crate) fn is_compat(&self) -> bool {
         cfg!(CONFIG_COMPAT) && self.compat
+    }
+
+    /// The pc, with the lowest bit set in Thumb state.
+    #[inline]
+    pub(crate) fn pc(&self) -> Address {
+        self.ip.plus(self.regs.is_thumb(self.compat).into())
+    }
+
+    /// A register by its DWARF number.
+    #[inline]
+    pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
+        self.regs.get(reg, compat)
     }
 
     #[inline]
@@ -166,7 +179,7 @@ impl Sample<'_> {
     pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {
         let mut raw = shim::framewalk_mapping::default();
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        let found = unsafe { port::find_mapping(address.0 as usize, &mut raw) };
+        let found = unsafe { port::find_mapping(narrow(address.0), &mut raw) };
         found.then(|| Mapping::from_raw(&raw))
     }
 
@@ -181,7 +194,7 @@ impl Sample<'_> {
         if !self.context.has_return_probes {
             return ra;
         }
-        let (ra, slot) = (ra.0 as usize, slot.0 as usize);
+        let (ra, slot) = (narrow(ra.0), narrow(slot.0));
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
         let real = unsafe { port::return_address(ra, slot) };
         Address(real as u64)
@@ -223,14 +236,15 @@ impl Memory for Sample<'_> {
     #[inline(always)]
     fn read_u32(&self, address: Address) -> Option<u32> {
         // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
-        let word = unsafe { shim::framewalk_read_u32(address.0) };
+        let word = unsafe { shim::framewalk_read_u32(narrow(address.0)) };
         self.checked(address, word).map(|value| value as u32)
     }
 
     #[inline(always)]
     fn read_u64(&self, address: Address) -> Option<u64> {
         // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
-        self.checked(address, unsafe { shim::framewalk_read_u64(address.0) })
+        let word = unsafe { shim::framewalk_read_u64(narrow(address.0)) };
+        self.checked(address, word)
     }
 
     #[cfg(CONFIG_X86_64)]
@@ -238,99 +252,5 @@ impl Memory for Sample<'_> {
     fn peeking<P: crate::unwind::arch::Peeker>(&self, peeker: P) -> P::Output {
         // SAFETY: By the type invariants page faults are off, and the mask is the shim's.
         unsafe { super::peek::run(self.context.user_mask, peeker) }
-    }
-}
-
-/// The start of `struct pt_regs`, whose layout is the ABI of ptrace.
-#[cfg(CONFIG_X86_64)]
-#[repr(C)]
-pub(super) struct Registers {
-    r15: u64,
-    r14: u64,
-    r13: u64,
-    r12: u64,
-    bp: u64,
-    bx: u64,
-    r11: u64,
-    r10: u64,
-    r9: u64,
-    r8: u64,
-    ax: u64,
-    cx: u64,
-    dx: u64,
-    si: u64,
-    di: u64,
-    _orig_ax: u64,
-    _ip: u64,
-    _cs: u64,
-    _flags: u64,
-    sp: u64,
-}
-
-#[cfg(CONFIG_X86_64)]
-impl Sample<'_> {
-    #[inline]
-    pub(crate) fn pc(&self) -> Address {
-        self.ip
-    }
-
-    /// A register by its DWARF number.
-    #[inline]
-    pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
-        let r = self.regs;
-        let value = match (compat, reg.0) {
-            (_, 0) => r.ax,
-            (false, 1) | (true, 2) => r.dx,
-            (false, 2) | (true, 1) => r.cx,
-            (_, 3) => r.bx,
-            (false, 4) | (true, 6) => r.si,
-            (false, 5) | (true, 7) => r.di,
-            (false, 6) | (true, 5) => r.bp,
-            (false, 7) | (true, 4) => r.sp,
-            (false, 8) => r.r8,
-            (false, 9) => r.r9,
-            (false, 10) => r.r10,
-            (false, 11) => r.r11,
-            (false, 12) => r.r12,
-            (false, 13) => r.r13,
-            (false, 14) => r.r14,
-            (false, 15) => r.r15,
-            _ => return None,
-        };
-        Some(if compat { value & 0xffff_ffff } else { value })
-    }
-}
-
-/// The start of `struct pt_regs`, whose layout is the ABI of ptrace.
-#[cfg(CONFIG_ARM64)]
-#[repr(C)]
-pub(super) struct Registers {
-    regs: [u64; 31],
-    sp: u64,
-    _pc: u64,
-    pstate: u64,
-}
-
-#[cfg(CONFIG_ARM64)]
-impl Sample<'_> {
-    /// The pc, with the lowest bit set in Thumb state.
-    #[inline]
-    pub(crate) fn pc(&self) -> Address {
-        const THUMB: u64 = 1 << 5;
-        let thumb = self.compat && self.regs.pstate & THUMB != 0;
-        self.ip.plus(thumb.into())
-    }
-
-    /// A register by its DWARF number.
-    #[inline]
-    pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
-        let numbered = self.regs.regs.get(usize::from(reg.0)).copied();
-        match reg {
-            _ if compat => numbered.map(|value| value & 0xffff_ffff),
-            Reg(31) => Some(self.regs.sp),
-            // SAFETY: It has no requirements.
-            Reg::VG => Some(unsafe { shim::framewalk_vector_granules() }).filter(|&vg| vg != 0),
-            _ => numbered,
-        }
     }
 }

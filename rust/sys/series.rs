@@ -5,9 +5,10 @@
 use super::{
     backend::{instance, Backend},
     mm::{Access, Mapping, MmId, Object},
+    narrow,
     rcu_map::InRcu,
     sample::{self, Request},
-    shim,
+    shim, uapi,
     user::Device,
 };
 use crate::unwind::Address;
@@ -32,7 +33,11 @@ pub(super) use bindings::{
 };
 
 pub(crate) fn kernel_flags() -> u32 {
-    0
+    if cfg!(CONFIG_UNWIND_USER) {
+        0
+    } else {
+        uapi::FRAMEWALK_KERNEL_NO_DEFERRED
+    }
 }
 
 /// # Safety
@@ -106,7 +111,7 @@ impl<B: Backend> Callbacks<B> {
     unsafe extern "C" fn walk(raw: *mut bindings::unwind_user_walk) {
         // SAFETY: The request is valid, and this callback's alone.
         let raw = unsafe { &mut *raw };
-        // SAFETY: So is its callchain. The kernel has only 64-bit backends, so a long is a `u64`.
+        // SAFETY: So is its callchain. Where a series has longs in it, they have 64 bits.
         let entries =
             unsafe { slice::from_raw_parts_mut(raw.entries.cast(), raw.max_entries as usize) };
         let Some((&mut ip, free)) = entries.split_first_mut() else {
@@ -122,7 +127,7 @@ impl<B: Backend> Callbacks<B> {
         // SAFETY: This is the callback, which runs in the context that `serve` asks for.
         match unsafe { sample::serve(instance::<B>(), request, free) } {
             Ok(count) => raw.nr = (count as u32).wrapping_add(1),
-            Err(fault) => raw.fault_addr = fault.0 as usize,
+            Err(fault) => raw.fault_addr = narrow(fault.0),
         }
     }
 

@@ -4,6 +4,7 @@
 
 #include <linux/capability.h>
 #include <linux/compat.h>
+#include <linux/highmem.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/sched/signal.h>
@@ -89,9 +90,12 @@ void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct call
 	call_rcu(head, callback);
 }
 
+/* Small arrays come from the direct map and large ones from vmalloc, both scarce on 32 bits. */
 unsigned long framewalk_memory_bytes(void)
 {
-	return totalram_pages() << PAGE_SHIFT;
+	unsigned long direct = (totalram_pages() - totalhigh_pages()) << PAGE_SHIFT;
+
+	return min_t(unsigned long, direct, VMALLOC_END - VMALLOC_START);
 }
 
 u32 framewalk_cpus(void)

@@ -17,13 +17,13 @@ struct shrinker;
 
 /* What a VMA maps. @object is its inode, a vDSO or NULL, and is only a name. */
 struct framewalk_mapping {
-	__u64 start;
-	__u64 end;
+	unsigned long start;
+	unsigned long end;
 	__u64 offset;
 	const void *object;
 };
 
-/* Small enough to be returned in two registers. */
+/* Small enough to be returned in two 64-bit registers. */
 struct framewalk_word {
 	__u64 value;
 	__u64 valid;
@@ -76,8 +76,8 @@ struct framewalk_trace {
 	__u32 end;
 };
 
-struct framewalk_word framewalk_read_u32(__u64 address);
-struct framewalk_word framewalk_read_u64(__u64 address);
+struct framewalk_word framewalk_read_u32(unsigned long address);
+struct framewalk_word framewalk_read_u64(unsigned long address);
 void framewalk_get_context(struct framewalk_context *context);
 _Bool framewalk_has_stack(unsigned long bytes);
 _Bool framewalk_is_read_only(unsigned long address);
@@ -91,7 +91,7 @@ _Bool framewalk_inode_is_mapped(struct inode *inode);
 _Bool framewalk_is_run_by(struct file *file, _Bool (*is_wanted)(const void *, struct mm_struct *),
 			  const void *data);
 
-int framewalk_next_vma(struct mm_struct *mm, __u64 address, _Bool code,
+int framewalk_next_vma(struct mm_struct *mm, unsigned long address, _Bool code,
 		       struct framewalk_mapping *mapping, struct framewalk_vma *vma);
 struct mm_struct *framewalk_next_mm(int *pid, __u32 *uid);
 int framewalk_mm_users(struct mm_struct *mm);

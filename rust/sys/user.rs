@@ -2,7 +2,7 @@
 
 //! What user space sees: an open file of the device, and the bytes of the ioctls' structs.
 
-use super::uapi;
+use super::{narrow, uapi};
 use core::{ptr, slice};
 use kernel::prelude::*;
 
@@ -11,6 +11,11 @@ pub(crate) trait Device: Send + Sync + Sized + 'static {
     fn open() -> Result<Self>;
 
     fn ioctl(&self, cmd: u32, arg: usize) -> Result<isize>;
+}
+
+/// A pointer that an ioctl's struct holds.
+pub(crate) fn pointer(address: u64) -> UserPtr {
+    UserPtr::from_addr(narrow(address))
 }
 
 /// A struct that can be copied to and from user space.

@@ -7,6 +7,7 @@
 #include <linux/jiffies.h>
 #include <linux/module.h>
 #include <linux/slab.h>
+#include <linux/timekeeping.h>
 #include <linux/wait.h>
 #include <linux/workqueue.h>
 
@@ -93,7 +94,11 @@ int framewalk_wait_for_news(u32 seen, u32 milliseconds)
 	return left < 0 ? -EINTR : 0;
 }
 
+/* Any context. Never 0. */
 u64 framewalk_milliseconds(void)
 {
+	/* There, get_jiffies_64() waits for a writer that a sample may have interrupted. */
+	if (!IS_ENABLED(CONFIG_64BIT))
+		return div_u64(ktime_get_mono_fast_ns(), NSEC_PER_MSEC) + 1;
 	return div_u64(get_jiffies_64() * MSEC_PER_SEC, HZ);
 }
