@@ -4,7 +4,7 @@ define HELP
 In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make                 build the kernel, the module and the command
   make demo            profile some programs with and without framewalk
-  make run [CMD=...] [SHARE=dir] [ICOUNT=1] [TIMEOUT=seconds]
+  make run [CMD=...] [SHARE=dir] [MEMORY=256M] [ICOUNT=1] [TIMEOUT=seconds]
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
@@ -13,6 +13,7 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make lint | bench | fuzz | stress | docs | deb
 These take ARCH=arm64, and KERNEL=debian, backports or patched. demo and deb default to debian, the
 others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
+run, test and demo also take ARCH=arm, which is always patched, and with it THUMB=1.
 
 Against your own kernel's headers, or its tree if it is patched:
   make KDIR=dir [CONFIG_FRAMEWALK_...=y|n]       build framewalk.ko
@@ -43,14 +44,14 @@ run:
 	@$(ENTER) tools/vm/run $${FRAMEWALK_CMD:+"$$FRAMEWALK_CMD"}
 
 demo:
-	@KERNEL=$(or $(KERNEL),$(if $(value KERNEL_SRC),patched,debian)) $(ENTER) tools/vm/demo
+	@KERNEL=$(or $(KERNEL),$(if $(value KERNEL_SRC)$(filter arm armhf,$(ARCH)),patched,debian)) $(ENTER) tools/vm/demo
 
 test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
 
 test-long:
 	@tools/vm/bootstrap system
-	@$(ENTER) tools/vm/test $(or $(PARTS),host in-tree install packages selftests stock) -- --long $(TESTS)
+	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow in-tree install packages selftests stock arm) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

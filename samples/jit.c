@@ -26,6 +26,14 @@ static const uint8_t code[] = { 0x48, 0x83, 0xec, 24, 0xff, 0xd7, 0x48, 0x83, 0x
 #define AT_ENTRY	0x0c, 7, 8, 0x90, 1
 /* After 4 bytes the CFA is rsp + 32, and after 6 more rsp + 8. */
 #define IN_BODY		0x44, 0x0e, 32, 0x46, 0x0e, 8
+#elif defined(__arm__)
+/* str lr, [sp, #-32]!; blx r0; ldr lr, [sp], #32; bx lr */
+static const uint32_t code[] = { 0xe52de020, 0xe12fff30, 0xe49de020, 0xe12fff1e };
+#define RA_COLUMN	14
+/* The CFA is sp. */
+#define AT_ENTRY	0x0c, 13, 0
+/* After 4 bytes it is sp + 32, with lr at CFA - 32, and after 8 more as before. */
+#define IN_BODY		0x44, 0x0e, 32, 0x8e, 4, 0x48, 0x0e, 0, 0xce
 #else
 /* str x30, [sp, #-32]!; blr x0; ldr x30, [sp], #32; ret */
 static const uint32_t code[] = { 0xf81e0ffe, 0xd63f0000, 0xf84207fe, 0xd65f03c0 };
@@ -41,7 +49,7 @@ struct eh_frame {
 	uint32_t cie_length, cie_id;
 	uint8_t cie[16];
 	uint32_t fde_length, to_cie;
-	uint64_t start, size;
+	uintptr_t start, size;
 	uint8_t instructions[16];
 };
 
@@ -58,7 +66,7 @@ int main(void)
 		.cie_length = 20,
 		/* Version 1, no augmentation, code factor 1, data factor -8 */
 		.cie = { 1, 0, 1, 0x78, RA_COLUMN, AT_ENTRY },
-		.fde_length = 36,
+		.fde_length = sizeof(eh_frame) - offsetof(struct eh_frame, to_cie),
 		.to_cie = offsetof(struct eh_frame, to_cie),
 		.start = (uintptr_t)page,
 		.size = sizeof(code),

@@ -28,6 +28,15 @@ const FUNCTION: [&[u8]; 3] = [
     // After 4 bytes it is sp + 32, with x30 at CFA - 32, and after 8 more as at the start.
     b"\x44\x0e\x20\x9e\x04\x48\x0e\x00\xde",
 ];
+#[cfg(target_arch = "arm")]
+const FUNCTION: [&[u8]; 3] = [
+    // str lr, [sp, #-32]!; blx r0; ldr lr, [sp], #32; bx lr
+    b"\x20\xe0\x2d\xe5\x30\xff\x2f\xe1\x20\xe0\x9d\xe4\x1e\xff\x2f\xe1",
+    // The return address is in lr. The CFA is sp.
+    b"\x01\x78\x0e\x0c\x0d\x00",
+    // After 4 bytes it is sp + 32, with lr at CFA - 32, and after 8 more as at the start.
+    b"\x44\x0e\x20\x8e\x04\x48\x0e\x00\xce",
+];
 
 /// An `.eh_frame` for the function at `start`, with absolute addresses.
 fn eh_frame(start: Address) -> Vec<u8> {
@@ -43,7 +52,7 @@ fn eh_frame(start: Address) -> Vec<u8> {
     let back = (cie.len() as u32 + 4).to_le_bytes();
     let fde = entry(&[
         &back,
-        &start.0.to_le_bytes(),
+        &(start.0 as usize).to_le_bytes(),
         &code.len().to_le_bytes(),
         instructions,
     ]);

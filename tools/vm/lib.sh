@@ -15,29 +15,34 @@ export ARCH
 case ${ARCH:=x86_64} in
 x86_64 | x86)
 	ARCH=x86_64 TRIPLE=x86_64-linux-gnu IMAGE=arch/x86/boot/bzImage GUEST_ROOT=/
+	DEBIAN_ARCH=amd64 RUST_TARGET=x86_64-unknown-linux-gnu
 	;;
 arm64 | aarch64)
 	ARCH=arm64 TRIPLE=aarch64-linux-gnu IMAGE=arch/arm64/boot/Image
-	GUEST_ROOT=$CACHE/roots/arm64
+	GUEST_ROOT=$CACHE/roots/arm64 DEBIAN_ARCH=arm64 RUST_TARGET=aarch64-unknown-linux-gnu
 	;;
-*) die "ARCH is x86_64 or arm64, not $ARCH" ;;
+arm | armhf)
+	ARCH=arm TRIPLE=arm-linux-gnueabihf IMAGE=arch/arm/boot/zImage GUEST_ROOT=$CACHE/roots/arm
+	DEBIAN_ARCH=armhf RUST_TARGET=armv7-unknown-linux-gnueabihf
+	;;
+*) die "ARCH is x86_64, arm64 or arm, not $ARCH" ;;
 esac
-DEBIAN_ARCH=${ARCH/x86_64/amd64}
 [ "${DEBUG:-0}" != 0 ] || DEBUG=
+[ "${THUMB:-0}" != 0 ] && [ "$ARCH" = arm ] || THUMB=
+[ "$ARCH${DEBUG:+-debug}" != arm-debug ] || die "Linux has no Rust under KASAN on 32-bit ARM"
 
 export KERNEL
 case ${KERNEL:=patched}-$ARCH${DEBUG:+-debug} in
 patched-*) STOCK= ;;
 debian-x86_64 | debian-arm64 | backports-x86_64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
-*) die "KERNEL is patched, debian, or on x86-64 backports; DEBUG=1 takes patched" ;;
+*) die "KERNEL is patched, on 64 bits debian, or on x86-64 backports; DEBUG=1 takes patched" ;;
 esac
 
 LINUX=$CACHE/linux
 # Everything built for one guest. $STAGE becomes its /usr/local.
-GUEST=$ARCH${DEBUG:+-debug}${STOCK:+-$KERNEL}
+GUEST=$ARCH${THUMB:+-thumb}${DEBUG:+-debug}${STOCK:+-$KERNEL}
 OUT=$CACHE/$GUEST
 STAGE=$OUT/stage
-RUST_TARGET=${TRIPLE/-/-unknown-}
 
 KBUILD=(make -j"$(nproc)" ARCH="$ARCH" CROSS_COMPILE="$TRIPLE-"
 	CROSS_COMPILE_COMPAT=arm-linux-gnueabihf- ${DEBUG:+LLVM=1}
@@ -79,8 +84,9 @@ packages() { sed 's/#.*//' "$@" | xargs | tr ' ' ,; }
 debian_root() {
 	local dir=$1 suite=$2 hooks=()
 	shift 2
+	# Backports' perf is for the deferred mode, which 32-bit ARM does not have.
 	# shellcheck disable=SC2016 # mmdebstrap expands $1
-	[ "$suite" != trixie ] || hooks=(
+	[ "$suite" != trixie ] || [[ $* = *--arch=armhf* ]] || hooks=(
 		--setup-hook="echo '$(<"$VM/apt.preferences")' >\"\$1/etc/apt/preferences.d/backports\""
 		--setup-hook='sed -n "s/ trixie / trixie-backports /p" "$1/etc/apt/sources.list" \
 			>"$1/etc/apt/sources.list.d/backports.list"')

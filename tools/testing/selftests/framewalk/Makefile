@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # The kselftests: one program, which cargo builds, and the subjects that it unwinds.
 #
-#   make OUTPUT=dir [ARCH=arm64]    builds both into dir
+#   make OUTPUT=dir [ARCH=...]      builds both into dir
 #   make OUTPUT=dir run_tests       runs them, on a kernel that has the module
 #
 # BINUTILS names a directory with the roots "bookworm" and "forky", whose binutils
@@ -14,7 +14,14 @@ TEST_GEN_PROGS := $(OUTPUT)/selftest
 TOP := $(abspath ../../../..)
 S := $(OUTPUT)/subjects
 
-ifeq ($(ARCH),arm64)
+RUST_TARGET = $(subst -linux,-unknown-linux,$(TRIPLE))
+ifeq ($(ARCH),arm)
+TRIPLE := arm-linux-gnueabihf
+RUST_TARGET := armv7-unknown-linux-gnueabihf
+CC32 := $(TRIPLE)-gcc
+# C has no unwind tables there unless it asks.
+TABLES := -funwind-tables
+else ifeq ($(ARCH),arm64)
 TRIPLE := aarch64-linux-gnu
 CC32 := arm-linux-gnueabihf-gcc
 # Its library directory, which has the armhf C library, is copied for the guest.
@@ -23,7 +30,6 @@ else
 TRIPLE := x86_64-linux-gnu
 CC32 := i686-linux-gnu-gcc
 endif
-RUST_TARGET := $(subst -linux,-unknown-linux,$(TRIPLE))
 
 all: subjects $(TEST_GEN_PROGS)
 

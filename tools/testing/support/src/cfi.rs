@@ -1,10 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writing small `.eh_frame` sections, with absolute 64-bit addresses.
+//! Writing small `.eh_frame` sections, with absolute addresses.
 
 use framewalk_unwind::{
     compile, hosted::Hosted, Address, Error, FileOffset, Machine, Options, SectionKind, Sections,
     Segment, Table,
+};
+
+/// The machine that this runs on, and the column of its return addresses.
+pub const NATIVE: Machine = NATIVE_AND_RA.0;
+pub const RA_COLUMN: u8 = NATIVE_AND_RA.1;
+const NATIVE_AND_RA: (Machine, u8) = if cfg!(target_arch = "aarch64") {
+    (Machine::Arm64, 30)
+} else if cfg!(target_arch = "arm") {
+    (Machine::Arm, 14)
+} else {
+    (Machine::X86_64, 16)
 };
 
 /// A section that is being written.
@@ -12,24 +23,34 @@ use framewalk_unwind::{
 pub struct EhFrame {
     pub bytes: Vec<u8>,
     last_cie: usize,
+    /// Its addresses have 32 bits.
+    is_narrow: bool,
 }
 
 impl EhFrame {
-    /// A section with the usual CIE of `machine`, x86-64 or AArch64.
+    /// A section with the usual CIE of `machine`: x86-64, AArch64 or ARM.
     pub fn new(machine: Machine) -> Self {
         match machine {
             Machine::Arm64 => Self::default().cie(30, b"\x0c\x1f\x00"),
+            Machine::Arm => Self {
+                is_narrow: true,
+                ..Self::default().cie(14, b"\x0c\x0d\x00")
+            },
             _ => Self::default().cie(16, b"\x0c\x07\x08\x90\x01"),
         }
     }
 
     /// A section with the usual CIE of the machine that this runs on.
     pub fn native() -> Self {
-        Self::new(if cfg!(target_arch = "aarch64") {
-            Machine::Arm64
-        } else {
-            Machine::X86_64
-        })
+        Self::new(NATIVE)
+    }
+
+    /// The same without a CIE.
+    pub fn blank() -> Self {
+        Self {
+            bytes: Vec::new(),
+            ..Self::native()
+        }
     }
 
     fn entry(mut self, parts: &[&[u8]]) -> Self {
@@ -54,10 +75,11 @@ impl EhFrame {
     /// Adds an FDE of the CIE at a position.
     pub fn fde_of(self, cie: usize, start: u64, size: u64, instructions: &[u8]) -> Self {
         let back = (self.bytes.len() + 4 - cie) as u32;
+        let word = if self.is_narrow { 4 } else { 8 };
         self.entry(&[
             &back.to_le_bytes(),
-            &start.to_le_bytes(),
-            &size.to_le_bytes(),
+            &start.to_le_bytes()[..word],
+            &size.to_le_bytes()[..word],
             instructions,
         ])
     }

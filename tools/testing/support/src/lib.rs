@@ -51,5 +51,6 @@ pub fn subjects() -> std::path::PathBuf {
 /// In the guest, a library whose table takes megabytes.
 pub fn large_library() -> String {
     let machine = std::env::consts::ARCH;
-    format!("/usr/lib/{machine}-linux-gnu/libLLVM.so.19.1")
+    let abi = if machine == "arm" { "gnueabihf" } else { "gnu" };
+    format!("/usr/lib/{machine}-linux-{abi}/libLLVM.so.19.1")
 }

@@ -12,6 +12,8 @@ macro_rules! tests {
 mod access;
 #[cfg(target_arch = "aarch64")]
 mod arm;
+#[cfg(target_arch = "arm")]
+mod armv7;
 mod code;
 mod command;
 mod consumers;
@@ -36,10 +38,11 @@ pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The groups in which the module reads code, as it does by default. In the others that would make
 /// up for a table that is missing or wrong, and hide the fault.
-const READING_CODE: [&str; 8] = [
+const READING_CODE: [&str; 9] = [
     "code",
     "runtimes",
     "arm",
+    "armv7",
     "consumers",
     "exactness",
     "kernel_stack",
@@ -47,10 +50,20 @@ const READING_CODE: [&str; 8] = [
     "storm",
 ];
 
+/// The tests that need it on 32-bit ARM too, where most of the C library has no rules.
+const READING_LIBC: [&str; 5] = [
+    "shared.first_sample_of_brief_programs",
+    "formats.rust",
+    "frames.through_libc",
+    "frames.lazy_binding",
+    "frames.vdso",
+];
+
 /// The module's parameters for the test with this name.
 pub fn parameters(name: &str) -> &'static str {
     match name.split_once('.') {
         Some((group, _)) if READING_CODE.contains(&group) => "",
+        _ if crate::ARM && READING_LIBC.contains(&name) => "",
         _ => "code=0",
     }
 }
@@ -69,6 +82,8 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("runtimes", runtimes::TESTS),
         #[cfg(target_arch = "aarch64")]
         ("arm", arm::TESTS),
+        #[cfg(target_arch = "arm")]
+        ("armv7", armv7::TESTS),
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
         ("command", command::TESTS),

@@ -2,7 +2,7 @@
 
 //! What the running kernel can do, by the rows of the manual's table of kernels.
 
-use crate::{Skip, ARM64};
+use crate::{Skip, ARM, ARM64, X86};
 use anyhow::Result;
 use framewalk::{Device, Info};
 use framewalk_testing::perf::Mode;
@@ -31,10 +31,11 @@ pub fn has(row: &str) -> bool {
             fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
         }
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
-        "i386" => !ARM64,
+        "i386" => X86,
+        "sframe" | "single_step" | "go_records" => !ARM,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),
         // Debian's arm64 kernel is built without pseudo-NMIs.
-        "nmi" => !(ARM64 && KERNEL.stock),
+        "nmi" => X86 || (ARM64 && !KERNEL.stock),
         // The field came when the tracepoint moved to before the task lets go of its memory.
         "exit_tracepoint" => contains(
             "/sys/kernel/tracing/events/sched/sched_process_exit/format",

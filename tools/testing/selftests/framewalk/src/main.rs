@@ -15,6 +15,7 @@ mod subject;
 
 use anyhow::{ensure, Result};
 use clap::Parser;
+use framewalk::Format;
 use framewalk_testing::module;
 use std::{
     fmt, fs,
@@ -57,7 +58,12 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result
     Ok(())
 }
 
+pub const X86: bool = cfg!(target_arch = "x86_64");
 pub const ARM64: bool = cfg!(target_arch = "aarch64");
+pub const ARM: bool = cfg!(target_arch = "arm");
+
+/// The format that the subjects and the C library have unless they ask for another.
+pub const USUAL: Format = if ARM { Format::Ehabi } else { Format::EhFrame };
 
 /// The error of a test that cannot run here, with what it needs.
 #[derive(Debug)]

@@ -192,6 +192,9 @@ pub fn check_with(command: impl Fn() -> Result<Command>, expected: &[&str]) -> R
     })
 }
 
+/// The `chain` subject whose rules hold at every instruction, as those of EHABI do not.
+pub const EXACT_CHAIN: &str = if crate::ARM { "chain-debug" } else { "chain" };
+
 /// The stack of each probe of the `chain` subjects.
 pub const CHAIN: &str = "inner middle outer …";
 /// The stack of the `loader` subject's case `call`.

@@ -2,8 +2,8 @@
 # The test subjects. ../Makefile includes this.
 
 VPATH := subjects
-CC := $(TRIPLE)-gcc
-CLANG := clang --target=$(TRIPLE)
+CC := $(TRIPLE)-gcc $(TABLES)
+CLANG := clang --target=$(TRIPLE) $(TABLES)
 OBJCOPY := $(TRIPLE)-objcopy
 CFLAGS := -O2 -Wall -Werror -fomit-frame-pointer -Isubjects -I$(TOP)/include/uapi
 
@@ -16,7 +16,7 @@ DROP_EH_FRAME = $(OBJCOPY) -R .eh_frame -R .eh_frame_hdr $@
 # $(call subject,name,sources,compiler and flags[,command to run afterwards])
 define subject_rule
 SUBJECTS += $(S)/$(1)
-$(S)/$(1): $(2) probe.h cases.h emit.h subjects/Makefile $(TOP)/include/uapi/linux/framewalk.h | $(S)
+$(S)/$(1): $(2) probe.h cases.h emit.h functions.h subjects/Makefile $(TOP)/include/uapi/linux/framewalk.h | $(S)
 	$(3) $$(CFLAGS) $$(FLAGS_$(1)) -o $$@ $$(filter %.c %.cc %.S %.o %.so,$$^)
 	$(4)
 endef
@@ -30,7 +30,6 @@ $(S):
 $(call subject,chain,chain.c,$(CC))
 $(call subject,chain-no-pie,chain.c,$(CC) -no-pie)
 $(call subject,chain-static,chain.c,$(CC) -static)
-$(call subject,chain-static-pie,chain.c,$(CC) -static-pie)
 $(call subject,chain-clang,chain.c,$(CLANG))
 $(call subject,chain-lld,chain.c,$(CLANG) -fuse-ld=lld)
 $(call subject,chain-mold,chain.c,$(CLANG) -fuse-ld=mold)
@@ -42,11 +41,8 @@ $(call subject,chain-frame-pointers,chain.c,$(CC) $(NO_TABLES))
 FLAGS_chain-frame-pointers := -fno-omit-frame-pointer
 
 # And in every format.
-$(call subject,chain-both,chain.c,$(CC) $(SFRAME))
-$(call subject,chain-sframe,chain.c,$(CC) $(SFRAME),$$(DROP_EH_FRAME))
 $(foreach version,2 3 4 5,$(call subject,chain-dwarf$(version),chain.c, \
 	$(CLANG) $(NO_TABLES) -gdwarf-$(version)))
-$(call subject,chain-dwarf64,chain.c,$(CLANG) $(DEBUG_FRAME) -gdwarf64)
 $(call subject,chain-dwarf-32,chain.c,$(CC32) $(DEBUG_FRAME) $$(LINK32))
 $(call subject,chain-debug,chain.c,$(CC) $(DEBUG_FRAME))
 $(call subject,chain-zlib,chain.c,$(CC) $(DEBUG_FRAME) -gz=zlib)
@@ -94,22 +90,31 @@ $(call subject,frames-sframe$(1),frames.c $(2:%=$(S)/binutils-%/as), \
 $(call subject,assembly-sframe$(1),assembly.c asm-$(ARCH).S $(2:%=$(S)/binutils-%/as), \
 	$(CC) $(2:%=-B$(S)/binutils-%/) -fno-use-linker-plugin $(SFRAME))
 endef
-$(call sframe,2,)
-ifneq ($(BINUTILS),)
-$(call sframe,1,bookworm)
-$(call sframe,3,forky)
-endif
 
 # Chains that change method at every frame.
 # $(call link,name,next,compiler and flags,flags that override CFLAGS[,command to run afterwards])
 link = $(eval FLAGS_$(1).o := $(4))$(call subject,$(1).o,link.c,$(3) -c -DNAME=$(1) -DNEXT=$(2),$(5))
 FRAME_POINTER := $(NO_TABLES) -fno-omit-frame-pointer
+
+# The toolchains for 32-bit ARM make none of these.
+ifneq ($(ARCH),arm)
+$(call subject,chain-static-pie,chain.c,$(CC) -static-pie)
+$(call subject,chain-dwarf64,chain.c,$(CLANG) $(DEBUG_FRAME) -gdwarf64)
+$(call subject,chain-both,chain.c,$(CC) $(SFRAME))
+$(call subject,chain-sframe,chain.c,$(CC) $(SFRAME),$$(DROP_EH_FRAME))
+$(call sframe,2,)
+ifneq ($(BINUTILS),)
+$(call sframe,1,bookworm)
+$(call sframe,3,forky)
+endif
 $(call link,sframe_outer,eh_frame_link,$(CC) $(SFRAME),-DLOCALS=5,$$(DROP_EH_FRAME))
 $(call link,eh_frame_link,frame_pointer_link,$(CC),-DLOCALS=9)
 $(call link,frame_pointer_link,sframe_inner,$(CC),-DLOCALS=13 $(FRAME_POINTER))
 $(call link,sframe_inner,last,$(CC) $(SFRAME),-DLOCALS=3,$$(DROP_EH_FRAME))
 $(call subject,mixed,mixed.c $(addprefix $(S)/,sframe_outer.o eh_frame_link.o \
 	frame_pointer_link.o sframe_inner.o),$(CC) -DFIRST=sframe_outer)
+$(call subject,costly,costly.c,$(CC))
+endif
 
 # Work for the judge, as distributions with frame pointers build it.
 $(call subject,busy,busy.c,$(CC))
@@ -131,7 +136,6 @@ $(call subject,abi,abi.c,$(CC) -static)
 $(call subject,abi-32,abi.c,$(CC32) -static)
 $(call subject,jit,$(TOP)/samples/jit.c,$(CC))
 $(call subject,timed,timed.c,$(CC))
-$(call subject,costly,costly.c,$(CC))
 $(call subject,timed-frame-pointers,timed.c,$(CC))
 FLAGS_timed-frame-pointers := -fno-omit-frame-pointer
 $(call subject,timed-no-cfi,timed.c,$(CC))
@@ -155,7 +159,9 @@ $(call link,key_b_frame_pointer,key_b_debug_frame,$(CC) $(KEY_b),-DLOCALS=9 $(FR
 $(call link,key_b_debug_frame,last,$(CC) $(KEY_b) $(DEBUG_FRAME),-DLOCALS=3)
 $(call subject,mixed-keys,mixed.c $(addprefix $(S)/,key_a_sframe.o unsigned_link.o \
 	key_b_frame_pointer.o key_b_debug_frame.o),$(CC) $(KEY_a) -DFIRST=key_a_sframe)
+endif
 
+ifneq ($(ARCH),x86_64)
 $(foreach state,arm thumb, \
 	$(call subject,busy-$(state),busy.c,$(CC32) -m$(state) $$(LINK32)) \
 	$(call subject,busy-$(state)-ehabi,busy.c,$(CC32) -m$(state) -funwind-tables $$(LINK32)))
@@ -183,11 +189,25 @@ $(call subject,mixed-32,mixed.c $(S)/i386_frame_pointer.o $(S)/i386_eh_frame.o, 
 	$(CC32) -no-pie -DFIRST=i386_frame_pointer)
 endif
 
+ifeq ($(ARCH),arm)
+# Neither uprobes nor the kernel's own walker know Thumb code, and that walker takes APCS frames.
+FLAGS_chain-frame-pointers += -marm -mapcs-frame
+# A system call takes Thumb's frame pointer for its number.
+$(foreach name,runtimes-no-cfi timed-frame-pointers timed-no-cfi,$(eval FLAGS_$(name) += -marm))
+FLAGS_busy := -fno-omit-frame-pointer
+FLAGS_rewrites := -marm
+$(foreach state,arm thumb, \
+	$(call subject,known-$(state)-ehabi,known.c,$(CC32) -m$(state) $(TABLES)) \
+	$(call subject,known-$(state)-debug,known.c,$(CC32) -m$(state) -g) \
+	$(call subject,known-$(state)-bare,known.c,$(CC32) -m$(state)))
+$(call subject,chain-arm,chain.c,$(CC) -marm)
+endif
+
 # Other languages.
 SUBJECTS += $(S)/words $(S)/pure-go $(S)/cgo-go $(S)/busy-go
 $(S)/words: words.rs | $(S)
-	rustc --edition 2021 -O -C strip=debuginfo --target $(RUST_TARGET) -C linker=$(CC) -o $@ $<
+	rustc --edition 2021 -O -C strip=debuginfo --target $(RUST_TARGET) -C linker=$(TRIPLE)-gcc -o $@ $<
 $(S)/%-go: %.go probe.h | $(S)
-	CC=$(CC) CGO_ENABLED=1 GOARCH=$(subst x86_64,amd64,$(ARCH)) go build -o $@ $<
+	CC=$(TRIPLE)-gcc CGO_ENABLED=1 GOARCH=$(subst x86_64,amd64,$(ARCH)) go build -o $@ $<
 
 subjects: $(SUBJECTS)

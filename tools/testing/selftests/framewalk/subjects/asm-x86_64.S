@@ -1,16 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Frames that only assembly makes. Each function calls the one in its first argument. */
 
-.macro function name
-	.globl \name
-	.type \name, @function
-	.p2align 4
-\name:
-.endm
-
-.macro end name
-	.size \name, . - \name
-.endm
+#include "functions.h"
 
 .macro save reg
 	push %\reg

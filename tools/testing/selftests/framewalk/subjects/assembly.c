@@ -64,8 +64,8 @@ FRAME void forged(void)
 {
 	char *heap = malloc(1);
 
-	forged_return(leaf, 0xffffffff81000000);
-	forged_return(leaf, PERF_CONTEXT_KERNEL);
+	forged_return(leaf, sizeof(long) == 8 ? -0x7f000000L : -0x3f000000L);
+	forged_return(leaf, (unsigned long)PERF_CONTEXT_KERNEL);
 	forged_return(leaf, (unsigned long)&heap);
 	forged_return(leaf, (unsigned long)heap);
 	free(heap);

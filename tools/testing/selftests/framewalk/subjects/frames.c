@@ -206,12 +206,19 @@ FRAME void first_instruction(void)
 	KEEP();
 }
 
+/* On 32-bit ARM, the C library makes a system call for the other. */
+#ifdef __arm__
+#define ASK_CLOCK clock_gettime
+#else
+#define ASK_CLOCK clock_getres
+#endif
+
 /* The vDSO stores its result, and so faults inside itself. */
 FRAME void in_vdso(void)
 {
 	handle(SIGSEGV, escaping_handler, SA_NODEFER);
 	if (!setjmp(escape))
-		clock_getres(CLOCK_MONOTONIC_COARSE, (struct timespec *)8);
+		ASK_CLOCK(CLOCK_MONOTONIC_COARSE, (struct timespec *)8);
 	KEEP();
 }
 
@@ -231,7 +238,7 @@ FRAME void fiber_entry(void)
 FRAME void fiber(void)
 {
 #ifdef __GLIBC__
-	static char memory[STACK_SIZE];
+	static char memory[STACK_SIZE] __attribute__((__aligned__(16)));
 	ucontext_t home, away;
 
 	/* It keeps this frame's registers, which must lead nowhere. */

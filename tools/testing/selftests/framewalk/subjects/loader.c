@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The ways in which code comes and goes. The libraries are $FIRST and $SECOND, from plugin.c. */
 #define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
@@ -116,17 +117,21 @@ FRAME void in_memfd(void)
 	map(fd, CODE, 0);
 }
 
-/* Both libraries are in one file. As by a loader, the header is not mapped executable. */
+/*
+ * Both libraries are in one file, the second past 4 GiB. As by a loader, the
+ * header is not mapped executable.
+ */
 FRAME void in_archive(void)
 {
+	const off_t places[] = { SIZE, (1LL << 32) + SIZE };
 	int fd = memfd_create("archive", 0);
 
-	for (int i = 1; i <= 2; i++) {
-		lseek(fd, i * SIZE, SEEK_SET);
-		copy_library(fd, i == 1 ? "FIRST" : "SECOND");
+	for (int i = 0; i < 2; i++) {
+		lseek(fd, places[i], SEEK_SET);
+		copy_library(fd, i ? "SECOND" : "FIRST");
 	}
-	for (int i = 1; i <= 2; i++) {
-		map(dup(fd), PROT_READ, i * SIZE);
+	for (int i = 0; i < 2; i++) {
+		map(dup(fd), PROT_READ, places[i]);
 		must(!mprotect(image + (((ElfW(Ehdr) *)image)->e_entry & -4096), 4096, CODE),
 		     "mprotect");
 		call();

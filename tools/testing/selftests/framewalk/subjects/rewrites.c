@@ -20,6 +20,11 @@ typedef void version(void (*next)(void), void *decoy);
 #define VERSION(name, frame, slot)						\
 	asm(".text; " #name ": sub $" #frame " - 8, %rsp; mov %rsi, " #slot "(%rsp);"	\
 	    "call *%rdi; add $" #frame " - 8, %rsp; ret")
+#elif defined(__arm__)
+#define VERSION(name, frame, slot)						\
+	asm(".text; .arm; .p2align 2; " #name ": sub sp, sp, #" #frame ";"		\
+	    "str lr, [sp, #" #frame " - 8]; str r1, [sp, #" #slot "]; blx r0;"		\
+	    "ldr lr, [sp, #" #frame " - 8]; add sp, sp, #" #frame "; bx lr")
 #else
 #define VERSION(name, frame, slot)						\
 	asm(".text; " #name ": sub sp, sp, " #frame "; str x30, [sp, " #frame " - 8];"	\

@@ -1,16 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Frames such as language runtimes and hand-written libraries make. */
 
-.macro function name
-	.globl \name
-	.type \name, @function
-	.p2align 4
-\name:
-.endm
-
-.macro end name
-	.size \name, . - \name
-.endm
+#include "functions.h"
 
 .macro probe
 	mov $4000, %eax

@@ -25,7 +25,9 @@ FRAME void leaf(void)
 
 FRAME void block_copy(void)
 {
+#ifndef __arm__
 	lends_record();
+#endif
 	/* Once for each probe. */
 	WAIT();
 	WAIT();

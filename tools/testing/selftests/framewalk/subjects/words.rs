@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, hint::black_box, io::Read};
 
 extern "C" {
-    fn syscall(number: i64, ...) -> i64;
+    fn syscall(number: isize, ...) -> isize;
 }
 
 #[no_mangle]

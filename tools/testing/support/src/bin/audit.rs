@@ -9,14 +9,28 @@ use std::{
     process::Command,
 };
 
-/// The NMI stack has 8 KiB. This leaves the rest to the entry code, perf and a BPF program.
-const SAMPLE_STACK: u64 = 4096;
-/// A task's stack has 16 KiB. Below a table build can come a file system, reclaim and a sample.
-const TASK_STACK: u64 = 5120;
+/// The bytes of stack that the module may take.
+struct Bounds {
+    /// The rest is for the entry code, perf and a BPF program.
+    sample: u64,
+    /// Below a table build can come a file system, reclaim and a sample.
+    task: u64,
+}
+
+/// A task's stack has 16 KiB, and x86's for NMIs has 8.
+const WIDE: Bounds = Bounds {
+    sample: 4096,
+    task: 5120,
+};
+/// On 32-bit ARM, every stack has 8 KiB.
+const NARROW: Bounds = Bounds {
+    sample: 3584,
+    task: 4096,
+};
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 14] = [
+const MAY_CALL: [&str; 18] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
@@ -24,6 +38,10 @@ const MAY_CALL: [&str; 14] = [
     "__stack_chk_fail",
     "unwind_user_find_mapping",
     "unwind_user_return_address",
+    "__get_user_",
+    "__aeabi_idiv",
+    "__do_div64",
+    "ktime_get_mono_fast_ns",
     "memcpy",
     "memset",
     "memmove",
@@ -47,18 +65,23 @@ fn pushed(instruction: &str) -> Option<u64> {
             .map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
             .ok()
     };
-    match instruction
+    // On ARM, objdump adds a comment after `@`.
+    match (instruction.split('@').next()?)
         .split([' ', '\t', ','])
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()[..]
     {
-        ["push", _] => Some(8),
+        ["push", register] if !register.starts_with('{') => Some(8),
+        ["push" | "push.w", ref registers @ ..]
+        | ["stmdb" | "stmfd", "sp!", ref registers @ ..] => Some(4 * registers.len() as u64),
         // GCC gives 128 as the opposite of -128, which is shorter.
         ["sub", bytes, "%rsp"] => {
             number(bytes.strip_prefix('$')?).filter(|&bytes| bytes as i64 > 0)
         }
         ["add", "$0xffffffffffffff80", "%rsp"] => Some(128),
-        ["sub", "sp", "sp", bytes] => number(bytes.strip_prefix('#')?),
+        ["sub" | "sub.w" | "subw", "sp", "sp", bytes] | ["sub", "sp", bytes] => {
+            number(bytes.strip_prefix('#')?)
+        }
         ["sub", "sp", "sp", pages, "lsl", "#12"] => Some(number(pages.strip_prefix('#')?)? << 12),
         [.., "[sp", bytes] => number(bytes.strip_prefix("#-")?.strip_suffix("]!")?),
         _ => None,
@@ -178,11 +201,12 @@ fn main() -> Result<()> {
     let [_, objdump, module] = &std::env::args().collect::<Vec<_>>()[..] else {
         anyhow::bail!("usage: audit OBJDUMP MODULE");
     };
-    let all = functions(&output(Command::new(objdump).args([
-        "-drC",
-        "--no-show-raw-insn",
-        module,
-    ]))?);
+    let listing = output(Command::new(objdump).args(["-drC", "--no-show-raw-insn", module]))?;
+    let all = functions(&listing);
+    let bounds = match listing.contains("file format elf32") {
+        true => NARROW,
+        false => WIDE,
+    };
 
     // Elsewhere the module uses the kernel's `Vec`, whose checks cannot fail but stay in the code.
     let mut unwinder = BTreeMap::new();
@@ -221,7 +245,7 @@ fn main() -> Result<()> {
         bytes = bytes.max(deepest(&all, entry, &mut reached, &mut Vec::new())?);
     }
     println!("no panic in the {} functions of the unwinder; the sample path takes {bytes} bytes of stack", unwinder.len());
-    ensure!(reached.len() > 20 && bytes <= SAMPLE_STACK, "{reached:#?}");
+    ensure!(reached.len() > 20 && bytes <= bounds.sample, "{reached:#?}");
 
     let is_foreign = |name: &&&str| {
         !all.contains_key(**name) && !MAY_CALL.iter().any(|allowed| name.contains(allowed))
@@ -235,7 +259,7 @@ fn main() -> Result<()> {
     }
     let most = reached.values().copied().max().unwrap_or(0);
     println!("no path takes more than {most} bytes");
-    reached.retain(|_, bytes| *bytes > TASK_STACK / 2);
-    ensure!(most <= TASK_STACK, "{reached:#?}");
+    reached.retain(|_, bytes| *bytes > bounds.task / 2);
+    ensure!(most <= bounds.task, "{reached:#?}");
     Ok(())
 }

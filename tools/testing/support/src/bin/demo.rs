@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! In the guest: `demo SFRAME-PROGRAM` profiles some programs three ways, and leaves two flame
+//! In the guest: `demo CHAIN-SUBJECT` profiles some programs three ways, and leaves two flame
 //! graphs in the current directory.
 
 use anyhow::Result;
@@ -16,6 +16,12 @@ for _ in range(300):
 const SQL: &str =
     "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n limit 150000)
     select count(distinct i % 977) from n'";
+
+/// What the subject has, in place of `.eh_frame`.
+const SUBJECT: &str = match cfg!(target_arch = "arm") {
+    true => ".debug_frame",
+    false => "SFrame only",
+};
 
 fn draw(profile: &Profile, title: &str, file: &str) -> Result<()> {
     let folded = profile
@@ -39,7 +45,7 @@ fn main() -> Result<()> {
         ("python3", PYTHON),
         ("gzip", "gzip -9 -c /tmp/input"),
         ("sqlite3", SQL),
-        ("SFrame only", &sample),
+        (SUBJECT, &sample),
     ];
 
     println!("\nWhole stacks, and bytes per sample\n");

@@ -9,7 +9,10 @@ use crate::{
 };
 use anyhow::Result;
 use framewalk::{Address, Device, Error, Process};
-use framewalk_testing::{cfi::EhFrame, shell};
+use framewalk_testing::{
+    cfi::{EhFrame, RA_COLUMN},
+    shell,
+};
 use rustix::{process::Gid, process::Uid, thread};
 use std::{os::unix::process::CommandExt, process::Command};
 
@@ -45,8 +48,7 @@ fn of_user(mut command: Command, id: u32) -> Result<(Subject, Process, u64)> {
 
 /// Gives the code around `pc` a rule that says it has no caller.
 fn set_outermost(device: &Device, process: &Process, pc: u64) -> framewalk::Result {
-    let column = if crate::ARM64 { 30 } else { 16 };
-    let section = EhFrame::native().fde(pc - 8, 16, &[0x07, column]);
+    let section = EhFrame::native().fde(pc - 8, 16, &[0x07, RA_COLUMN]);
     device.set_sections(
         process,
         Address(pc - 8)..Address(pc + 8),

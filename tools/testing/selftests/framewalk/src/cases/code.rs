@@ -130,8 +130,10 @@ fn it_switches_off() -> Result<()> {
 
 fn the_tools_know_of_it() -> Result<()> {
     let (_, trace) = traced("chain-bare")?;
+    let usual = char::from(Method::from(crate::USUAL).letter());
     assert!(
-        trace.contains("end=complete frames=6 methods=ccc") && trace.contains("ee ip="),
+        trace.contains("end=complete frames=6 methods=ccc")
+            && trace.contains(&format!("{usual}{usual} ip=")),
         "{trace}"
     );
 

@@ -6,7 +6,7 @@ use super::private::framewalk;
 use crate::{
     chain::assert_broken,
     kernel::{self, KERNEL},
-    subject::{command, path, Subject, CHAIN},
+    subject::{command, path, Subject, CHAIN, EXACT_CHAIN},
 };
 use anyhow::Result;
 use framewalk_testing::{module, shell};
@@ -67,13 +67,13 @@ fn run_passes_on_status_and_signals() -> Result<()> {
 }
 
 fn status() -> Result<()> {
-    let mut subject = Subject::start("chain-both")?;
+    let mut subject = Subject::start("chain")?;
     subject.sample()?;
     let text = shell("framewalk status")?;
     assert!(
         text.starts_with(&format!("kernel    {}\nmodule    loaded\n", kernel::kind()))
             && text.contains("\nlacks     deferred: ") != kernel::has("deferred")
-            && text.contains("(chain-both)")
+            && text.contains("(chain)")
             && !text.contains('\x1b'),
         "{text}"
     );
@@ -81,23 +81,26 @@ fn status() -> Result<()> {
     let all = json("framewalk status --json")?;
     assert_eq!(all["attached"][0]["pid"], subject.child.id());
     assert_eq!(all["patched"], !KERNEL.stock);
-    let is_libc = |table: &&Value| table["path"].as_str().unwrap().ends_with("/libc.so.6");
-    let libc = all["tables"]
+    // On ARM, `check` finds more rules for the C library in its debug file.
+    let file = if crate::ARM { "/chain" } else { "/libc.so.6" };
+    let is_file = |table: &&Value| table["path"].as_str().unwrap().ends_with(file);
+    let table = all["tables"]
         .as_array()
         .unwrap()
         .iter()
-        .find(is_libc)
+        .find(is_file)
         .unwrap();
-    let checked = json(&format!("framewalk check --json {}", libc["path"]))?;
+    let checked = json(&format!("framewalk check --json {}", table["path"]))?;
     assert_eq!(
-        (&libc["rows"], &libc["formats"]),
+        (&table["rows"], &table["formats"]),
         (&checked["rows"], &checked["formats"])
     );
 
     let one: Value = serde_json::from_str(&framewalk("status --json", &subject)?)?;
     assert_eq!(
         (&one["attached"], one["tables"].as_array().unwrap().len()),
-        (&true.into(), 4)
+        // On ARM, a program with unwind tables needs libgcc.
+        (&true.into(), 4 + usize::from(crate::ARM))
     );
     assert!(shell("framewalk status $$")?.contains("is not attached"));
     Ok(())
@@ -107,11 +110,11 @@ fn stats() -> Result<()> {
     assert!(shell("framewalk stats")?.starts_with("no stacks were walked"));
     let good = json(&format!(
         "framewalk stats --json -- {}",
-        subject("chain 100")
+        subject(&format!("{EXACT_CHAIN} 100"))
     ))?;
     assert!(
         good["whole"].as_f64().unwrap() > 80.0
-            && good["frames"]["eh_frame"].as_u64().unwrap() > 100,
+            && good["frames"][crate::USUAL.name()].as_u64().unwrap() > 100,
         "{good}"
     );
     assert!(
@@ -124,7 +127,7 @@ fn stats() -> Result<()> {
         ("chain-zlib", "`framewalk attach PID`"),
         ("chain-build-id", "debug package"),
     ];
-    for (program, cure) in cures.into_iter().filter(|_| !crate::ARM64) {
+    for (program, cure) in cures.into_iter().filter(|_| crate::X86) {
         let bad = json(&format!(
             "framewalk stats --json -- {}",
             subject(&format!("{program} 100"))

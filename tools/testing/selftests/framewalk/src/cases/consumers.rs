@@ -7,7 +7,7 @@ use crate::{
     chain::{assert_chain, words, START},
     kernel, note,
     subject::{attached, command, name, path, Subject, CHAIN, PROBE},
-    ARM64,
+    ARM, ARM64,
 };
 use anyhow::{Context, Result};
 use framewalk::{Binary, Device, End};
@@ -42,7 +42,8 @@ const MODES: [&str; 2] = ["-g", "--call-graph fp,defer"];
 /// Registers a running program, and profiles it in both modes.
 fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.sample()?;
-    framewalk("register", &subject)?;
+    // On 32-bit ARM, Debian's programs have no rules to register.
+    framewalk(if ARM { "attach" } else { "register" }, &subject)?;
     subject.resume()?;
     for mode in MODES.into_iter().take(kernel::mode_count() as usize) {
         shell(&format!(
@@ -80,6 +81,7 @@ fn perf_on_python() -> Result<()> {
 }
 
 fn perf_on_sframe_alone() -> Result<()> {
+    crate::kernel::require("sframe")?;
     profile_registered(Subject::spawn(command("chain-sframe 1000000"))?)
 }
 
@@ -179,7 +181,9 @@ fn exit() -> Result<()> {
                 .map(|address| address % 4096)
                 .collect::<Vec<_>>()
         };
-        assert_eq!(shape(&at_exit[2..]), shape(&named[1..]), "{mode:?}");
+        // On ARM, the C library has one more function to make the system call.
+        let inner = 2 + usize::from(ARM);
+        assert_eq!(shape(&at_exit[inner..]), shape(&named[1..]), "{mode:?}");
     }
     Ok(())
 }
@@ -235,7 +239,7 @@ fn paged_out_stack_is_faulted_in() -> Result<()> {
 fn name_addresses(subject: &Subject, text: &str) -> Result<String> {
     let hexadecimal = text
         .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| word.len() >= 8);
+        .filter(|word| word.len() >= 6);
     let chain: Vec<_> = hexadecimal
         .filter_map(|word| u64::from_str_radix(word, 16).ok())
         .collect();
@@ -287,14 +291,21 @@ fn ftrace() -> Result<()> {
         "{instance}; mkdir user; cd user; echo 1 > options/userstacktrace
         echo 'id == 4000' > events/raw_syscalls/sys_enter/filter; echo 1 > events/raw_syscalls/sys_enter/enable"
     ))?;
-    let mut subject = Subject::start("mixed")?;
+    let (program, expected) = match ARM {
+        true => (
+            "mixed-32",
+            "last thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi",
+        ),
+        false => (
+            "mixed",
+            "last sframe_inner frame_pointer_link eh_frame_link sframe_outer main libc",
+        ),
+    };
+    let mut subject = Subject::start(program)?;
     subject.sample()?;
     let trace = shell(&format!("{instance}; grep '^ *=>' user/trace; rmdir user"))?;
     assert_eq!(trace.lines().count(), 8);
-    assert_chain(
-        &name_addresses(&subject, &trace)?,
-        "last sframe_inner frame_pointer_link eh_frame_link sframe_outer main libc",
-    )
+    assert_chain(&name_addresses(&subject, &trace)?, expected)
 }
 
 fn uprobe(
@@ -323,7 +334,9 @@ fn uprobe(
 }
 
 fn uprobes() -> Result<()> {
-    for (program, mode) in ["chain", "chain-frame-pointers"]
+    // The kernel cannot probe Thumb code.
+    let usual = if ARM { "chain-arm" } else { "chain" };
+    for (program, mode) in [usual, "chain-frame-pointers"]
         .into_iter()
         .flat_map(|p| kernel::modes().map(move |mode| (p, mode)))
     {

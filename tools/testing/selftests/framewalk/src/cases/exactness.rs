@@ -33,6 +33,11 @@ tests![
 
 const FRAMES: &str = "realigned megabytes jumps through_libc lazy_binding nested_signals stack_above stack_below first_instruction in_vdso libc_syscall";
 
+fn prepare() -> Result<()> {
+    crate::kernel::require("single_step")?;
+    Ok(pin(0)?)
+}
+
 fn window() -> u64 {
     if OPTIONS.long {
         OPTIONS.window
@@ -53,7 +58,7 @@ fn windows(name: &str) -> &'static [Window] {
 
 /// Judges workloads. Short windows are too coarse for the limits one by one, so they count as one.
 fn judge_each(names: &[&str], meets: impl Fn(&Verdict) -> Result<()>) -> Result<()> {
-    pin(0)?;
+    prepare()?;
     let judge = Judge::new(Unwinder::Kernel, window());
     let (mut all, mut each_meets) = (Verdict::default(), Ok(()));
     let mut steps = 0;
@@ -111,7 +116,7 @@ fn c_with_frame_pointers() -> Result<()> {
 
 /// Judges copies of workloads and their libraries whose unwind sections are blank.
 fn blanked(names: &[&str], steps: u64) -> Result<()> {
-    pin(0)?;
+    prepare()?;
     let (judge, copies) = (
         Judge::new(Unwinder::Kernel, steps),
         std::env::current_dir()?,
@@ -148,7 +153,7 @@ fn held_out_without_unwind_sections() -> Result<()> {
 
 /// From `main` on, which each subject reaches after a first case that stops it.
 fn hard_cases() -> Result<()> {
-    pin(0)?;
+    prepare()?;
     let mut lines = vec![
         format!("frames stop {FRAMES}"),
         "assembly stop registers return_address indexed masked bare".into(),
@@ -175,7 +180,7 @@ fn hard_cases() -> Result<()> {
 /// glibc's `memcpy` is among them, which pushes a register that its CFI leaves out.
 fn hard_cases_of_i386() -> Result<()> {
     crate::kernel::require("i386")?;
-    pin(0)?;
+    prepare()?;
     let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
     assert!(verdict.covered.percent() >= 99.99 && verdict.overall.percent() >= 99.9);
     verdict.check_promises()
@@ -190,7 +195,7 @@ fn judge_from_main(line: &str) -> Result<Verdict> {
 }
 
 fn the_judge_sees_bad_stacks() -> Result<()> {
-    pin(0)?;
+    prepare()?;
     module::reload("unwinder=frame_pointer code=0")?;
     let verdict = judge(&mut command("chain"), Unwinder::Kernel, Start::Exec, 3000)?;
     assert!(verdict.overall.percent() < 99.0, "{verdict}");

@@ -5,7 +5,7 @@
 use crate::{
     kernel,
     subject::{attached, check, command, path, Subject, CHAIN},
-    Skip, ARM64,
+    Skip, ARM, ARM64, X86,
 };
 use anyhow::{Context, Result};
 use framewalk::{Binary, Device, Method, SectionKind};
@@ -48,10 +48,13 @@ pub fn uses(method: Method, count: u64, f: impl FnOnce() -> Result<()>) -> Resul
 }
 
 fn compilers_and_linkers() -> Result<()> {
-    if !ARM64 {
+    if X86 {
         chains("chain-gold")?;
     }
-    chains("chain chain-no-pie chain-static chain-static-pie chain-clang chain-lld chain-mold chain-no-hdr chain-segments")
+    if !ARM {
+        chains("chain-static-pie")?;
+    }
+    chains("chain chain-no-pie chain-static chain-clang chain-lld chain-mold chain-no-hdr chain-segments")
 }
 
 /// It has no symbols either, so its stack is held against that of the same code with them.
@@ -82,6 +85,7 @@ fn musl() -> Result<()> {
 }
 
 fn sframe_alone() -> Result<()> {
+    crate::kernel::require("sframe")?;
     assert!(Binary::open(&path("chain-sframe"))?
         .sections()?
         .get(SectionKind::EhFrame)
@@ -93,6 +97,7 @@ fn sframe_alone() -> Result<()> {
 }
 
 fn sframe_versions() -> Result<()> {
+    crate::kernel::require("sframe")?;
     if !path("frames-sframe3").exists() {
         return Err(Skip("the other binutils").into());
     }
@@ -128,12 +133,17 @@ fn sframe_versions() -> Result<()> {
 }
 
 fn debug_frame() -> Result<()> {
-    uses(Method::DebugFrame, 28, || {
-        chains("chain-debug chain-dwarf2 chain-dwarf3 chain-dwarf4 chain-dwarf5 chain-dwarf64 chain-dwarf-32")
-    })
+    uses(Method::DebugFrame, 24, || {
+        chains("chain-debug chain-dwarf2 chain-dwarf3 chain-dwarf4 chain-dwarf5 chain-dwarf-32")
+    })?;
+    match ARM {
+        true => Ok(()),
+        false => uses(Method::DebugFrame, 4, || chains("chain-dwarf64")),
+    }
 }
 
 fn method_changes_at_every_frame() -> Result<()> {
+    crate::kernel::require("sframe")?;
     check(
         "mixed",
         &["last sframe_inner frame_pointer_link eh_frame_link sframe_outer …"],
@@ -151,7 +161,7 @@ fn method_changes_at_every_frame() -> Result<()> {
 
 fn tasks_of_32_bits() -> Result<()> {
     check("chain-32", &[CHAIN; 2])?;
-    let links = match ARM64 {
+    let links = match !X86 {
         true => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
         false => "i386_eh_frame i386_frame_pointer",
     };
@@ -184,6 +194,7 @@ fn never_worse(command: impl Fn() -> Command, trigger: Trigger<'_>) -> Result<St
 }
 
 fn go_is_never_worse() -> Result<()> {
+    kernel::require("go_records")?;
     let pure = never_worse(|| command("pure-go"), crate::subject::PROBE)?;
     assert!(
         pure.ends_with("main.inner main.outer main.main runtime.main runtime.goexit.abi0"),

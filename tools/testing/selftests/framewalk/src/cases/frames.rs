@@ -7,7 +7,7 @@ use crate::{
     chain::START,
     kernel,
     subject::{attached, check, command, Subject, PROBE},
-    ARM64,
+    ARM, ARM64, X86,
 };
 use anyhow::Result;
 use framewalk::{Device, End, Method};
@@ -37,7 +37,7 @@ tests![
     tracepoint,
 ];
 
-/// The word for the trampoline of a 64-bit task.
+/// The word for the trampoline of a native task.
 pub const SIGNAL: &str = if ARM64 { "[vdso]" } else { "libc" };
 
 fn by_both_compilers(case: &str, expected: &[&str]) -> Result<()> {
@@ -145,15 +145,15 @@ fn vdso() -> Result<()> {
             "never_returns escaping_handler {trampoline}[vdso] libc in_vdso …"
         )],
     )?;
-    match ARM64 {
-        true => Ok(()),
-        false => check("frames-32 libc_syscall", &["[vdso] libc libc_syscall …"]),
+    match X86 {
+        true => check("frames-32 libc_syscall", &["[vdso] libc libc_syscall …"]),
+        false => Ok(()),
     }
 }
 
 /// The first signal has the old layout, and the second that with `siginfo`.
 fn signals_of_32_bits() -> Result<()> {
-    let trampoline = if ARM64 { "libc" } else { "[vdso]" };
+    let trampoline = if X86 { "[vdso]" } else { "libc" };
     check(
         "frames-32 nested_signals",
         &[&nested(trampoline, trampoline)],
@@ -242,11 +242,14 @@ pub fn traced(line: &str) -> Result<(u64, String)> {
 }
 
 fn tracepoint() -> Result<()> {
-    let (last, trace) = traced("mixed")?;
-    let expected =
-        format!("framewalk_walk: end=complete frames=8 methods=esfeseee ip={last:#x} offset=0x");
+    let (program, frames) = match ARM {
+        true => ("mixed-32", "12 methods=deffadfaddaa"),
+        false => ("mixed", "8 methods=esfeseee"),
+    };
+    let (last, trace) = traced(program)?;
+    let expected = format!("framewalk_walk: end=complete frames={frames} ip={last:#x} offset=0x");
     assert!(
-        trace.contains(&expected) && trace.ends_with("/subjects/mixed\n"),
+        trace.contains(&expected) && trace.ends_with(&format!("/subjects/{program}\n")),
         "{trace}"
     );
     Ok(())

@@ -11,7 +11,7 @@ use crate::{
     chain::assert_chain,
     eventually, note,
     stalling::Stalling,
-    subject::{attached, command, name, path, Subject, CHAIN, NOBODY, PLUGIN, PROBE},
+    subject::{attached, command, name, path, Subject, CHAIN, EXACT_CHAIN, NOBODY, PLUGIN, PROBE},
     OPTIONS,
 };
 use anyhow::Result;
@@ -259,7 +259,9 @@ fn a_jits_file_is_left_alone() -> Result<()> {
 }
 
 fn a_refusal_for_quota_is_remembered() -> Result<()> {
-    module::reload("max_user_kb=4096")?;
+    // EHABI has one entry for a function, so its tables are smaller.
+    let quota = if crate::ARM { 512 } else { 4096 };
+    module::reload(&format!("max_user_kb={quota}"))?;
     warm_up()?;
     let mut loader = command(&format!("loader {}leaf", "first ".repeat(200)));
     loader.env("FIRST", large_library());
@@ -268,7 +270,7 @@ fn a_refusal_for_quota_is_remembered() -> Result<()> {
     let stats = Device::open()?.stats()?;
     // It is tried again every ten seconds.
     assert!((1..10).contains(&stats.failed_builds), "{stats:?}");
-    assert!(stats.peak_bytes <= 4096 << 10, "{stats:?}");
+    assert!(stats.peak_bytes <= quota << 10, "{stats:?}");
     let status = framewalk("status", &subject)?;
     assert!(
         status.contains("libLLVM") && status.contains("max_user_kb"),
@@ -292,7 +294,8 @@ fn change_and_run(change: &str) -> Result<String> {
 }
 
 fn changes_of_metadata() -> Result<()> {
-    let mut running = fresh_chain("running")?;
+    fs::copy(path(EXACT_CHAIN), "running")?;
+    let mut running = Command::new("./running");
     running.arg("100000000");
     let mut subject = Subject::spawn(attached(running)?)?;
     subject.expect(CHAIN)?;

@@ -125,15 +125,16 @@ fn unloading_under_sampling() -> Result<()> {
 /// No stock kernel exports it, so it is found in a process that maps it.
 fn vdso_of_a_running_32_bit_task() -> Result<()> {
     let vdsos = || super::shared::tables_of("[vdso]");
+    let all = kernel::KERNEL.machines.len();
     module::unload()?;
     let mut subject = Subject::spawn(command("chain-32"))?;
     subject.sample()?;
     module::reload("")?;
-    assert_eq!(vdsos()?, 2);
+    assert_eq!(vdsos()?, all);
     subject.finish()?;
 
     module::reload("")?;
     command("chain-32").stdin(Stdio::null()).status()?;
-    assert_eq!(vdsos()?, 2);
+    assert_eq!(vdsos()?, all);
     Ok(())
 }

@@ -137,12 +137,11 @@ fn damaged_files() -> Result<()> {
         "assembly-sframe2",
         "mixed-32",
     ];
-    let originals = names.map(|name| {
-        (
-            Binary::open(&path(name)).unwrap(),
-            fs::read(path(name)).unwrap(),
-        )
-    });
+    let has_sframe = |name: &str| matches!(name, "chain-both" | "assembly-sframe2");
+    let names =
+        (names.into_iter()).filter(|name| crate::kernel::has("sframe") || !has_sframe(name));
+    let read = |name| Ok((Binary::open(&path(name))?, fs::read(path(name))?));
+    let originals = names.map(read).collect::<Result<Vec<_>>>()?;
 
     let mut event = Event::open(PROBE, Scope::Children { cpu: 0 }, Mode::Immediate)?;
     let mut child = crate::subject::command("assembly inside_files")

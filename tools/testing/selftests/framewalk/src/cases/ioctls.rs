@@ -5,7 +5,7 @@
 use crate::{
     raw::{request, Arena, Raw},
     subject::{command, Subject, CHAIN},
-    ARM64,
+    ARM, ARM64, X86,
 };
 use anyhow::Result;
 use framewalk::{abi::*, Address, DebugFiles, Device, Process, Supply};
@@ -24,10 +24,10 @@ tests![
 
 fn info() -> Result<()> {
     let info = Device::open()?.info()?;
-    let memory = rustix::system::sysinfo().totalram;
-    let ehabi = ARM64.then_some("ehabi");
+    let ehabi = (!X86).then_some("ehabi");
     let methods: Vec<_> = ["eh_frame", "sframe", "debug_frame"]
         .into_iter()
+        .filter(|&format| format != "sframe" || crate::kernel::has("sframe"))
         .chain(ehabi)
         .chain(["signal", "leaf", "frame_pointer"])
         .collect();
@@ -35,22 +35,35 @@ fn info() -> Result<()> {
         (info.abi_version, info.all_attached, info.methods),
         (1, false, methods)
     );
+    let machines: &[&str] = match (X86, ARM64) {
+        (true, _) => &["x86-64", "i386"],
+        (_, true) => &["arm64", "arm"],
+        _ => &["arm"],
+    };
+    assert_eq!(info.machines, machines);
+
+    let memory = addressable_memory()?;
+    let section = if ARM { memory / 32 } else { 256 << 20 };
     assert_eq!(
-        info.machines,
-        if ARM64 {
-            ["arm64", "arm"]
-        } else {
-            ["x86-64", "i386"]
-        }
-    );
-    assert_eq!(
-        (
-            info.limits["max_section_bytes"],
-            info.limits["max_user_bytes"]
-        ),
-        (256 << 20, (memory / 16).min(512 << 20))
+        ["max_section_bytes", "max_user_bytes", "max_total_bytes"].map(|name| info.limits[name]),
+        [
+            section,
+            (memory / 16).min(512 << 20),
+            (memory / 4).min(2 << 30)
+        ]
     );
     Ok(())
+}
+
+/// The least of the machine's memory, its low memory and its vmalloc space.
+fn addressable_memory() -> Result<u64> {
+    let all = std::fs::read_to_string("/proc/meminfo")?;
+    let bytes = |name: &str| {
+        let line = all.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    };
+    let sizes = ["MemTotal:", "LowTotal:", "VmallocTotal:"].map(bytes);
+    Ok(sizes.into_iter().flatten().min().unwrap())
 }
 
 fn layout_for_64_and_32_bits() -> Result<()> {
@@ -85,6 +98,13 @@ fn bad_arguments() -> Result<()> {
     assert_eq!(changed(&|r| r.sections[1].bytes = 8), EFAULT);
     assert_eq!(changed(&|r| r.sections[1].bytes = u64::MAX - 8), EFAULT);
     assert_eq!(changed(&|r| r.sections[1].length = 1 << 40), EFBIG);
+    // Nothing is cut to 32 bits.
+    assert_eq!(changed(&|r| r.sections[1].bytes ^= 1 << 32), EFAULT);
+    assert_eq!(changed(&|r| r.sections[1].length += 1 << 32), EFBIG);
+    assert_eq!(
+        changed(&|r| (r.start, r.end) = (r.start ^ (1 << 32), r.end ^ (1 << 32))),
+        ENXIO
+    );
     assert_eq!(changed(&|r| r.end = u64::MAX), EFBIG);
     assert_eq!(changed(&|r| r.machine = EM_MIPS.into()), ENOEXEC);
     assert_eq!(changed(&|r| (r.start, r.end) = (4096, 8192)), ENXIO);
@@ -163,23 +183,33 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
     };
     let abi = if ARM64 { 2 } else { 3 };
     let bad_cie_pointer = EhFrame::native().fde_of(2, pc, 16, b"").bytes;
+    let of_sframe = |errno| if ARM { EOPNOTSUPP } else { errno };
+    let of_exidx = match (X86, ARM64) {
+        (true, _) => EOPNOTSUPP,
+        (_, true) => ENOEXEC,
+        _ => ENODATA,
+    };
     for (kind, bytes, errno) in [
         (FRAMEWALK_SECTION_EH_FRAME, &good[..good.len() - 1], EBADMSG),
         (FRAMEWALK_SECTION_EH_FRAME, &bad_cie_pointer, EBADMSG),
         (FRAMEWALK_SECTION_DEBUG_FRAME, &good, EBADMSG),
-        (FRAMEWALK_SECTION_SFRAME, &good, EBADMSG),
-        (FRAMEWALK_SECTION_SFRAME, &sframe(2, abi, 1), EBADMSG),
+        (FRAMEWALK_SECTION_SFRAME, &good, of_sframe(EBADMSG)),
+        (
+            FRAMEWALK_SECTION_SFRAME,
+            &sframe(2, abi, 1),
+            of_sframe(EBADMSG),
+        ),
         (
             FRAMEWALK_SECTION_SFRAME,
             &sframe(9, abi, 0),
-            EPROTONOSUPPORT,
+            of_sframe(EPROTONOSUPPORT),
         ),
-        (FRAMEWALK_SECTION_SFRAME, &sframe(2, 4, 0), ENOEXEC),
         (
-            FRAMEWALK_SECTION_EXIDX,
-            &good,
-            if ARM64 { ENOEXEC } else { EOPNOTSUPP },
+            FRAMEWALK_SECTION_SFRAME,
+            &sframe(2, 4, 0),
+            of_sframe(ENOEXEC),
         ),
+        (FRAMEWALK_SECTION_EXIDX, &good, of_exidx),
     ] {
         let pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd);
         assert_eq!(

@@ -43,8 +43,14 @@ fn samples_while_asking_for_tables() -> Result<()> {
 /// No stack has a megabyte. Common frames need no room, and a signal's does.
 fn a_walk_stops_for_want_of_it() -> Result<()> {
     module::reload("min_stack_kb=1024")?;
-    Subject::start("chain")?.expect(CHAIN)?;
     let cut = || anyhow::Ok(Device::open()?.stats()?.ended(End::DepthLimit));
+    if crate::ARM {
+        // With two frame pointers, no frame is a common one.
+        Subject::start("chain")?.expect("inner")?;
+        assert_eq!(cut()?, 1);
+        return Ok(());
+    }
+    Subject::start("chain")?.expect(CHAIN)?;
     assert_eq!(cut()?, 0);
 
     let expected = format!("leaf handler {}", super::frames::SIGNAL);
@@ -96,7 +102,7 @@ fn share_past_a_signal(trigger: Trigger<'static>) -> Result<f64> {
 /// Most of the samples interrupt the kernel, and so are taken on the interrupt's own stack.
 fn on_the_stack_of_an_interrupt() -> Result<()> {
     assert_eq!(share_past_a_signal(Trigger::Timer(2_000_000))?, 1.0);
-    // Every stack has 16 KiB, so none has as much free.
+    // No stack has more than 16 KiB, so none has as much free.
     module::reload("min_stack_kb=16")?;
     assert_eq!(share_past_a_signal(Trigger::Timer(2_000_000))?, 0.0);
     Ok(())
@@ -106,7 +112,7 @@ fn on_the_stack_of_an_nmi() -> Result<()> {
     super::storm::under_nmis(|| {
         let nmi = super::storm::nmi(2_000_000);
         assert_eq!(share_past_a_signal(nmi)?, 1.0);
-        if !crate::ARM64 {
+        if crate::X86 {
             // A task's stack has that much, and the 8 KiB of an NMI have not.
             module::reload("min_stack_kb=10")?;
             assert!(share_past_a_signal(nmi)? < 0.9);

@@ -17,7 +17,7 @@ use crate::{
 use anyhow::Result;
 use framewalk::{abi::*, Device, Process};
 use framewalk_testing::{
-    cfi::{uleb, EhFrame},
+    cfi::{uleb, EhFrame, RA_COLUMN},
     module, output, shell,
 };
 use libc::*;
@@ -127,14 +127,11 @@ fn work_and_rules() -> Result<()> {
             &section.bytes,
         ))
     };
-    let (ra, long) = (
-        if crate::ARM64 { 30 } else { 16 },
-        [&b"\x0c\x07\x08\x90\x01"[..], &[0; 100_000]].concat(),
-    );
+    let long = [&b"\x0c\x07\x08\x90\x01"[..], &[0; 100_000]].concat();
 
     // Many FDEs over one long CIE take linear time. Over more CIEs than are remembered, they are refused.
     for (count, errno) in [(1, 0), (20, EFBIG)] {
-        let cies = (0..count).fold(EhFrame::default(), |section, _| section.cie(ra, &long));
+        let cies = (0..count).fold(EhFrame::blank(), |section, _| section.cie(RA_COLUMN, &long));
         let size = cies.bytes.len() / count;
         let section = (0..20_000).fold(cies, |section, i| {
             section.fde_of(i % count * size, arena.start + 16 * i as u64, 16, b"")
@@ -162,7 +159,8 @@ fn private_tables_are_charged_to_the_cgroup() -> Result<()> {
     output(&mut group.holding(register)?)?;
     let tables = Device::open()?.tables(&subject.process()?)?.tables;
     let bytes: u64 = tables.iter().filter(|t| t.private).map(|t| t.bytes).sum();
-    assert!(bytes > 64 << 10 && group.figure("memory.stat", "kernel")? >= bytes);
+    let least = if crate::ARM { 32 << 10 } else { 64 << 10 };
+    assert!(bytes > least && group.figure("memory.stat", "kernel")? >= bytes);
     Ok(())
 }
 

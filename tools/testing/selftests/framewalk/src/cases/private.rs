@@ -29,6 +29,20 @@ tests![
     jit_samples,
 ];
 
+/// What a report says has been registered for a file: its sections, and perhaps their source.
+fn registered_for<'a>(report: &'a str, file: &str) -> &'a str {
+    let rest = report.split_once(&format!("{file}: registered "));
+    rest.and_then(|(_, rest)| rest.lines().next())
+        .unwrap_or_default()
+}
+
+/// The section of [`crate::USUAL`].
+const SECTION: &str = if crate::ARM {
+    ".ARM.exidx"
+} else {
+    ".eh_frame"
+};
+
 /// Runs the command on a waiting subject.
 pub fn framewalk(arguments: &str, subject: &Subject) -> Result<String> {
     shell(&format!("framewalk {arguments} {}", subject.child.id()))
@@ -75,10 +89,7 @@ fn register_and_clear() -> Result<()> {
         .into_iter()
         .chain(vdso)
     {
-        assert!(
-            report.contains(&format!("{file}: registered .eh_frame")),
-            "{report}"
-        );
+        assert!(registered_for(&report, file).contains(SECTION), "{report}");
     }
     // Another process with the same files has gained nothing.
     assert_broken(&Subject::spawn(command("loader first call"))?.next()?)?;
@@ -136,7 +147,7 @@ fn text_on_anonymous_pages() -> Result<()> {
     let mut subject = Subject::start("loader first call huge_text call call")?;
     let on_file = subject.sample()?.user;
     assert!(subject.sample()?.user != on_file);
-    assert!(framewalk("register", &subject)?.contains("/loader: registered .eh_frame"));
+    assert!(registered_for(&framewalk("register", &subject)?, "/loader").contains(SECTION));
     assert_eq!(subject.sample()?.user, on_file);
     Ok(())
 }
@@ -158,7 +169,11 @@ fn cured_by(arguments: &str, program: &std::path::Path) -> Result<()> {
         let mut subject = Subject::spawn(attached(Command::new(program))?)?;
         assert!(!subject.next()?.contains("middle outer"), "{program:?}");
         let report = framewalk(&format!("{verb} {arguments}"), &subject)?;
-        assert!(report.contains(".debug_frame, with "), "{report}");
+        let what = registered_for(&report, &program.display().to_string());
+        assert!(
+            what.contains(".debug_frame") && what.contains(", with "),
+            "{report}"
+        );
         subject.expect_all(&[CHAIN])?;
     }
     Ok(())

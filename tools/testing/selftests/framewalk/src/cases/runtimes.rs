@@ -11,6 +11,8 @@ use anyhow::{ensure, Result};
 use framewalk::{Device, End};
 
 tests![
+    // Go keeps no frame pointer on 32-bit ARM.
+    #[cfg(not(target_arch = "arm"))]
     record_below_sp,
     stack_linked_by_a_descriptor,
     // Only x86's C libraries have had such stubs.
@@ -21,6 +23,7 @@ tests![
 ];
 
 /// As in Go's block copy.
+#[cfg(not(target_arch = "arm"))]
 fn record_below_sp() -> Result<()> {
     let expected = ["unrolled lends_record block_copy …"; 2];
     check("runtimes-no-cfi block_copy", &expected)?;

@@ -9,6 +9,8 @@ use framewalk_testing::module;
 
 tests![
     unwinder_parameter,
+    frame_pointers_alone,
+    sframe_stands_in,
     methods_switch_off,
     kconfig_options,
     without_the_module
@@ -27,6 +29,7 @@ fn methods(subject: &str) -> Result<Vec<&'static str>> {
 }
 
 fn unwinder_parameter() -> Result<()> {
+    crate::kernel::require("sframe")?;
     // The C library adds two frames and its entry point, all by `.eh_frame`.
     for (parameters, expected) in [
         ("", "eh_frame"),
@@ -41,9 +44,12 @@ fn unwinder_parameter() -> Result<()> {
         );
         Subject::start("chain-both")?.expect(CHAIN)?;
     }
+    Ok(())
+}
 
+fn frame_pointers_alone() -> Result<()> {
     module::reload("unwinder=frame_pointer")?;
-    assert!(!Subject::start("chain-both")?
+    assert!(!Subject::start("chain")?
         .next()?
         .starts_with("inner middle outer"));
     assert_eq!(methods("chain-frame-pointers")?, ["frame_pointer"]);
@@ -52,19 +58,26 @@ fn unwinder_parameter() -> Result<()> {
     Ok(())
 }
 
-fn methods_switch_off() -> Result<()> {
+fn sframe_stands_in() -> Result<()> {
+    crate::kernel::require("sframe")?;
     module::reload("eh_frame=0")?;
     assert!(Subject::start("chain-both")?
         .next()?
         .starts_with("inner middle outer main"));
     assert_eq!(Device::open()?.stats()?.unwound(Method::EhFrame), 0);
+    Ok(())
+}
 
+fn methods_switch_off() -> Result<()> {
     for (parameter, subject) in [
-        ("eh_frame", "chain"),
+        (crate::USUAL.name(), "chain"),
         ("sframe", "chain-sframe"),
         ("debug_frame", "chain-debug"),
         ("frame_pointer", "chain-frame-pointers"),
     ] {
+        if parameter == "sframe" && !crate::kernel::has("sframe") {
+            continue;
+        }
         module::reload(&format!("{parameter}=0"))?;
         assert!(!Device::open()?.info()?.methods.contains(&parameter));
         assert!(
@@ -81,6 +94,7 @@ fn methods_switch_off() -> Result<()> {
 
 /// The variant is built with SFrame first, and without `.debug_frame`.
 fn kconfig_options() -> Result<()> {
+    crate::kernel::require("sframe")?;
     let variant = path("../framewalk-variant.ko");
     let variant = variant.to_str().context("path")?;
     module::load_file(variant, "")?;

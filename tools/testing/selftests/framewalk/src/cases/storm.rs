@@ -7,7 +7,7 @@ use crate::{
     kernel, note,
     raw::{Arena, Raw},
     subject::{command, path, Subject, CHAIN, PROBE},
-    ARM64, OPTIONS,
+    ARM, OPTIONS, X86,
 };
 use anyhow::Result;
 use fastrand::Rng;
@@ -36,9 +36,9 @@ tests![storm, nmi_inside_a_walk];
 const USER_END: u64 = 1 << 56;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
-/// What fires in an NMI: the PMU every `period` cycles, or one that QEMU injects.
+/// What fires in an NMI, if there are any: the PMU every `period` cycles, or one that QEMU injects.
 pub fn nmi(period: u64) -> Trigger<'static> {
-    if ARM64 {
+    if !X86 {
         Trigger::Cycles(period)
     } else {
         Trigger::Tracepoint("nmi/nmi_handler", None)
@@ -85,9 +85,15 @@ impl Storm {
         } else {
             500_000
         };
+        // QEMU gives an ARMv7 machine neither NMIs nor a PMU.
+        let first = if ARM {
+            Trigger::Timer(period * 4)
+        } else {
+            nmi(period * 4)
+        };
         // None has a kernel stack: x86's own walker warns when an NMI lands in a task switch.
         let kinds = [
-            (nmi(period * 4), Mode::Immediate),
+            (first, Mode::Immediate),
             (Trigger::Timer(period), Mode::Immediate),
             (Trigger::Timer(period * 7), kernel::modes().last().unwrap()),
             (Trigger::ContextSwitch, Mode::Immediate),
@@ -101,7 +107,7 @@ impl Storm {
             for (index, event) in events.iter_mut().enumerate() {
                 let count = event.take().iter().filter(|s| !s.user.is_empty()).count() as u64;
                 self.samples.fetch_add(count, Relaxed);
-                if index % kinds.len() == 0 {
+                if index % kinds.len() == 0 && !ARM {
                     self.nmis.fetch_add(count, Relaxed);
                 }
             }
@@ -119,7 +125,7 @@ impl Storm {
         let is_nmi = |port: &fs::DirEntry| {
             fs::read(port.path().join("name")).is_ok_and(|name| name == b"nmi\n")
         };
-        if let Some(port) = ports.flatten().find(is_nmi).filter(|_| !ARM64) {
+        if let Some(port) = ports.flatten().find(is_nmi).filter(|_| X86) {
             let path = std::path::Path::new("/dev").join(port.file_name());
             let mut port = fs::OpenOptions::new().write(true).open(path)?;
             self.repeat(10, || Ok(port.write_all(b"\n")?));
@@ -235,7 +241,7 @@ fn storm() -> Result<()> {
     storm.report(start);
     let [samples, nmis, cycles, programs] =
         [&storm.samples, &storm.nmis, &storm.cycles, &storm.programs].map(|n| n.load(Relaxed));
-    assert!(samples > 1000 && nmis > 0 && cycles > 0 && programs > 0);
+    assert!(samples > 1000 && (nmis > 0 || ARM) && cycles > 0 && programs > 0);
     Subject::start("chain")?.expect(CHAIN)?;
 
     if fs::exists(KMEMLEAK)? {
