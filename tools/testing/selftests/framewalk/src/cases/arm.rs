@@ -120,7 +120,7 @@ fn pmu_samples_in_nmi() -> Result<()> {
     Ok(())
 }
 
-/// Stock perf adds a leaf's caller to a stack that has it already, which the last patch of the
+/// Stock perf adds a leaf's caller to a stack that has it already, which a patch of the
 /// series mends. The deferred mode is right with either.
 fn perf_adds_a_leafs_caller() -> Result<()> {
     let script = |mode: &str| {
