@@ -46,6 +46,8 @@ pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, Secti
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
 pub use sys::interrupt_at_exit;
+#[doc(hidden)]
+pub use sys::ring::Ring;
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
 

@@ -2,6 +2,8 @@
 
 //! The system calls that no safe crate makes.
 
+pub(crate) mod ring;
+
 use crate::abi::{self, *};
 use perf_event_open_sys::bindings::{perf_event_attr, PERF_FLAG_FD_CLOEXEC};
 use rustix::ioctl::{opcode, Direction};
