@@ -75,6 +75,9 @@ $(call subject,runtimes,runtimes.c runtimes-$(ARCH).S,$(CC))
 $(call subject,runtimes-no-cfi,runtimes.c runtimes-$(ARCH).S,$(CC) $(NO_TABLES))
 FLAGS_runtimes-no-cfi := -fno-omit-frame-pointer
 $(call subject,throw,throw.cc,$(TRIPLE)-g++)
+$(call subject,profiled,profiled.cc,$(TRIPLE)-g++ -g)
+$(call subject,chain-split.so,chain.c,$(CC) $(DEBUG_FRAME) -shared -fPIC -Wl$$(,)-Bsymbolic, \
+	$$(SPLIT) && $(OBJCOPY) --add-gnu-debuglink=$$@.debug $$@)
 
 # Each binutils is run from its own root, with its own C library.
 LIBRARIES = $(addprefix $(BINUTILS)/$*/,lib/x86_64-linux-gnu usr/lib/x86_64-linux-gnu)
