@@ -2,7 +2,10 @@
 
 //! Finding a `.debug_frame` that is compressed or in a separate file. The kernel reads neither.
 
-use crate::{binary::open_regular, Binary, Error, Process, Result, SectionKind, Text};
+use crate::{
+    binary::{open_regular, Parsed},
+    Binary, Error, Process, Result, SectionKind, Text,
+};
 use framewalk_unwind::limits;
 use object::{Object, ObjectSection, ReadCache, ReadRef};
 use std::{
@@ -12,13 +15,19 @@ use std::{
 };
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
+/// No rules are fetched for a file that has its own for this much of its code, in per cent.
+const ENOUGH_COVERAGE: f64 = 95.0;
 
 /// Where to look for separate debug files.
 #[derive(Clone, Debug, Default)]
 pub struct DebugFiles {
     /// Files to try before those that a binary's build id and debug link lead to.
     given: Vec<PathBuf>,
+    fetch: Option<Fetch>,
 }
+
+/// Gets the debug file with a build id from elsewhere, and returns where it has put it.
+type Fetch = fn(&[u8]) -> Option<PathBuf>;
 
 /// How a binary knows its debug file.
 struct Identity {
@@ -44,6 +53,14 @@ fn debug_frame<'a>(
     Ok(Some(data.decompress().map_err(bad)?.into_owned()).filter(|bytes| !bytes.is_empty()))
 }
 
+/// The `.debug_frame` of a debug file, with the file's name.
+fn debug_frame_in(file: &ReadCache<File>, path: &Path) -> Result<Option<(Text, Vec<u8>)>> {
+    let (Ok(file), path) = (object::File::parse(file), Text::from(path)) else {
+        return Ok(None);
+    };
+    Ok(debug_frame(&file, &path)?.map(|bytes| (path, bytes)))
+}
+
 fn crc_of(path: &Path) -> io::Result<u32> {
     let (mut reader, mut hasher) = (BufReader::new(File::open(path)?), crc32fast::Hasher::new());
     while let chunk @ [_, ..] = reader.fill_buf()? {
@@ -65,7 +82,32 @@ impl DebugFiles {
                 error: framewalk_unwind::Error::NotElf,
             })?;
         }
-        Ok(Self { given })
+        Ok(Self { given, fetch: None })
+    }
+
+    /// Has `fetch` asked, by build id, for the debug files that are not on this machine.
+    pub fn fetching(self, fetch: fn(&[u8]) -> Option<PathBuf>) -> Self {
+        let fetch = Some(fetch);
+        Self { fetch, ..self }
+    }
+
+    /// The separate debug file of `binary`. The file systems at `roots` are searched before ours.
+    pub fn find(&self, binary: &Binary, roots: &[PathBuf]) -> Option<PathBuf> {
+        let identity = Identity::of(&binary.parsed()?);
+        let usual = identity.usual_places(binary.path().as_path());
+        let inside = |root: &PathBuf| {
+            let relative = usual.iter().filter_map(|path| path.strip_prefix("/").ok());
+            relative.map(|path| root.join(path)).collect::<Vec<_>>()
+        };
+        (self.given.iter().cloned())
+            .chain(roots.iter().flat_map(inside))
+            .chain(usual.iter().cloned())
+            .chain(std::iter::once_with(|| self.fetched(&identity)).flatten())
+            .find(|path| identity.open(path, false).is_some())
+    }
+
+    fn fetched(&self, identity: &Identity) -> Option<PathBuf> {
+        self.fetch?(identity.build_id.as_deref()?)
     }
 
     /// The files that were given.
@@ -88,14 +130,7 @@ impl DebugFiles {
         else {
             return Ok(None);
         };
-        let identity = Identity {
-            build_id: parsed.build_id().ok().flatten().map(<[u8]>::to_vec),
-            link: parsed
-                .gnu_debuglink()
-                .ok()
-                .flatten()
-                .map(|(name, crc)| (name.into(), crc)),
-        };
+        let identity = Identity::of(&parsed);
         let mut found =
             debug_frame(&parsed, binary.path())?.map(|bytes| (binary.path().clone(), bytes));
 
@@ -104,16 +139,27 @@ impl DebugFiles {
         let searched = theirs
             .chain(usual.iter().cloned())
             .map(|path| (path, false));
-        for (path, on_trust) in self
-            .given
-            .iter()
-            .map(|path| (path.clone(), is_main))
-            .chain(searched)
-        {
-            if found.is_none() {
-                found = identity
-                    .read(&path, on_trust)?
-                    .map(|bytes| (path.as_path().into(), bytes));
+        let given = self.given.iter().map(|path| (path.clone(), is_main));
+        let mut is_here = false;
+        for (path, on_trust) in given.chain(searched) {
+            if let Some(file) = found
+                .is_none()
+                .then(|| identity.open(&path, on_trust))
+                .flatten()
+            {
+                is_here = true;
+                found = debug_frame_in(&file, &path)?;
+            }
+        }
+        let lacks_rules = || {
+            binary
+                .coverage()
+                .is_ok_and(|it| it.coverage < ENOUGH_COVERAGE)
+        };
+        if found.is_none() && !is_here && self.fetch.is_some() && lacks_rules() {
+            let path = self.fetched(&identity).unwrap_or_default();
+            if let Some(file) = identity.open(&path, false) {
+                found = debug_frame_in(&file, &path)?;
             }
         }
         let (source, bytes) = found.unzip();
@@ -123,6 +169,14 @@ impl DebugFiles {
 }
 
 impl Identity {
+    fn of(binary: &Parsed<'_>) -> Self {
+        let link = binary.gnu_debuglink().ok().flatten();
+        Self {
+            build_id: binary.build_id().ok().flatten().map(<[u8]>::to_vec),
+            link: link.map(|(name, crc)| (name.into(), crc)),
+        }
+    }
+
     /// The places where gdb looks.
     fn usual_places(&self, binary: &Path) -> Vec<PathBuf> {
         let mut places = Vec::new();
@@ -150,14 +204,10 @@ impl Identity {
         places
     }
 
-    /// The `.debug_frame` of the file at `path`, if that is the binary's debug file.
-    fn read(&self, path: &Path, on_trust: bool) -> Result<Option<Vec<u8>>> {
-        let Ok(cache) = open_regular(path).map(ReadCache::new) else {
-            return Ok(None);
-        };
-        let Ok(file) = object::File::parse(&cache) else {
-            return Ok(None);
-        };
+    /// The file at `path`, if that is the binary's debug file.
+    fn open(&self, path: &Path, on_trust: bool) -> Option<ReadCache<File>> {
+        let cache = ReadCache::new(open_regular(path).ok()?);
+        let file = object::File::parse(&cache).ok()?;
         let belongs = match (
             self.build_id.as_deref(),
             file.build_id().ok().flatten(),
@@ -168,10 +218,6 @@ impl Identity {
             (None, None, None) => on_trust,
             _ => false,
         };
-        if belongs {
-            debug_frame(&file, &path.into())
-        } else {
-            Ok(None)
-        }
+        belongs.then_some(cache)
     }
 }

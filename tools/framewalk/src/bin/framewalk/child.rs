@@ -9,7 +9,7 @@ use std::{
     ffi::{OsStr, OsString},
     io::{self, ErrorKind},
     os::unix::process::ExitStatusExt,
-    process::{Command, ExitStatus},
+    process::{Child, Command, ExitStatus},
     sync::{atomic::AtomicBool, Arc},
 };
 
@@ -53,6 +53,7 @@ pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
 /// Runs `command` to its end, and calls `meanwhile` ten times a second. An interrupt is passed on.
 pub fn supervise(
     command: &mut Command,
+    started: impl FnOnce(&mut Child),
     mut meanwhile: impl FnMut() -> Result,
 ) -> Result<std::result::Result<Status, Status>> {
     let interrupted = catch_interrupts()?;
@@ -60,6 +61,7 @@ pub fn supervise(
         Ok(child) => child,
         Err(error) => return Ok(Err(not_started(command.get_program(), error))),
     };
+    started(&mut child);
     loop {
         if let Some(exit) = child.try_wait().map_err(Error::on(command.get_program()))? {
             return Ok(Ok(status(exit)));

@@ -3,12 +3,19 @@
 //! The command line.
 
 use clap::{Args, Parser, Subcommand, ValueHint};
-use std::{ffi::OsString, path::PathBuf};
+use framewalk::DebugFiles;
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
 const EXAMPLES: &str = "\
 Examples:
   framewalk record --flamegraph app.svg -- ./app   Profile a program in one step
   framewalk run -- perf record -g ./app            The same with perf itself
+  framewalk report                                 See where the time went
+  framewalk collect                                Profile the machine, all the time
   framewalk attach --all                           Cover the whole machine
   framewalk stats -- ./app                         See where stacks break, and why
 
@@ -43,6 +50,14 @@ pub enum Command {
         command: Vec<OsString>,
     },
 
+    /// The process that supplies debug files to what `run` has started
+    #[command(hide = true)]
+    Follow {
+        pid: u32,
+        #[arg(long)]
+        detach: bool,
+    },
+
     /// Cover running processes and their future descendants, or the whole machine
     #[command(
         after_help = "Examples:\n  framewalk attach $(pidof nginx)\n  framewalk attach --all"
@@ -69,9 +84,22 @@ pub enum Command {
 
     /// Profile a command with perf record -g, and say how many stacks were whole
     #[command(
-        after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10"
+        after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10\n  \
+        framewalk record --off-cpu -- ./app"
     )]
     Record(Record),
+
+    /// Show where the time went, or write a profile for another tool; needs no module and no root
+    #[command(
+        after_help = "Examples:\n  framewalk report\n  framewalk report --flamegraph app.svg --pprof app.pb.gz\n  \
+        framewalk report --diff old.data new.data\n  framewalk report --since 1h /var/lib/framewalk/profiles"
+    )]
+    Report(Report),
+
+    /// Sample the machine at a low rate, and keep or push a pprof profile for each interval
+    #[command(after_help = "Examples:\n  framewalk collect\n  \
+        framewalk collect --push https://pyroscope.example --tenant team --credentials /etc/framewalk/credentials")]
+    Collect(Collect),
 
     /// Show the module's state and its tables
     #[command(after_help = "Examples:\n  framewalk status\n  framewalk status 1234")]
@@ -152,11 +180,133 @@ pub struct Debug {
     pub files: Vec<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct Record {
+impl Debug {
+    /// Those files, the usual places, and debuginfod.
+    pub fn places(self) -> framewalk::Result<DebugFiles> {
+        DebugFiles::with(self.files).map(crate::debuginfod::with_servers)
+    }
+}
+
+#[derive(Args, Default)]
+pub struct Formats {
     /// Draw a flame graph into this SVG file
     #[arg(long, value_name = "FILE")]
     pub flamegraph: Option<PathBuf>,
+    /// Write a line for each stack, as flame graph tools take them
+    #[arg(long, value_name = "FILE")]
+    pub folded: Option<PathBuf>,
+    /// Write a profile for pprof
+    #[arg(long, value_name = "FILE")]
+    pub pprof: Option<PathBuf>,
+    /// Write a profile for the Firefox Profiler
+    #[arg(long, value_name = "FILE")]
+    pub firefox: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Flamegraph,
+    Folded,
+    Pprof,
+    Firefox,
+}
+
+impl Formats {
+    /// The file of the option with this name.
+    pub fn named(&mut self, option: &[u8]) -> Option<&mut Option<PathBuf>> {
+        match option {
+            b"--flamegraph" => Some(&mut self.flamegraph),
+            b"--folded" => Some(&mut self.folded),
+            b"--pprof" => Some(&mut self.pprof),
+            b"--firefox" => Some(&mut self.firefox),
+            _ => None,
+        }
+    }
+
+    pub fn wanted(&self) -> impl Iterator<Item = (Format, &Path)> {
+        let all = [
+            (Format::Flamegraph, &self.flamegraph),
+            (Format::Folded, &self.folded),
+            (Format::Pprof, &self.pprof),
+            (Format::Firefox, &self.firefox),
+        ];
+        all.into_iter()
+            .filter_map(|(format, path)| Some((format, path.as_deref()?)))
+    }
+
+    pub fn use_stdout(&self) -> bool {
+        self.wanted().any(|(_, path)| path == Path::new("-"))
+    }
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Recordings by perf, pprof profiles, or directories of `framewalk collect`, to be added up
+    #[arg(default_value = "perf.data", value_name = "FILE")]
+    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub formats: Formats,
+    /// Compare with this earlier recording
+    #[arg(long, value_name = "OLD", conflicts_with = "firefox")]
+    pub diff: Option<PathBuf>,
+    /// Show so many functions and paths; 0 shows all
+    #[arg(long, value_name = "COUNT", default_value_t = crate::report::TOP)]
+    pub top: usize,
+    /// Take the profiles that end after this time, such as 2026-01-31T08:00:00Z, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<SystemTime>,
+    /// Take the profiles that start before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub until: Option<SystemTime>,
+    /// Take the samples with this process, thread, host, cgroup or container
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = label)]
+    pub only: Vec<(String, String)>,
+    /// Look for files under this directory too, such as a container's root
+    #[arg(long, value_name = "DIRECTORY")]
+    pub root: Vec<PathBuf>,
+    /// Leave out inlined functions and source lines, and read no DWARF
+    #[arg(long)]
+    pub no_inline: bool,
+    #[command(flatten)]
+    pub debug: Debug,
+}
+
+#[derive(Args)]
+pub struct Collect {
+    /// Where the profiles are kept
+    #[arg(short, long, default_value = "/var/lib/framewalk/profiles")]
+    pub directory: PathBuf,
+    /// The most that they may take; the oldest make room
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    pub max_size: bytesize::ByteSize,
+    /// Samples for each second of a busy CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19,
+        value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub frequency: u32,
+    /// The length of each profile
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = length)]
+    pub interval: Duration,
+    /// Stop after this long
+    #[arg(long, value_name = "TIME", value_parser = length)]
+    pub duration: Option<Duration>,
+    /// Send the profiles to the Grafana Pyroscope at this address
+    #[arg(long, value_name = "URL")]
+    pub push: Option<String>,
+    /// Its tenant
+    #[arg(long, value_name = "ID", requires = "push")]
+    pub tenant: Option<String>,
+    /// A file with USER:PASSWORD, or with a bearer token
+    #[arg(long, value_name = "FILE", requires = "push")]
+    pub credentials: Option<PathBuf>,
+}
+
+#[derive(Args, Default)]
+pub struct Record {
+    #[command(flatten)]
+    pub formats: Formats,
+    /// Record where threads wait, and for how long
+    #[arg(long)]
+    pub off_cpu: bool,
     /// Options for perf record, then -- and the command
     #[arg(
         required = true,
@@ -183,6 +333,32 @@ fn percent(text: &str) -> Result<f64, String> {
     value
         .filter(|value| (0.0..=100.0).contains(value))
         .ok_or("give a number from 0 to 100".into())
+}
+
+/// A length of time. A bare number is seconds.
+fn length(text: &str) -> Result<Duration, String> {
+    let length = text
+        .parse()
+        .map(Duration::from_secs)
+        .or(humantime::parse_duration(text));
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(366 * 86400);
+    (length.ok().filter(|it| allowed.contains(it)))
+        .ok_or("give a time from a second to a year, such as 15s or 2m".into())
+}
+
+fn time(text: &str) -> Result<SystemTime, String> {
+    let ago = humantime::parse_duration(text.trim_end_matches(" ago")).ok();
+    let ago = ago.and_then(|ago| SystemTime::now().checked_sub(ago));
+    ago.or(humantime::parse_rfc3339(text).ok()).ok_or(
+        "give a time in UTC, such as 2026-01-31T08:00:00Z, or how long ago, such as 2h".into(),
+    )
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("give a label and its value, such as process=nginx")?;
+    Ok((key.into(), value.into()))
 }
 
 fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {

@@ -5,6 +5,7 @@
 use crate::{
     child,
     cli::Targets,
+    follow,
     output::{Output, Status},
     supply::Supplier,
 };
@@ -15,8 +16,15 @@ use serde_json::json;
 use std::{ffi::OsString, os::unix::process::CommandExt};
 
 /// Becomes the command, so that its status and its signals need no passing on.
-pub fn run(command: &[OsString]) -> Result<Status> {
-    Device::load()?.attach(&Process::current())?;
+pub fn run(command: &[OsString], out: &mut Output) -> Result<Status> {
+    let device = Device::load()?;
+    if let Err(error) = follow::start_helper() {
+        out.note(
+            "warning",
+            &format!("no debug files will be supplied: {error}"),
+        );
+    }
+    device.attach(&Process::current())?;
     Ok(child::not_started(
         &command[0],
         child::command(command).exec(),

@@ -6,10 +6,21 @@
 
 mod child;
 mod cli;
+mod collect;
 mod cover;
+mod debuginfod;
+mod files;
+mod follow;
+mod http;
 mod inspect;
+mod names;
 mod output;
+mod pprof;
+mod profile;
 mod record;
+mod report;
+mod rings;
+mod samples;
 mod stats;
 mod status;
 mod supply;
@@ -22,15 +33,14 @@ use std::process::ExitCode;
 
 fn run(command: Command, out: &mut Output) -> Result<Status> {
     match command {
-        Command::Run { command } => cover::run(&command),
-        Command::Attach { targets, debug } => {
-            cover::attach(&targets, DebugFiles::with(debug.files)?, out)
-        }
+        Command::Run { command } => cover::run(&command, out),
+        Command::Follow { pid, detach } => follow::helper(pid, detach),
+        Command::Attach { targets, debug } => cover::attach(&targets, debug.places()?, out),
         Command::Detach(targets) => cover::detach(&targets, out),
-        Command::Register { pid, debug } => {
-            cover::register(pid, &DebugFiles::with(debug.files)?, out)
-        }
+        Command::Register { pid, debug } => cover::register(pid, &debug.places()?, out),
         Command::Record(options) => record::record(options, out),
+        Command::Report(options) => report::report(options, out),
+        Command::Collect(options) => collect::collect(&options, out),
         Command::Status { pid } => status::status(pid, out),
         Command::Stats(options) => stats::stats(&options, out),
         Command::Check {

@@ -90,6 +90,12 @@ impl Output {
             .suspend(|| writeln!(anstream::stderr(), "{BAD}{label}:{BAD:#} {message}"));
     }
 
+    /// Reports a mistake in the command line.
+    pub fn usage(&mut self, message: &str) -> Status {
+        self.note("error", &message);
+        Status::USAGE
+    }
+
     /// Reports `error`, and returns the status for it. A closed pipe is no error.
     pub fn error(&mut self, error: &Error) -> Status {
         if !is_closed_pipe(error) {

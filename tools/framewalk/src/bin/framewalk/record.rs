@@ -1,193 +1,247 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `record`: attach, run perf, count and draw.
+//! `record`: attach, run perf, and count and write what it has recorded.
+
+mod arguments;
 
 use crate::{
-    child, cli, cover,
+    child, cli, cover, debuginfod,
+    follow::Follower,
+    names::Finder,
     output::{Output, Status},
+    profile::{Profile, Walk, OFF_CPU},
+    report,
+    rings::Scope,
+    samples::{self, Recording},
     stats::{headline, WithShare},
     supply::Supplier,
 };
-use framewalk::{DebugFiles, Device, End, Error, Process, Result, Text};
-use inferno::collapse::{perf::Folder, Collapse};
+use arguments::Arguments;
+use framewalk::{DebugFiles, Device, End, Process, Result, Stats, Text};
+use serde::Serialize;
 use std::{
-    ffi::{OsStr, OsString},
+    collections::HashSet,
+    ffi::OsStr,
     fs,
-    io::{self, BufReader},
-    os::unix::ffi::OsStrExt,
+    io::{self, Read, Write},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
+    thread,
 };
 
-/// perf's options, and the command after them.
-struct Arguments {
-    options: Vec<OsString>,
-    command: Vec<OsString>,
+/// In JSON, how a walk ended or a frame was unwound, where the recording does not tell.
+const UNKNOWN: &str = "unknown";
+
+#[derive(Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    stats: Stats,
+    files: Vec<Text>,
 }
 
-impl Arguments {
-    fn split(mut options: Vec<OsString>) -> Self {
-        let command = match options.iter().position(|word| word == "--") {
-            _ if !options[0].as_bytes().starts_with(b"-") => options.split_off(0),
-            Some(dashes) => options.drain(dashes..).skip(1).collect(),
-            None => Vec::new(),
-        };
-        Self { options, command }
-    }
-
-    /// The position and length in words of the last use of an option, and its value.
-    fn find(&self, short: &str, long: &str) -> Option<(usize, usize, OsString)> {
-        self.options.iter().enumerate().rev().find_map(|(i, word)| {
-            if word == short || word == long {
-                return Some((i, 2, self.options.get(i + 1)?.clone()));
-            }
-            let joined = |prefix: &str| word.as_bytes().strip_prefix(prefix.as_bytes());
-            Some((
-                i,
-                1,
-                OsStr::from_bytes(joined(&format!("{long}=")).or(joined(short))?).into(),
-            ))
-        })
-    }
-
-    fn value(&self, short: &str, long: &str) -> Option<OsString> {
-        self.find(short, long).map(|(_, _, value)| value)
-    }
-
-    /// Takes out an option of ours that stands among perf's.
-    fn take(&mut self, long: &str) -> Option<OsString> {
-        let (at, words, value) = self.find(long, long)?;
-        self.options.drain(at..at + words);
-        Some(value)
-    }
-
-    fn is_system_wide(&self) -> bool {
-        let all = |word: &OsString| {
-            ["-a", "-ag", "-ga", "--all-cpus"]
-                .iter()
-                .any(|flag| word == flag)
-        };
-        let chosen = self.value("-C", "--cpu").or(self.value("-u", "--uid"));
-        self.options.iter().any(all) || chosen.is_some()
-    }
-
-    /// The running processes that perf is told to sample, in whole or in part.
-    fn processes(&self) -> Result<Vec<Process>> {
-        let lists = [self.value("-p", "--pid"), self.value("-t", "--tid")];
-        let lists: Vec<_> = lists
-            .iter()
-            .flatten()
-            .map(|list| list.to_string_lossy())
-            .collect();
-        let ids = lists
-            .iter()
-            .flat_map(|list| list.split(','))
-            .flat_map(str::parse);
-        ids.map(Process::of_thread).collect()
-    }
-}
-
-pub fn record(options: cli::Record, out: &mut Output) -> Result<Status> {
-    let mut arguments = Arguments::split(options.arguments);
-    let flamegraph = arguments
-        .take("--flamegraph")
-        .map(PathBuf::from)
-        .or(options.flamegraph);
-    if let Some(at) = arguments.options.iter().position(|word| word == "--json") {
-        arguments.options.remove(at);
-        out.json = true;
-    }
+pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
+    let arguments = match Arguments::take(&mut options) {
+        Ok(arguments) => arguments,
+        Err(message) => return Ok(out.usage(&message)),
+    };
+    out.json |= arguments.json;
+    let formats = &options.formats;
 
     // Without a name, perf writes to its standard output if that is a pipe.
-    let data = arguments
-        .value("-o", "--output")
-        .unwrap_or("perf.data".into());
-    out.to_stderr = data == "-";
-    if out.to_stderr && flamegraph.is_some() {
-        out.note(
-            "error",
-            &"--flamegraph needs perf's data in a file; give -o a name",
-        );
-        return Ok(Status::USAGE);
+    let data = Path::new(arguments.value("output").unwrap_or("perf.data".as_ref()));
+    let is_piped = data == Path::new("-");
+    out.to_stderr = is_piped || formats.use_stdout();
+    let wants_files = formats.wanted().next().is_some();
+    if is_piped && wants_files {
+        return Ok(out.usage("to write a profile, perf's data must be in a file; give -o a name"));
+    }
+    if let Err(message) = report::check_targets(formats, &[data]) {
+        return Ok(out.usage(&message));
     }
 
-    let supplier = Supplier::new(Device::load()?, DebugFiles::default());
+    let debug = debuginfod::with_servers(DebugFiles::default());
+    let supplier = Supplier::new(Device::load()?, debug.clone());
     let device = &supplier.device;
-    device.attach_while_open(Some(&Process::current()))?;
-    for process in arguments.processes()? {
-        device.attach_while_open(Some(&process))?;
-        supplier.offer(&process, out);
-    }
-    if arguments.is_system_wide() {
-        device.attach_while_open(None)?;
-        cover::warn_of_pending(&device.shared_tables()?, out);
+    let running = attach(&arguments, &supplier, out)?;
+    let scope = match arguments.is_system_wide() {
+        true => Scope::Machine,
+        false => Scope::Tree(std::process::id()),
+    };
+    let follower = Follower::open(scope, running).inspect_err(|error| {
+        out.note(
+            "warning",
+            &format!("no debug files will be supplied: {error}"),
+        )
+    });
+    let mut finder = Finder::new(debug);
+    if let Ok(follower) = &follower {
+        finder.kept = follower.kept.clone();
     }
 
-    let before = device.stats()?;
-    let mut perf = Command::new("perf");
-    perf.args(["record", "-g", "-o"])
-        .arg(&data)
-        .args(&arguments.options);
-    if !arguments.command.is_empty() {
-        perf.arg("--").args(&arguments.command);
+    let mut perf = perf(&arguments, options.off_cpu);
+    if is_piped {
+        perf.stdout(Stdio::piped());
     }
-    framewalk::interrupt_at_exit(&mut perf);
-    let status = match child::supervise(&mut perf, || Ok(()))? {
+    let (before, older) = (device.stats()?, recordings(data));
+    let (mut relay, mut following) = (None, None);
+    let started = |perf: &mut Child| {
+        relay = (perf.stdout.take()).map(|stream| thread::spawn(|| pass_on(stream)));
+        following = follower.ok().map(|it| it.beside(perf.id()));
+    };
+    let status = match child::supervise(&mut perf, started, || Ok(()))? {
         Ok(status) => status,
         Err(status) => {
             out.note("hint", &"install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools");
             return Ok(status);
         }
     };
+    drop(following);
+    let machine = device.stats()?.since(&before);
 
-    let walks = device.stats()?.since(&before);
-    out.item(&WithShare::new(&walks, &walks.walks), || {
-        match walks.ended(End::Complete) * 100 < walks.all_walks() * 99 {
-            true => {
-                headline(&walks.walks)
-                    + "; `framewalk stats -- COMMAND` shows where the others broke"
-            }
-            false => headline(&walks.walks),
-        }
-    })?;
     // If perf did not get as far as sampling, its file is an older one.
-    if let Some(svg) = flamegraph.filter(|_| walks.all_walks() != 0 || status == Status::OK) {
-        out.working(format!("drawing {}", Text::from(svg.as_path())));
-        let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
-        let picture = draw(Path::new(&data), &title).map_err(Error::on(&data))?;
-        fs::write(&svg, picture).map_err(Error::on(&svg))?;
+    let mut paths: Vec<_> = recordings(data)
+        .difference(&older)
+        .map(|it| it.0.clone())
+        .collect();
+    paths.sort();
+    finder.wants_names = wants_files || options.off_cpu;
+    out.working(format!("reading {}", Text::from(data)));
+    let mut recordings: Vec<_> = relay.and_then(|it| it.join().ok()).into_iter().collect();
+    let read = |path: &PathBuf| samples::read_file(path, formats.firefox.is_some());
+    recordings.extend(paths.iter().map(read));
+    let mut profiles = Vec::new();
+    for recording in recordings {
+        match recording {
+            Ok(recording) => report::merge(&mut profiles, recording.name(&finder, out)),
+            Err(error) if wants_files && status == Status::OK => return Err(error),
+            Err(error) => out.note("warning", &format!("no stacks were counted: {error}")),
+        }
     }
-    Ok(status)
+    if !arguments.has("no-buildid-cache") {
+        finder.save_kept();
+    }
+
+    let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
+    let is_due = wants_files && (!profiles.is_empty() || status == Status::OK);
+    let files = is_due.then(|| report::write_files(formats, &profiles, None, &title, out));
+    if options.off_cpu && !wants_files && !out.json {
+        for profile in &profiles {
+            report::show(profile, report::TOP, out)?;
+        }
+    }
+    let (files, failure) = match files {
+        Some(Err(error)) => (Vec::new(), Err(error)),
+        files => (files.transpose()?.unwrap_or_default(), Ok(status)),
+    };
+    summarise(own_share(machine, &profiles), files, out).and(failure)
 }
 
-/// The flame graph of a perf.data file.
-fn draw(data: &Path, title: &Text) -> io::Result<Vec<u8>> {
-    let mut script = Command::new("perf")
-        .args(["script", "--no-inline", "-i"])
-        .arg(data)
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let mut folded = Vec::new();
-    if let Some(samples) = script.stdout.take() {
-        Folder::default().collapse(BufReader::new(samples), &mut folded)?;
+/// Attaches all that perf will sample, and returns the running processes that it is told of.
+fn attach(
+    arguments: &Arguments,
+    supplier: &std::sync::Arc<Supplier>,
+    out: &mut Output,
+) -> Result<Vec<Process>> {
+    let device = &supplier.device;
+    device.attach_while_open(Some(&Process::current()))?;
+    let threads = arguments.threads().into_iter();
+    let running = threads
+        .map(Process::of_thread)
+        .collect::<Result<Vec<_>>>()?;
+    for process in &running {
+        device.attach_while_open(Some(process))?;
+        supplier.offer(process, out);
     }
-    if !script.wait()?.success() || folded.is_empty() {
-        return Err(io::Error::other("perf script found no stacks to draw"));
+    if arguments.is_system_wide() {
+        device.attach_while_open(None)?;
+        cover::warn_of_pending(&device.shared_tables()?, out);
     }
+    Ok(running)
+}
 
-    let mut options = inferno::flamegraph::Options::default();
-    options.title = title.to_string();
-    options.deterministic = true;
-    let stacks: Vec<_> = folded
-        .split(|&byte| byte == b'\n')
-        .map(|line| Text::from(line).to_string())
-        .collect();
-    let mut picture = Vec::new();
-    inferno::flamegraph::from_lines(
-        &mut options,
-        stacks.iter().map(String::as_str),
-        &mut picture,
-    )
-    .map_err(io::Error::other)?;
-    Ok(picture)
+fn perf(arguments: &Arguments, off_cpu: bool) -> Command {
+    let mut perf = Command::new("perf");
+    // The user's own -o comes later, and counts instead.
+    perf.args(["record", "-g", "-o", "perf.data"]);
+    perf.args(&arguments.options);
+    if off_cpu {
+        let event = format!("context-switches/period=1,name={OFF_CPU}/");
+        perf.args(["--switch-events", "-e", &event]);
+    }
+    if !arguments.command.is_empty() {
+        perf.arg("--").args(&arguments.command);
+    }
+    framewalk::interrupt_at_exit(&mut perf);
+    perf
+}
+
+/// The recordings that perf can have made under a name, each with the time of its last change.
+/// With `--switch-output` or `--timestamp-filename`, it adds a number to the name.
+fn recordings(data: &Path) -> HashSet<(PathBuf, i64, i64)> {
+    let prefix = [data.file_name().unwrap_or_default().as_bytes(), b"."].concat();
+    let beside = fs::read_dir(data.with_file_name("."))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let numbered = beside.map(|entry| entry.file_name()).filter(|name| {
+        let number = name.as_bytes().strip_prefix(&prefix[..]);
+        number.is_some_and(|it| it.len() > 8 && it.iter().all(u8::is_ascii_digit))
+    });
+    let paths = numbered
+        .map(|name| data.with_file_name(name))
+        .chain([data.into()]);
+    let dated = |path: PathBuf| {
+        let meta = path.metadata().ok()?;
+        (meta.is_dir() || meta.len() != 0).then(|| (path, meta.mtime(), meta.mtime_nsec()))
+    };
+    paths.filter_map(dated).collect()
+}
+
+/// Copies perf's stream to standard output, and reads it on the way.
+fn pass_on(stream: impl Read) -> Result<Recording> {
+    struct Tee<R>(R);
+    impl<R: Read> Read for Tee<R> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let (length, mut copy) = (self.0.read(buffer)?, io::stdout().lock());
+            copy.write_all(&buffer[..length])?;
+            copy.flush().map(|()| length)
+        }
+    }
+    let mut tee = Tee(stream);
+    let recording = samples::read_stream(&mut tee, "perf's output".as_ref(), false);
+    let _ = io::copy(&mut tee, &mut io::sink());
+    recording
+}
+
+/// The module counts the walks of the whole machine. Its verdicts are the recording's only if it
+/// has walked no others; else a stack is judged by where it ends.
+fn own_share(mut stats: Stats, profiles: &[Profile]) -> Stats {
+    let (mut whole, mut broken, mut frames) = (0, 0, 0);
+    for profile in profiles {
+        whole += profile.samples_that(Walk::Whole);
+        broken += profile.samples_that(Walk::Broken);
+        frames += profile.unwound;
+    }
+    if stats.all_walks() != whole + broken {
+        let counts = stats.walks.values_mut().chain(stats.frames.values_mut());
+        counts.for_each(|count| *count = 0);
+        stats
+            .walks
+            .extend([(End::Complete.name(), whole), (UNKNOWN, broken)]);
+        stats.frames.insert(UNKNOWN, frames);
+    }
+    stats
+}
+
+fn summarise(stats: Stats, files: Vec<Text>, out: &mut Output) -> Result {
+    let summary = Summary { stats, files };
+    let stats = &summary.stats;
+    out.item(&WithShare::new(&summary, &stats.walks), || {
+        let mut text = report::wrote(&summary.files) + &headline(&stats.walks);
+        if stats.ended(End::Complete) * 100 < stats.all_walks() * 99 {
+            text += "; `framewalk stats -- COMMAND` shows where the others broke";
+        }
+        text
+    })
 }

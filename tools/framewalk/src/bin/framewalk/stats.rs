@@ -25,7 +25,8 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
     if !options.command.is_empty() {
         device.attach_while_open(Some(&Process::current()))?;
         let (mut log, _sampler) = (WalkLog::start(true)?, Sampler::start(SAMPLES_PER_SECOND)?);
-        return match child::supervise(&mut child::command(&options.command), || log.poll())? {
+        return match child::supervise(&mut child::command(&options.command), |_| (), || log.poll())?
+        {
             Ok(status) => show(&log.take()?, out).map(|()| status),
             Err(status) => Ok(status),
         };

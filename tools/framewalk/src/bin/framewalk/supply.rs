@@ -26,14 +26,25 @@ type Key = ([u64; 3], Text, u64, u64);
 enum Step {
     Begins(Text),
     Done(Registration),
+    /// Some code has been left out, because the kernel is still reading its file.
+    Early,
     Failed(Error),
+}
+
+/// What need not be done again.
+#[derive(Default)]
+pub struct Memory {
+    /// The code that has no debug file, or has not answered.
+    passed: Mutex<HashSet<Key>>,
+    warnings: Mutex<HashSet<String>>,
 }
 
 pub struct Supplier {
     pub device: Device,
     pub debug: DebugFiles,
-    /// The code that has no debug file, or has not answered.
-    passed: Mutex<HashSet<Key>>,
+    memory: Arc<Memory>,
+    /// Code that has a private table keeps it.
+    is_following: bool,
 }
 
 impl Supplier {
@@ -41,12 +52,32 @@ impl Supplier {
         Arc::new(Self {
             device,
             debug,
-            passed: Mutex::default(),
+            memory: Arc::default(),
+            is_following: false,
+        })
+    }
+
+    /// One for processes that are looked at again and again.
+    pub fn following(device: Device, debug: DebugFiles, memory: Arc<Memory>) -> Arc<Self> {
+        Arc::new(Self {
+            device,
+            debug,
+            memory,
+            is_following: true,
         })
     }
 
     fn passed(&self) -> MutexGuard<'_, HashSet<Key>> {
-        self.passed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memory
+            .passed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn warn_once(&self, text: String, out: &mut Output) {
+        if (self.memory.warnings.lock()).is_ok_and(|mut given| given.insert(text.clone())) {
+            out.note("warning", &text);
+        }
     }
 
     fn look_into(&self, process: &Process, steps: &Sender<Step>) -> Result {
@@ -57,11 +88,19 @@ impl Supplier {
             return Ok(());
         }
         let tables = self.device.tables(process)?.tables;
-        let stalled = tables.iter().filter(|table| table.pending);
-        let stalled: HashSet<_> = stalled.map(|table| table.start).collect();
+        if tables.iter().any(|table| table.pending) {
+            let _ = steps.send(Step::Early);
+        }
+        let left_out = tables
+            .iter()
+            .filter(|it| it.pending || (it.private && self.is_following));
+        let left_out: HashSet<_> = left_out.map(|table| table.start).collect();
         let is_wanted = |mapping: &Mapping| {
-            !stalled.contains(&mapping.addresses.start.0)
-                && (mapping.inode == 0 || self.passed().insert(key(mapping)))
+            !left_out.contains(&mapping.addresses.start.0)
+                && match mapping.inode {
+                    0 => !self.is_following,
+                    _ => self.passed().insert(key(mapping)),
+                }
                 && steps.send(Step::Begins(mapping.path.clone())).is_ok()
         };
         let (device, debug) = (&self.device, &self.debug);
@@ -84,6 +123,20 @@ impl Supplier {
         process: &Process,
         out: &mut Output,
     ) -> Result<Vec<Registration>> {
+        self.attempt(process, out).map(|(supplied, _)| supplied)
+    }
+
+    /// Supplies what it can, and returns whether it was too early for more.
+    pub fn catch_up(self: &Arc<Self>, process: &Process, out: &mut Output) -> bool {
+        self.attempt(process, out)
+            .is_ok_and(|(_, is_early)| is_early)
+    }
+
+    fn attempt(
+        self: &Arc<Self>,
+        process: &Process,
+        out: &mut Output,
+    ) -> Result<(Vec<Registration>, bool)> {
         let (this, same, (sender, steps)) = (self.clone(), process.try_clone()?, mpsc::channel());
         let look = move || {
             let looked = this.look_into(&same, &sender);
@@ -93,9 +146,11 @@ impl Supplier {
         spawned.map_err(Error::on("a thread"))?;
 
         let (mut supplied, mut file) = (Vec::new(), Text::from("its root"));
+        let mut is_early = false;
         loop {
             match steps.recv_timeout(PATIENCE) {
                 Ok(Step::Begins(path)) => file = path,
+                Ok(Step::Early) => is_early = true,
                 Ok(Step::Failed(error)) => return Err(error),
                 Ok(Step::Done(done)) => match &done.outcome {
                     Ok(_) => supplied.push(done),
@@ -104,16 +159,16 @@ impl Supplier {
                         error @ (Error::BadDebugFile { .. }
                         | Error::Limit(_)
                         | Error::Refused { .. }),
-                    ) => out.note("warning", &format!("{}: {error}", done.mapping.path)),
+                    ) => self.warn_once(format!("{}: {error}", done.mapping.path), out),
                     Err(_) => {}
                 },
-                Err(RecvTimeoutError::Disconnected) => return Ok(supplied),
+                Err(RecvTimeoutError::Disconnected) => return Ok((supplied, is_early)),
                 Err(RecvTimeoutError::Timeout) => {
                     let pid = process.pid();
                     let text =
                         format!("{file} does not answer; process {pid} gets no more debug files");
                     out.note("warning", &text);
-                    return Ok(supplied);
+                    return Ok((supplied, false));
                 }
             }
         }

@@ -13,6 +13,7 @@ mod access;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 mod code;
+mod collect;
 mod command;
 mod consumers;
 mod exactness;
@@ -27,7 +28,9 @@ mod leases;
 mod limits;
 mod loading;
 mod private;
+mod report;
 mod runtimes;
+mod server;
 mod settings;
 mod shared;
 mod storm;
@@ -72,6 +75,8 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
         ("command", command::TESTS),
+        ("report", report::TESTS),
+        ("collect", collect::TESTS),
         ("access", access::TESTS),
         ("harm", harm::TESTS),
         ("leases", leases::TESTS),

@@ -2,13 +2,19 @@
 
 //! The `framewalk` command, as far as it needs the module. The rest is tested on the host.
 
-use super::private::framewalk;
+use super::{
+    private::framewalk,
+    report::{recorded, weight_of, QUICKLY},
+    server::Server,
+};
 use crate::{
     chain::assert_broken,
+    eventually,
     kernel::{self, KERNEL},
     subject::{command, path, Subject, CHAIN},
 };
 use anyhow::Result;
+use framewalk::Device;
 use framewalk_testing::{module, shell};
 use serde_json::Value;
 use std::{fs, process::Command};
@@ -21,6 +27,11 @@ tests![
     record,
     record_what_is_running,
     record_into_a_pipe,
+    record_finds_the_command,
+    record_shows_each_event,
+    record_counts_its_own,
+    debug_files_for_what_is_started,
+    debug_files_from_debuginfod,
     errors,
     loads_the_module,
     cures_for_a_missing_module,
@@ -28,7 +39,7 @@ tests![
 ];
 
 /// The status and all the output of a script.
-fn outcome(script: &str) -> Result<(i32, String)> {
+pub fn outcome(script: &str) -> Result<(i32, String)> {
     let output = Command::new("bash")
         .args(["-c", &format!("exec 2>&1 </dev/null; {script}")])
         .output()?;
@@ -38,13 +49,13 @@ fn outcome(script: &str) -> Result<(i32, String)> {
     ))
 }
 
-fn json(script: &str) -> Result<Value> {
+pub fn json(script: &str) -> Result<Value> {
     Ok(serde_json::from_str(
         shell(script)?.lines().last().unwrap_or_default(),
     )?)
 }
 
-fn subject(line: &str) -> String {
+pub fn subject(line: &str) -> String {
     format!("{}/{line} </dev/null", path("").display())
 }
 
@@ -221,7 +232,152 @@ fn record_into_a_pipe() -> Result<()> {
     Ok(())
 }
 
-fn fails(script: &str, status: i32, words: &[&str]) {
+fn record_finds_the_command() -> Result<()> {
+    fs::write("list", "b\na\n")?;
+    shell(&format!(
+        "framewalk record {QUICKLY} -F 99 sort -o list list"
+    ))?;
+    assert_eq!(fs::read_to_string("list")?, "a\nb\n");
+    assert!(fs::read("perf.data")?.starts_with(b"PERFILE2"));
+
+    fails(
+        "framewalk record --newer sort -o list list",
+        2,
+        &["put -- before the command"],
+    );
+    fails(
+        "framewalk record --folded perf.data true",
+        2,
+        &["written over"],
+    );
+    assert_eq!(fs::read_to_string("list")?, "a\nb\n");
+    Ok(())
+}
+
+fn record_shows_each_event() -> Result<()> {
+    let events = "-e cpu-clock:u -e page-faults/period=1/u --flamegraph out.svg --folded out.txt";
+    let summary = json(&format!(
+        "framewalk record --json {QUICKLY} -F 199 {events} {}",
+        subject("profiled first=200")
+    ))?;
+    let faults = [
+        "out.page-faults-period-1-u.svg",
+        "out.page-faults-period-1-u.txt",
+    ];
+    assert_eq!(
+        summary["files"],
+        serde_json::json!(["out.svg", faults[0], "out.txt", faults[1]])
+    );
+    let (time, other) = (
+        fs::read_to_string("out.svg")?,
+        fs::read_to_string(faults[0])?,
+    );
+    assert!(time.contains(">cpu-clock:u: ") && time.contains("<title>shop::count ("));
+    assert!(other.contains(">page-faults/period=1/u: ") && other.contains("<title>dl_main ("));
+    let samples = shell("perf script -G -F event | grep -c page-faults")?;
+    assert_eq!(
+        weight_of(&fs::read_to_string(faults[1])?, ""),
+        samples.trim().parse::<u64>()?
+    );
+    Ok(())
+}
+
+fn record_counts_its_own() -> Result<()> {
+    let own = |line: &str| -> Result<(u64, u64)> {
+        let summary = json(&format!(
+            "framewalk record --json {QUICKLY} -e cpu-clock:u -F 99 {}",
+            subject(line)
+        ))?;
+        let counts = summary["walks"].as_object().unwrap().values();
+        let all = counts.filter_map(Value::as_u64).sum();
+        assert_eq!(all, recorded("perf.data")?.0, "{summary}");
+        Ok((summary["walks"]["complete"].as_u64().unwrap(), all))
+    };
+    // Another profiler, with many more stacks, of a program that has no rules.
+    let before = Device::open()?.stats()?.all_walks();
+    let other = std::thread::spawn(|| {
+        let _sampler = framewalk::Sampler::start(499)?;
+        let busy = command("chain-bare 1000000")
+            .stdin(std::process::Stdio::null())
+            .spawn()?;
+        Ok::<_, anyhow::Error>((_sampler, busy))
+    });
+    let (_sampler, mut busy) = other.join().unwrap()?;
+    let counted = own("profiled first=500");
+    busy.kill().and_then(|()| busy.wait())?;
+    let (whole, all) = counted?;
+    assert!(Device::open()?.stats()?.all_walks() - before > 2 * all);
+    assert!(all > 10 && whole * 10 >= all * 9, "{whole} of {all}");
+    Ok(())
+}
+
+/// Runs a subject whose two probes are in code with a debug file. The second must be whole.
+fn gets_its_rules(script: &str, chain: &str) -> Result<()> {
+    let mut bash = Command::new("bash");
+    bash.args(["-c", script]).current_dir(path(""));
+    let mut subject = Subject::spawn(bash)?;
+    let process = framewalk::Process::open(subject.sample()?.pid)?;
+    eventually("the rules are supplied", || {
+        let tables = Device::open()?.tables(&process)?.tables;
+        Ok(tables.iter().any(|table| table.private))
+    })?;
+    subject.expect_all(&[chain])
+}
+
+fn debug_files_for_what_is_started() -> Result<()> {
+    gets_its_rules("exec framewalk run -- ./chain-debuglink", CHAIN)?;
+    let loaded = "inner middle outer load …";
+    let later = "sh -c 'sleep 0.2; ./profiled nap=200 load=./chain-split.so; true'";
+    gets_its_rules(&format!("exec framewalk run -- {later}"), loaded)?;
+    let data = std::env::current_dir()?.join("perf.data");
+    gets_its_rules(
+        &format!("exec framewalk record {QUICKLY} -F 9 -o {data:?} -- {later} >/dev/null"),
+        loaded,
+    )?;
+
+    // The helper is no child of the command, holds none of its files, and ends with it.
+    let script = "import os\ntry: os.wait()\nexcept ChildProcessError: print('alone')";
+    assert_eq!(
+        shell(&format!("framewalk run -- python3 -S -c \"{script}\""))?,
+        "alone\n"
+    );
+    let holders = "exec framewalk run -- sh -c 'exec 7>&-; ls -l /proc/*/fd/ 2>&1' 7>held";
+    assert!(!outcome(holders)?.1.contains("/held"));
+    eventually("the helpers end", || {
+        Ok(outcome("grep -qa 'framewalk.follo[w]' /proc/*/cmdline")?.0 != 0)
+    })
+}
+
+fn debug_files_from_debuginfod() -> Result<()> {
+    let debug = fs::read(path("chain-build-id.debug"))?;
+    let server = Server::start(None, move |request| match &*request.target {
+        "/buildid/c0ffee/debuginfo" => (200, debug.clone()),
+        _ => (404, Vec::new()),
+    })?;
+    let cache = std::env::current_dir()?.join("cache");
+    let setting = format!(
+        "DEBUGINFOD_URLS={}/ DEBUGINFOD_CACHE_PATH={cache:?}",
+        server.url
+    );
+    for _ in 0..2 {
+        gets_its_rules(
+            &format!("{setting} exec framewalk run -- ./chain-build-id"),
+            CHAIN,
+        )?;
+    }
+    let asked = server.requests();
+    assert_eq!(
+        asked
+            .iter()
+            .filter(|it| it.target.contains("c0ffee"))
+            .count(),
+        1
+    );
+    assert!(cache.join("c0ffee/debuginfo").exists());
+    Ok(())
+}
+
+pub fn fails(script: &str, status: i32, words: &[&str]) {
     let found = outcome(script).unwrap();
     assert!(
         found.0 == status && words.iter().all(|word| found.1.contains(word)),
@@ -229,7 +385,7 @@ fn fails(script: &str, status: i32, words: &[&str]) {
     );
 }
 
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 fn errors() -> Result<()> {
     fails("framewalk attach 999999", 5, &["no such process: 999999"]);

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Supplying debug files to processes as they map code, for `run` and `record`.
+//!
+//! Nothing waits for that, so a process is unwound without them for a moment.
+
+use crate::{
+    debuginfod,
+    names::Kept,
+    output::{Output, Status},
+    rings::{Event, Rings, Scope},
+    supply::{Memory, Supplier},
+};
+use framewalk::{DebugFiles, Device, Error, Process, Result};
+use indexmap::IndexSet;
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use std::{
+    collections::HashSet,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    sync::{Arc, Weak},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// How soon a process is looked at again while the kernel builds one of its tables.
+const RETRY: Duration = Duration::from_millis(50);
+/// How often the processes that no event covers are looked at.
+const ROUND: Duration = Duration::from_secs(1);
+
+pub struct Follower {
+    rings: Rings,
+    running: Vec<Process>,
+    /// The files of processes that see another file system than we do.
+    pub kept: Kept,
+}
+
+impl Follower {
+    /// Follows a scope, and some processes that are outside it.
+    pub fn open(scope: Scope, running: Vec<Process>) -> Result<Self> {
+        Ok(Self {
+            rings: Rings::open(Event::DUMMY, scope)?,
+            running,
+            kept: Kept::default(),
+        })
+    }
+
+    /// Follows all but perf in a thread, until the result is dropped.
+    pub fn beside(self, perf: u32) -> Arc<()> {
+        let alive = Arc::new(());
+        let owner = Arc::downgrade(&alive);
+        thread::spawn(move || self.follow(Some((perf, owner))));
+        alive
+    }
+
+    fn follow(mut self, recording: Option<(u32, Weak<()>)>) {
+        let (memory, mut out) = (Arc::<Memory>::default(), Output::new(false));
+        let debug = debuginfod::with_servers(DebugFiles::default());
+        let (mut alive, mut due) = (HashSet::new(), IndexSet::new());
+        let (mut recent, mut round) = (IndexSet::new(), Instant::now());
+        while self.rings.wait(if due.is_empty() { ROUND } else { RETRY }) {
+            self.rings.drain(u64::MAX, |record| match record.parse() {
+                Ok(EventRecord::Mmap2(map)) => {
+                    alive.insert(map.pid as u32);
+                    if map.path.as_slice().starts_with(b"/") && *map.path.as_slice() != *b"//anon" {
+                        due.insert(map.pid as u32);
+                    }
+                }
+                // A child inherits only what its parent had been given by then.
+                Ok(EventRecord::Fork(task)) if task.pid != task.ppid => {
+                    alive.insert(task.pid as u32);
+                    if due.contains(&(task.ppid as u32)) || recent.contains(&(task.ppid as u32)) {
+                        due.insert(task.pid as u32);
+                    }
+                }
+                Ok(EventRecord::Exit(task)) if task.pid == task.tid => {
+                    alive.remove(&(task.pid as u32));
+                }
+                Ok(EventRecord::Lost(_)) => {
+                    alive.retain(|&pid| Process::open(pid).is_ok());
+                    due.extend(&alive);
+                    due.extend(descendants(alive.iter().copied().collect()));
+                }
+                _ => {}
+            });
+            if round.elapsed() >= ROUND {
+                due.extend(self.running.iter().map(Process::pid));
+                round = Instant::now();
+            }
+            if let Some((perf, owner)) = &recording {
+                due.retain(|pid| ![*perf, std::process::id()].contains(pid));
+                if owner.strong_count() == 0 {
+                    return;
+                }
+            }
+            recent = std::mem::take(&mut due);
+
+            // While the device is open, the module cannot be unloaded.
+            let Some(Ok(device)) = (!recent.is_empty()).then(Device::open) else {
+                continue;
+            };
+            let supplier = Supplier::following(device, debug.clone(), memory.clone());
+            for process in recent.iter().rev().flat_map(|&pid| Process::open(pid)) {
+                if recording.is_some() {
+                    self.kept.add_from(&process);
+                }
+                if supplier.catch_up(&process, &mut out) {
+                    due.insert(process.pid());
+                }
+            }
+        }
+    }
+}
+
+/// The children of some processes, and theirs.
+fn descendants(mut pids: Vec<u32>) -> HashSet<u32> {
+    let mut found = HashSet::new();
+    while let Some(pid) = pids.pop() {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter();
+        for thread in threads.flatten().flatten() {
+            let list = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            let children = list.split(' ').flat_map(str::parse::<u32>);
+            pids.extend(children.filter(|&child| found.insert(child)));
+        }
+    }
+    found
+}
+
+fn ourselves(arguments: &[&str]) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("framewalk").arg("follow").args(arguments);
+    command
+}
+
+/// Leaves a process behind that follows this one and its descendants, and ends with the last of
+/// them. It is no child of ours, and holds none of our files open.
+pub fn start_helper() -> io::Result<()> {
+    let mut starter = ourselves(&["--detach", &std::process::id().to_string()]);
+    starter.current_dir("/").process_group(0);
+    starter
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let (mut starter, mut said) = (starter.spawn()?, String::new());
+    let read = (starter.stdout.take()).map(|pipe| BufReader::new(pipe).read_line(&mut said));
+    let _ = starter.wait();
+    read.transpose()?;
+    match said.as_str() {
+        "\n" => Ok(()),
+        "" => Err(io::Error::other("its helper did not start")),
+        _ => Err(io::Error::other(said.trim_end())),
+    }
+}
+
+/// That process. It prints an empty line once it is ready, or else why not.
+pub fn helper(pid: u32, detach: bool) -> Result<Status> {
+    if detach {
+        close_fds::set_fds_cloexec(3, &[]);
+        let started = ourselves(&[&pid.to_string()]).spawn();
+        return started.map(|_| Status::OK).map_err(Error::on("framewalk"));
+    }
+    let follower = Follower::open(Scope::Tree(pid), Vec::new());
+    let said = follower.as_ref().err().map(Error::to_string);
+    let _ = writeln!(io::stdout(), "{}", said.unwrap_or_default());
+    follower?.follow(None);
+    Ok(Status::OK)
+}
