@@ -45,7 +45,7 @@ pub const CONTEXT_USER_DEFERRED: u64 = -640i64 as u64;
 #[repr(C)]
 pub struct Attr {
     pub kind: u32,
-    /// [`Attr::open`] fills it in.
+    /// The methods fill it in.
     pub size: u32,
     pub config: u64,
     /// Or a frequency, by a flag.
@@ -65,12 +65,19 @@ pub struct Attr {
 }
 
 impl Attr {
+    /// Its bytes, as a recording has them.
+    pub fn bytes(mut self) -> [u8; size_of::<Self>()] {
+        self.size = size_of::<Self>() as u32;
+        // SAFETY: It consists of integers, without padding.
+        unsafe { std::mem::transmute(self) }
+    }
+
     /// Opens the event. A `pid` of 0 is the calling thread, and -1 stands for any thread or CPU.
-    pub fn open(mut self, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
+    pub fn open(self, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
         const NO_GROUP: libc::c_int = -1;
         const CLOEXEC: libc::c_ulong = 8;
-        self.size = size_of::<Self>() as u32;
-        let attr = &raw mut self;
+        let mut bytes = self.bytes();
+        let attr = bytes.as_mut_ptr();
         // SAFETY: The attribute is valid for its size. The kernel checks any pointer in it, and
         // only reads through it.
         let fd =

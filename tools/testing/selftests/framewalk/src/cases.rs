@@ -15,6 +15,7 @@ mod arm;
 #[cfg(target_arch = "arm")]
 mod armv7;
 mod code;
+mod collect;
 mod command;
 mod consumers;
 mod exactness;
@@ -29,7 +30,9 @@ mod leases;
 mod limits;
 mod loading;
 mod private;
+mod report;
 mod runtimes;
+mod server;
 mod settings;
 mod shared;
 mod storm;
@@ -87,6 +90,8 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
         ("command", command::TESTS),
+        ("report", report::TESTS),
+        ("collect", collect::TESTS),
         ("access", access::TESTS),
         ("harm", harm::TESTS),
         ("leases", leases::TESTS),
