@@ -383,7 +383,10 @@ fn push() -> Result<()> {
             own += &format!(" {index}.got.gz");
         }
     }
-    shell("for file in *.got; do base64 -d $file > $file.gz; done")?;
+    let decode = "open(it + '.gz', 'wb').write(binascii.a2b_base64(open(it).read()))";
+    shell(&format!(
+        "python3 -S -c \"import binascii, sys\nfor it in sys.argv[1:]: {decode}\" *.got"
+    ))?;
     assert_eq!(samples("*.got.gz")?, samples("profiles")?);
     assert_eq!(samples(&own)?, samples("profiles --only process=profiled")?);
     assert!(weight_of(&fold(&own)?, ";shop::leaf<1>") > 0);

@@ -3,7 +3,7 @@
 //! `framewalk report`, and the formats that it shares with `record`.
 
 use super::command::{fails, json, outcome, subject, AS_NOBODY};
-use crate::{kernel, subject::path, Skip};
+use crate::{kernel, subject::path, Skip, OPTIONS};
 use anyhow::{Context, Result};
 use framewalk_testing::{module, shell};
 use serde_json::Value;
@@ -19,7 +19,8 @@ tests![
     off_cpu,
     deferred,
     what_only_perf_reads,
-    other_forms_and_damage
+    compressed_and_piped,
+    damage
 ];
 
 /// Has perf leave out what takes long in an emulator.
@@ -340,12 +341,13 @@ fn deferred() -> Result<()> {
 }
 
 fn what_only_perf_reads() -> Result<()> {
+    OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
     let all = [
         "--call-graph dwarf",
         "--threads",
         "-e '{task-clock,page-faults}:Su'",
     ];
-    for options in &all[..if crate::OPTIONS.long { 3 } else { 1 }] {
+    for options in all {
         let steps = subject("profiled first=200");
         shell(&format!(
             "rm -rf perf.data; framewalk record {QUICKLY} -F 99 {options} --folded a.txt {steps}"
@@ -359,7 +361,8 @@ fn what_only_perf_reads() -> Result<()> {
     Ok(())
 }
 
-fn other_forms_and_damage() -> Result<()> {
+fn compressed_and_piped() -> Result<()> {
+    OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
     let steps = subject("profiled first=300");
     let report = "framewalk report --json --no-inline";
     record("--all-user -z -o packed.data", &steps)?;
@@ -370,8 +373,12 @@ fn other_forms_and_damage() -> Result<()> {
     // A tracepoint brings its description into the stream.
     shell(&format!("framewalk record {QUICKLY} -e raw_syscalls:sys_enter --filter 'id == 4000' -o - {} > piped", subject("chain")))?;
     assert_eq!(totals(&json(&format!("{report} - < piped"))?), (2, 2));
+    Ok(())
+}
 
-    record("--all-user", &steps)?;
+fn damage() -> Result<()> {
+    let report = "framewalk report --json --no-inline";
+    record("--all-user", &subject("profiled first=300"))?;
     let (all, bytes) = (totals(&json(report)?).0, fs::read("perf.data")?);
     let word = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap()) as usize;
     let (start, size) = (word(40), word(48));
@@ -405,7 +412,7 @@ fn other_forms_and_damage() -> Result<()> {
         &["neither a recording"],
     );
     fails(
-        "framewalk report --pprof packed.data",
+        "cp perf.data old; framewalk report --pprof old",
         2,
         &["is a recording, and would be written over"],
     );
