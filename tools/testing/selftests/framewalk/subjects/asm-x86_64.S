@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Frames that only assembly makes. Each function calls the one in its first argument. */
 
-#include "functions.h"
+#include "functions.inc"
 
 .macro save reg
 	push %\reg

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Frames such as language runtimes and hand-written libraries make. */
 
-#include "functions.h"
+#include "functions.inc"
 
 .macro probe
 	mov x8, #4000
