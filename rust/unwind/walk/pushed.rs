@@ -21,7 +21,9 @@ const SP: Reg = Reg(13);
 
 /// The registers of a set from the highest down, each with its distance from the CFA.
 fn slots(set: u8, ra: i32) -> impl Iterator<Item = (Reg, i32)> {
-    let numbers = (0..8u8).rev().filter(move |&bit| set & (1 << bit) != 0);
+    let numbers = (0..8u8)
+        .rev()
+        .filter(move |&bit| set.wrapping_shr(bit.into()) & 1 != 0);
     numbers.scan(ra, |slot, bit| {
         *slot = slot.wrapping_sub(4);
         Some((Reg(bit.wrapping_add(FIRST)), *slot))
