@@ -322,7 +322,9 @@ fn gets_its_rules(script: &str, chain: &str) -> Result<()> {
     let process = framewalk::Process::open(subject.sample()?.pid)?;
     eventually("the rules are supplied", || {
         let tables = Device::open()?.tables(&process)?.tables;
-        Ok(tables.iter().any(|table| table.private))
+        // On ARM the C library gets some too.
+        let mut private = tables.iter().filter(|table| table.private);
+        Ok(private.any(|table| table.path.to_string().contains("/chain-")))
     })?;
     subject.expect_all(&[chain])
 }
