@@ -71,10 +71,12 @@ impl Kernel {
                 moved = (*then != 0 && *then != start)
                     .then(|| (range.clone(), start.wrapping_sub(*then)));
             }
-            // Each function can have padding before it, with a symbol of its own.
+            // Each function can have padding before it, with a symbol of its own. Those with a dollar
+            // sign mark ARM code, Thumb code and data.
             if kind.starts_with(['t', 'T', 'w', 'W'])
                 && start != 0
                 && !function.starts_with("__pfx_")
+                && !function.starts_with('$')
             {
                 symbols.push(Symbol {
                     start,

@@ -3,7 +3,11 @@
 //! `framewalk report`, and the formats that it shares with `record`.
 
 use super::command::{fails, json, outcome, subject, AS_NOBODY};
-use crate::{kernel, subject::path, Skip, OPTIONS};
+use crate::{
+    kernel,
+    subject::{path, EXACT_CHAIN},
+    Skip, OPTIONS,
+};
 use anyhow::{Context, Result};
 use framewalk_testing::{module, shell};
 use serde_json::Value;
@@ -105,7 +109,12 @@ fn every_format_agrees_with_perf() -> Result<()> {
     let in_leaf: u64 = by_perf.trim().parse()?;
     assert!(in_leaf > 20, "{in_leaf} of {samples}");
     let plain = fold("--no-inline")?;
-    let entries = [";asm_", ";entry_SYSCALL", ";el0t_64_sync;"];
+    let entries = [
+        ";asm_",
+        ";entry_SYSCALL",
+        ";el0t_64_sync;",
+        ";sys_clock_gettime",
+    ];
     assert!(
         entries.iter().any(|it| weight_of(&plain, it) > 0),
         "{plain}"
@@ -196,7 +205,7 @@ fn broken_stacks() -> Result<()> {
     let both = format!(
         "sh -c '{}; {}'",
         subject("chain-bare 50"),
-        subject("chain 50")
+        subject(&format!("{EXACT_CHAIN} 50"))
     );
     record("--all-user --folded a.txt --pprof a.pb.gz", &both)?;
     let folded = fs::read_to_string("a.txt")?;
