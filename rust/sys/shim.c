@@ -95,6 +95,8 @@ unsigned long framewalk_memory_bytes(void)
 {
 	unsigned long direct = (totalram_pages() - totalhigh_pages()) << PAGE_SHIFT;
 
+	if (IS_ENABLED(CONFIG_64BIT))
+		return direct;
 	return min_t(unsigned long, direct, VMALLOC_END - VMALLOC_START);
 }
 
