@@ -386,6 +386,8 @@ fn compressed_and_piped() -> Result<()> {
 }
 
 fn damage() -> Result<()> {
+    // Another CPU's records would come last, and the program's mappings could be among them.
+    framewalk_testing::pin(0)?;
     let report = "framewalk report --json --no-inline";
     record("--all-user", &subject("profiled first=300"))?;
     let (all, bytes) = (totals(&json(report)?).0, fs::read("perf.data")?);
