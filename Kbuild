@@ -5,7 +5,15 @@ include $(src)/Kbuild.external
 endif
 
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
-framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,file mm sample shim worker)
+framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,code file mm sample shim worker)
+
+# The first release of the series does the work of code.c itself.
+ifeq ($(framewalk-stock)$(CONFIG_VMA_SNAPSHOT),)
+framewalk-y := $(filter-out %/code.o,$(framewalk-y))
+framewalk-defines := -DFRAMEWALK_FIRST_SERIES
+ccflags-y += $(framewalk-defines)
+rustflags-y += --cfg FRAMEWALK_FIRST_SERIES
+endif
 
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 # The shims stand for inline functions, and some run for each frame.
@@ -20,8 +28,8 @@ quiet_cmd_framewalk_bindgen = BINDGEN $@
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --with-derive-default \
 	--allowlist-item '(framewalk|FRAMEWALK)_.*' --no-recursive-allowlist \
 	--allowlist-type '__[us][0-9]+' \
-	-- -nostdinc -D__EXPORTED_HEADERS__ -w $(addprefix -I,$(framewalk-bindgen-paths)) \
-	$(if $(framewalk-stock),-DFRAMEWALK_STOCK)
+	-- -nostdinc -D__EXPORTED_HEADERS__ -w $(framewalk-defines) \
+	$(addprefix -I,$(framewalk-bindgen-paths))
 
 $(obj)/uapi_generated.rs: $(src)/include/uapi/linux/framewalk.h FORCE
 	$(call if_changed,framewalk_bindgen)

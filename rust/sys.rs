@@ -4,13 +4,17 @@
 
 pub(crate) mod array;
 pub(crate) mod backend;
+#[cfg(not(FRAMEWALK_FIRST_SERIES))]
+mod code;
 pub(crate) mod file;
 pub(crate) mod inode_map;
 pub(crate) mod lock;
 pub(crate) mod mm;
-#[cfg(CONFIG_X86_64)]
+#[cfg(all(CONFIG_X86_64, not(debug_assertions)))]
 mod peek;
 pub(crate) mod percpu;
+#[cfg(not(FRAMEWALK_FIRST_SERIES))]
+mod pid;
 pub(crate) mod rcu_map;
 mod registers;
 pub(crate) mod sample;
@@ -24,7 +28,7 @@ mod series;
 #[cfg(FRAMEWALK_STOCK)]
 mod stock;
 
-/// What the module needs from a kernel, and gets in one way with the series and in another without.
+/// What the module needs from a kernel.
 mod port {
     #[cfg(not(FRAMEWALK_STOCK))]
     use super::series as kernel;
@@ -32,11 +36,11 @@ mod port {
     use super::stock as kernel;
 
     // To be asked for stacks, and told of new code, vDSOs, fork, exec and the end of an mm or inode.
-    pub(super) use kernel::{watch_inode, Hooks};
+    pub(super) use kernel::{commit, Hooks};
     // In any context: what is mapped at an address, and what a uretprobe has replaced.
     pub(super) use kernel::{find_mapping, return_address};
-    // To read a mapped file, and to get another process's mm if ptrace would be allowed.
-    pub(super) use kernel::{get_mm, read_file};
+    // Another process's mm, if ptrace would be allowed.
+    pub(super) use kernel::get_mm;
     // The device node, and the `FRAMEWALK_KERNEL_*` flags that describe this kernel.
     pub(crate) use kernel::{kernel_flags, Node};
 }

@@ -97,9 +97,7 @@ impl<B: Backend> Registration<B> {
 
     /// Lets tasks sleep inside the module, whose loading must not fail from here on.
     pub(crate) fn commit(&self) {
-        if let Some(hooks) = &self.hooks {
-            hooks.commit(&*self.backend);
-        }
+        port::commit(&*self.backend);
     }
 }
 

@@ -5,6 +5,8 @@
 #include <linux/fs.h>
 #include <linux/iversion.h>
 #include <linux/mm.h>
+#include <linux/pagemap.h>
+#include <linux/uio.h>
 
 #include "shim.h"
 
@@ -34,6 +36,41 @@ char *framewalk_file_path(struct file *file, char *buffer, int size, u64 *inode,
 	*inode = file_user_inode(file)->i_ino;
 	*device = new_encode_dev(file_user_inode(file)->i_sb->s_dev);
 	return d_path(file_user_path(file), buffer, size);
+}
+
+/*
+ * kernel_read() would do, but for two things. The program's O_DIRECT must not
+ * apply, and its file's watchers must not hear of an access that it never made.
+ */
+long framewalk_read_file(struct file *file, void *buffer, unsigned long size, s64 offset)
+{
+	struct kvec vec = { .iov_base = buffer, .iov_len = min_t(size_t, size, MAX_RW_COUNT) };
+	struct iov_iter iter;
+	struct kiocb iocb;
+	int error;
+
+	if (!(file->f_mode & FMODE_READ) || !file->f_op->read_iter ||
+	    !S_ISREG(file_inode(file)->i_mode))
+		return -EBADF;
+	if (offset < 0 || offset > MAX_LFS_FILESIZE - vec.iov_len)
+		return -EINVAL;
+	error = rw_verify_area(READ, file, &offset, vec.iov_len);
+	if (error)
+		return error;
+
+	init_sync_kiocb(&iocb, file);
+	iocb.ki_flags &= ~IOCB_DIRECT;
+	iocb.ki_pos = offset;
+	iov_iter_kvec(&iter, ITER_DEST, &vec, 1, vec.iov_len);
+	return file->f_op->read_iter(&iocb, &iter);
+}
+
+/* Asks to be told of its end. */
+void framewalk_watch_inode(struct inode *inode)
+{
+#ifndef FRAMEWALK_STOCK
+	set_bit(AS_UNWIND_USER, &inode->i_data.flags);
+#endif
 }
 
 bool framewalk_inode_is_mapped(struct inode *inode)

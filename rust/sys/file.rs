@@ -2,7 +2,7 @@
 
 //! Files that are mapped into a process.
 
-use super::{array::Array, gfp, mm::MmId, port, shim};
+use super::{array::Array, gfp, mm::MmId, shim};
 use core::ptr;
 use kernel::{bindings, error::from_err_ptr, fs::File, prelude::*};
 
@@ -91,7 +91,7 @@ pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<usize>
     let offset = offset.try_into()?;
     // SAFETY: The pointers come from references, and the length is the buffer's.
     let count = unsafe {
-        port::read_file(
+        shim::framewalk_read_file(
             file.as_ptr(),
             buffer.as_mut_ptr().cast(),
             buffer.len(),

@@ -4,7 +4,6 @@
 
 use super::{
     mm::Object,
-    port,
     rcu_map::{InRcu, RcuMap, MANY},
     shim,
 };
@@ -84,7 +83,7 @@ impl<V: Send + Sync + 'static> InodeMap<V> {
             return Err(ENODEV);
         }
         // SAFETY: The file is valid, and holds a reference to its inode.
-        unsafe { port::watch_inode(shim::framewalk_file_inode(file.as_ptr())) };
+        unsafe { shim::framewalk_watch_inode(shim::framewalk_file_inode(file.as_ptr())) };
 
         let mut is_new = false;
         let value = self.map.update(Object::of_file(file).0, |old| {

@@ -11,14 +11,15 @@
 #include <linux/ptrace.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task.h>
 #include <linux/user_namespace.h>
 
 #include "shim.h"
 
-#ifdef FRAMEWALK_STOCK
-#include "stock/vma.h"
+#ifdef FRAMEWALK_FIRST_SERIES
+#include "series/first.h"
 #else
-#include "series.h"
+#include "vma.h"
 #endif
 
 static long lock_owner(struct mm_struct *mm)
@@ -105,6 +106,21 @@ struct mm_struct *framewalk_next_mm(int *nr, u32 *uid)
 		}
 	}
 	return mm;
+}
+
+void framewalk_put_pid(void *pid)
+{
+	put_pid(pid);
+}
+
+/* The mm of a process, or for NULL the caller's. This checks no permission. */
+struct mm_struct *framewalk_mm_of(void *pid)
+{
+	struct task_struct *task;
+
+	guard(rcu)();
+	task = pid ? pid_task(pid, PIDTYPE_TGID) : current;
+	return task ? get_task_mm(task) : NULL;
 }
 
 int framewalk_mm_users(struct mm_struct *mm)

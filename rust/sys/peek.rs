@@ -2,7 +2,8 @@
 
 //! Reading a user stack on x86-64 without a call for each word, as `unsafe_get_user()` does in C.
 //!
-//! objtool checks that nothing is called while user memory is open.
+//! objtool checks that nothing is called while user memory is open. Debug assertions would be, so
+//! a kernel that has those goes without this.
 
 use crate::unwind::{
     arch::{Peek, Peeker},

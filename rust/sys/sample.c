@@ -10,6 +10,29 @@
 
 #include "shim.h"
 
+#if !defined(FRAMEWALK_STOCK) && !defined(FRAMEWALK_FIRST_SERIES)
+#include <linux/vma_snapshot.h>
+
+#include "vma.h"
+
+/* Under RCU. */
+bool framewalk_find_mapping(unsigned long address, struct framewalk_mapping *mapping)
+{
+	struct vma_snapshot vma;
+
+	if (!vma_snapshot_current(address, &vma) || !(vma.flags & VM_EXEC))
+		return false;
+
+	*mapping = (struct framewalk_mapping){
+		.start	= vma.start,
+		.end	= vma.end,
+		.offset	= (u64)vma.pgoff << PAGE_SHIFT,
+		.object	= vma.inode ?: vdso_of(current->mm, vma.start, vma.special),
+	};
+	return true;
+}
+#endif
+
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
@@ -122,10 +145,16 @@ void framewalk_get_context(struct framewalk_context *context)
 /* Under RCU. The answer holds until the count of changes moves on. */
 bool framewalk_is_read_only(unsigned long address)
 {
+#if defined(FRAMEWALK_STOCK) || defined(FRAMEWALK_FIRST_SERIES)
 	MA_STATE(mas, &current->mm->mm_mt, address, address);
 	struct vm_area_struct *vma = mas_walk(&mas);
 
 	return vma && !(READ_ONCE(vma->vm_flags) & (VM_WRITE | VM_MAYSHARE));
+#else
+	struct vma_snapshot vma;
+
+	return vma_snapshot_current(address, &vma) && !(vma.flags & (VM_WRITE | VM_MAYSHARE));
+#endif
 }
 
 u64 framewalk_vector_granules(void)

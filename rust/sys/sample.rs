@@ -247,7 +247,7 @@ impl Memory for Sample<'_> {
         self.checked(address, word)
     }
 
-    #[cfg(CONFIG_X86_64)]
+    #[cfg(all(CONFIG_X86_64, not(debug_assertions)))]
     #[inline(always)]
     fn peeking<P: crate::unwind::arch::Peeker>(&self, peeker: P) -> P::Output {
         // SAFETY: By the type invariants page faults are off, and the mask is the shim's.

@@ -1,36 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A kernel with the series: being its `unwind_user` backend.
+//! Being the kernel's `unwind_user` backend.
+
+#[cfg(FRAMEWALK_FIRST_SERIES)]
+mod first;
+#[cfg(not(FRAMEWALK_FIRST_SERIES))]
+mod present;
 
 use super::{
     backend::{instance, Backend},
-    mm::{Access, Mapping, MmId, Object},
+    mm::MmId,
     narrow,
-    rcu_map::InRcu,
     sample::{self, Request},
-    shim, uapi,
+    uapi,
     user::Device,
 };
 use crate::unwind::Address;
-use core::{
-    marker::PhantomData,
-    ptr::{self, NonNull},
-    slice,
-};
+use core::{marker::PhantomData, slice};
+#[cfg(FRAMEWALK_FIRST_SERIES)]
+use first as version;
 use kernel::{
     bindings,
-    error::{from_err_ptr, to_result},
+    error::to_result,
     fs::File,
     miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration},
-    mm::MmWithUser,
     prelude::*,
-    sync::aref::ARef,
 };
+#[cfg(not(FRAMEWALK_FIRST_SERIES))]
+use present as version;
 
-pub(super) use bindings::{
-    unwind_user_read_file as read_file, unwind_user_return_address as return_address,
-    unwind_user_watch_inode as watch_inode,
-};
+pub(super) use bindings::unwind_user_return_address as return_address;
+pub(super) use version::{commit, find_mapping, get_mm};
 
 pub(crate) fn kernel_flags() -> u32 {
     if cfg!(CONFIG_UNWIND_USER) {
@@ -38,22 +38,6 @@ pub(crate) fn kernel_flags() -> u32 {
     } else {
         uapi::FRAMEWALK_KERNEL_NO_DEFERRED
     }
-}
-
-/// # Safety
-///
-/// The caller holds the RCU read lock, in a task that has an mm.
-#[inline(always)]
-pub(super) unsafe fn find_mapping(address: usize, mapping: &mut shim::framewalk_mapping) -> bool {
-    // SAFETY: By the safety requirements. `series.h` checks that the two structs are alike.
-    unsafe { bindings::unwind_user_find_mapping(address, ptr::from_mut(mapping).cast()) }
-}
-
-pub(super) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    // SAFETY: It checks its arguments.
-    let mm = from_err_ptr(unsafe { shim::framewalk_get_mm(pidfd, access == Access::Modify) })?;
-    // SAFETY: It has returned a reference of the kind that mmput() drops.
-    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
 }
 
 /// # Invariants
@@ -70,28 +54,13 @@ impl Hooks {
             walk: Some(Callbacks::<B>::walk),
             mm_inherit: Some(Callbacks::<B>::mm_inherit),
             mm_exit: Some(Callbacks::<B>::mm_exit),
-            file_mapped: Some(Callbacks::<B>::file_mapped),
-            file_load: Some(Callbacks::<B>::file_load),
             inode_gone: Some(Callbacks::<B>::inode_gone),
-            owner: module.as_ptr(),
+            ..version::code_callbacks::<B>(module)
         };
         let callbacks = KBox::new(callbacks, GFP_KERNEL)?;
         // SAFETY: `callbacks` stays valid until `drop` has unregistered it.
         to_result(unsafe { bindings::unwind_user_register_backend(&*callbacks) })?;
         Ok(Self(callbacks))
-    }
-
-    pub(super) fn commit(&self, backend: &impl Backend) {
-        for compat in [false, true] {
-            let mut size = 0;
-            // SAFETY: The pointer comes from a reference.
-            let image = unsafe { bindings::unwind_user_vdso(compat, &mut size) };
-            if !image.is_null() {
-                // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
-                let bytes = unsafe { slice::from_raw_parts(image.cast(), size) };
-                backend.vdso_found(Object(image.addr()), bytes);
-            }
-        }
     }
 }
 
@@ -111,7 +80,7 @@ impl<B: Backend> Callbacks<B> {
     unsafe extern "C" fn walk(raw: *mut bindings::unwind_user_walk) {
         // SAFETY: The request is valid, and this callback's alone.
         let raw = unsafe { &mut *raw };
-        // SAFETY: So is its callchain. Where a series has longs in it, they have 64 bits.
+        // SAFETY: So is its callchain, whose entries have 64 bits.
         let entries =
             unsafe { slice::from_raw_parts_mut(raw.entries.cast(), raw.max_entries as usize) };
         let Some((&mut ip, free)) = entries.split_first_mut() else {
@@ -143,30 +112,6 @@ impl<B: Backend> Callbacks<B> {
     unsafe extern "C" fn mm_exit(mm: *mut bindings::mm_struct) {
         // SAFETY: This is a callback.
         unsafe { instance::<B>() }.mm_exit(MmId(mm.addr()));
-    }
-
-    unsafe extern "C" fn file_mapped(
-        file: *mut bindings::file,
-        mapping: *const bindings::unwind_user_mapping,
-    ) -> bool {
-        // SAFETY: This is a callback. It runs under RCU, with arguments that are valid until it
-        // returns. The file's position is never used.
-        unsafe {
-            let mapping = Mapping::from_raw(&*mapping.cast());
-            instance::<B>().file_mapped(File::from_raw_file(file), &mapping, InRcu::assume())
-        }
-    }
-
-    unsafe extern "C" fn file_load(
-        file: *mut bindings::file,
-        mapping: *const bindings::unwind_user_mapping,
-    ) {
-        // SAFETY: This is a callback that pins the module, with arguments that are valid until it
-        // returns. The file's position is never used.
-        unsafe {
-            let mapping = Mapping::from_raw(&*mapping.cast());
-            instance::<B>().file_load(File::from_raw_file(file), &mapping)
-        }
     }
 
     unsafe extern "C" fn inode_gone(inode: *mut bindings::inode) {

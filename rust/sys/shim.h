@@ -64,6 +64,21 @@ struct framewalk_vma {
 	_Bool shared;
 };
 
+struct framewalk_vdso {
+	const void *object;
+	const __u8 *image;
+	__u64 size;
+};
+
+/* Code that has just been mapped into the current mm. */
+struct framewalk_code {
+	struct framewalk_mapping mapping;
+	/* A regular file, or NULL for a special mapping. */
+	struct file *file;
+	/* The address space has 32 bits. */
+	_Bool narrow;
+};
+
 /* The record of the tracepoint. */
 struct framewalk_trace {
 	__u64 ip;
@@ -80,6 +95,7 @@ struct framewalk_word framewalk_read_u32(unsigned long address);
 struct framewalk_word framewalk_read_u64(unsigned long address);
 void framewalk_get_context(struct framewalk_context *context);
 _Bool framewalk_has_stack(unsigned long bytes);
+_Bool framewalk_find_mapping(unsigned long address, struct framewalk_mapping *mapping);
 _Bool framewalk_is_read_only(unsigned long address);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
@@ -87,13 +103,22 @@ void framewalk_trace_walk(const struct framewalk_trace *trace);
 struct inode *framewalk_file_inode(struct file *file);
 void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp);
 char *framewalk_file_path(struct file *file, char *buffer, int size, __u64 *inode, __u32 *device);
+long framewalk_read_file(struct file *file, void *buffer, unsigned long size, __s64 offset);
+void framewalk_watch_inode(struct inode *inode);
 _Bool framewalk_inode_is_mapped(struct inode *inode);
 _Bool framewalk_is_run_by(struct file *file, _Bool (*is_wanted)(const void *, struct mm_struct *),
 			  const void *data);
 
+_Bool framewalk_describe_code(void *vma, struct framewalk_code *code);
+void framewalk_before_user_mode(void (*callback)(const struct framewalk_code *code),
+				const struct framewalk_code *code);
+_Bool framewalk_find_vdso(struct mm_struct *mm, struct framewalk_vdso *vdso);
+
 int framewalk_next_vma(struct mm_struct *mm, unsigned long address, _Bool code,
 		       struct framewalk_mapping *mapping, struct framewalk_vma *vma);
 struct mm_struct *framewalk_next_mm(int *pid, __u32 *uid);
+void framewalk_put_pid(void *pid);
+struct mm_struct *framewalk_mm_of(void *pid);
 int framewalk_mm_users(struct mm_struct *mm);
 struct mm_struct *framewalk_current_mm(void);
 
@@ -130,7 +155,8 @@ const char *framewalk_unwinder_parameter(void);
 
 #ifdef FRAMEWALK_STOCK
 #include "stock/shim.h"
-#else
+#endif
+#ifdef FRAMEWALK_FIRST_SERIES
 struct mm_struct *framewalk_get_mm(int pidfd, _Bool modify);
 #endif
 

@@ -12,15 +12,14 @@ mod node;
 mod walk;
 
 use super::{backend::Backend, shim, uapi};
-use core::sync::atomic::{AtomicBool, Ordering};
 use hook::{Group, Hook};
-use kernel::{bindings, prelude::*};
+use kernel::prelude::*;
 
+pub(super) use super::code::commit;
 pub(super) use access::get_mm;
 pub(crate) use node::Node;
 pub(super) use shim::{
-    framewalk_find_mapping as find_mapping, framewalk_read_file as read_file,
-    framewalk_return_address as return_address,
+    framewalk_find_mapping as find_mapping, framewalk_return_address as return_address,
 };
 
 pub(crate) fn kernel_flags() -> u32 {
@@ -29,20 +28,6 @@ pub(crate) fn kernel_flags() -> u32 {
     } else {
         uapi::FRAMEWALK_KERNEL_STOCK | uapi::FRAMEWALK_KERNEL_NO_DEFERRED
     }
-}
-
-/// The hook tells of every inode.
-///
-/// # Safety
-///
-/// None. The series' function of this name needs a valid inode.
-pub(super) unsafe fn watch_inode(_inode: *mut bindings::inode) {}
-
-/// A pin does not keep a module whose loading fails, so no hook takes one until this is set.
-static COMMITTED: AtomicBool = AtomicBool::new(false);
-
-fn is_committed() -> bool {
-    COMMITTED.load(Ordering::Acquire)
 }
 
 pub(super) struct Hooks {
@@ -83,10 +68,5 @@ impl Hooks {
             _groups: groups,
             _proc: proc,
         })
-    }
-
-    pub(super) fn commit(&self, backend: &impl Backend) {
-        COMMITTED.store(true, Ordering::Release);
-        events::find_vdsos(backend);
     }
 }

@@ -2,66 +2,13 @@
 
 //! The hooks that tell of new code, and of the lives of address spaces and inodes.
 
-use super::is_committed;
 use crate::sys::{
     backend::{instance, Backend},
-    mm::{self, Mapping, MmId, Object},
-    rcu_map::InRcu,
-    shim,
+    code,
+    mm::MmId,
 };
-use core::{
-    mem::MaybeUninit,
-    ptr, slice,
-    sync::atomic::{AtomicBool, Ordering},
-};
-use kernel::{bindings, fs::File, prelude::*, sync::rcu};
-
-/// The vDSO of 32-bit tasks has been found. That takes a process that maps it.
-static HAS_COMPAT_VDSO: AtomicBool = AtomicBool::new(false);
-
-/// # Safety
-///
-/// `mm` has a user.
-unsafe fn find_vdso(backend: &impl Backend, mm: *mut bindings::mm_struct) {
-    const EM_386: u8 = 3;
-    const EM_ARM: u8 = 40;
-    const E_MACHINE: usize = 18;
-
-    let mut vdso = shim::framewalk_vdso::default();
-    // SAFETY: By the safety requirements.
-    if unsafe { shim::framewalk_find_vdso(mm, &mut vdso) } {
-        // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
-        let image = unsafe { slice::from_raw_parts(vdso.image, vdso.size as usize) };
-        backend.vdso_found(Object(vdso.object.addr()), image);
-        if let Some(&(EM_386 | EM_ARM)) = image.get(E_MACHINE) {
-            HAS_COMPAT_VDSO.store(true, Ordering::Relaxed);
-        }
-    }
-}
-
-/// Finds the vDSOs of the running processes, of which the caller is one.
-pub(super) fn find_vdsos(backend: &impl Backend) {
-    for (mm, _) in mm::of_all_threads() {
-        // SAFETY: The reference is a user.
-        unsafe { find_vdso(backend, mm.as_raw()) };
-    }
-}
-
-/// # Safety
-///
-/// It runs as task work that pins the module and the file, in a task that has an mm.
-unsafe extern "C" fn load<B: Backend>(code: *const shim::framewalk_code) {
-    // SAFETY: By the safety requirements. The file's position is never used.
-    unsafe {
-        let (backend, code) = (instance::<B>(), &*code);
-        if code.file.is_null() {
-            find_vdso(backend, shim::framewalk_current_mm());
-        } else {
-            let mapping = Mapping::from_raw(&code.mapping);
-            backend.file_load(File::from_raw_file(code.file), &mapping);
-        }
-    }
-}
+use core::ptr;
+use kernel::prelude::*;
 
 /// # Safety
 ///
@@ -70,23 +17,8 @@ pub(super) unsafe extern "C" fn mapped<B: Backend>(
     vma: *mut c_void,
     _: *mut c_void,
 ) -> *const c_void {
-    let mut code = MaybeUninit::uninit();
-    // SAFETY: The VMA is stable, and holds its file. If the shim says yes, it has filled `code` in.
-    unsafe {
-        if shim::framewalk_describe_code(vma, code.as_mut_ptr()) && is_committed() {
-            let code = code.assume_init_ref();
-            let wanted = if code.file.is_null() {
-                !HAS_COMPAT_VDSO.load(Ordering::Relaxed)
-            } else {
-                let (file, guard) = (File::from_raw_file(code.file), rcu::read_lock());
-                let mapping = Mapping::from_raw(&code.mapping);
-                instance::<B>().file_mapped(file, &mapping, InRcu::new(&guard))
-            };
-            if wanted {
-                shim::framewalk_before_user_mode(Some(load::<B>), code);
-            }
-        }
-    }
+    // SAFETY: This is a hook, and the function is called with the mmap lock held.
+    unsafe { code::mapped::<B>(vma) };
     ptr::null()
 }
 

@@ -47,35 +47,13 @@ void framewalk_perf_finish(void *context, __u32 count);
 __u64 *framewalk_deferred_entries(void *trace);
 void framewalk_deferred_finish(void *trace, __u32 count);
 _Bool framewalk_too_late_to_defer(void);
-_Bool framewalk_find_mapping(unsigned long address, struct framewalk_mapping *mapping);
 unsigned long framewalk_return_address(unsigned long address, unsigned long slot);
 
-/* process.c */
-
-struct framewalk_vdso {
-	const void *object;
-	const __u8 *image;
-	__u64 size;
-};
-
-/* Code that has just been mapped into the current mm. */
-struct framewalk_code {
-	struct framewalk_mapping mapping;
-	/* A regular file, or NULL for a special mapping in a 32-bit address space. */
-	struct file *file;
-};
-
-_Bool framewalk_describe_code(void *vma, struct framewalk_code *code);
-void framewalk_before_user_mode(void (*callback)(const struct framewalk_code *code),
-				const struct framewalk_code *code);
-_Bool framewalk_find_vdso(struct mm_struct *mm, struct framewalk_vdso *vdso);
-long framewalk_read_file(struct file *file, void *buffer, unsigned long size, __s64 offset);
+/* access.c */
 
 int framewalk_mount_proc(void);
 void framewalk_unmount_proc(void);
 void *framewalk_get_pid(int pidfd);
-void framewalk_put_pid(void *pid);
-struct mm_struct *framewalk_mm_of(void *pid);
 int framewalk_try_proc_file(void *pid, const char *name);
 _Bool framewalk_fs_ids_are_real(void);
 

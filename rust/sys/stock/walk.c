@@ -12,7 +12,7 @@
 #endif
 
 #include "../shim.h"
-#include "vma.h"
+#include "../vma.h"
 
 #ifdef CONFIG_X86
 /* Other segments can have a base, which only the kernel's walker adds. */
@@ -169,7 +169,7 @@ static __always_inline struct vm_area_struct *snapshot(struct mm_struct *mm, uns
 	if (file)
 		__get_kernel_nofault(&mapping->object, &file->f_inode, unsigned long, gone);
 	else
-		mapping->object = vdso_of(mm, vma);
+		mapping->object = vdso_of(mm, mapping->start, READ_ONCE(vma->vm_private_data));
 	return mapping->start <= address && address < mapping->end ? vma : NULL;
 gone:
 	return NULL;

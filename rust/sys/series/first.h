@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The part of mm.c that takes the series. */
-#ifndef FRAMEWALK_SERIES_H
-#define FRAMEWALK_SERIES_H
+/* The part of mm.c for a kernel with the first release of the series. */
+#ifndef FRAMEWALK_SERIES_FIRST_H
+#define FRAMEWALK_SERIES_FIRST_H
 
 #include <linux/unwind_user_backend.h>
 #include <uapi/linux/pidfd.h>
@@ -25,4 +25,4 @@ struct mm_struct *framewalk_get_mm(int pidfd, bool modify)
 	return unwind_user_get_mm(pidfd == FRAMEWALK_SELF ? PIDFD_SELF_THREAD : pidfd, mode);
 }
 
-#endif /* FRAMEWALK_SERIES_H */
+#endif /* FRAMEWALK_SERIES_FIRST_H */

@@ -1,17 +1,25 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Reading a VMA that is stable, or only safe under RCU. */
-#ifndef FRAMEWALK_STOCK_VMA_H
-#define FRAMEWALK_STOCK_VMA_H
+#ifndef FRAMEWALK_VMA_H
+#define FRAMEWALK_VMA_H
 
 #include <linux/mm.h>
 #include <asm/vdso.h>
 
-/* The name of the vDSO that a VMA without a file maps, or NULL. */
-static inline const void *vdso_of(struct mm_struct *mm, const struct vm_area_struct *vma)
+/* Where @mm has its vDSO, or 0. */
+static inline unsigned long vdso_address(struct mm_struct *mm)
 {
-	const void *special = READ_ONCE(vma->vm_private_data);
+#if defined(CONFIG_ARM) && !defined(CONFIG_VDSO)
+	return 0;
+#else
+	return (unsigned long)READ_ONCE(mm->context.vdso);
+#endif
+}
 
-	if (!special || READ_ONCE(vma->vm_start) != (unsigned long)READ_ONCE(mm->context.vdso))
+/* The name of the vDSO in a VMA without a file, or NULL. @special is the VMA's private data. */
+static inline const void *vdso_of(struct mm_struct *mm, unsigned long start, const void *special)
+{
+	if (!special || start != vdso_address(mm))
 		return NULL;
 #ifdef CONFIG_X86
 	/* All of x86's share one struct vm_special_mapping. */
@@ -34,7 +42,10 @@ static inline void describe_vma(struct mm_struct *mm, const struct vm_area_struc
 				struct framewalk_mapping *mapping)
 {
 	describe_addresses(vma, mapping);
-	mapping->object = vma->vm_file ? file_inode(vma->vm_file) : vdso_of(mm, vma);
+	if (vma->vm_file)
+		mapping->object = file_inode(vma->vm_file);
+	else
+		mapping->object = vdso_of(mm, vma->vm_start, vma->vm_private_data);
 }
 
-#endif /* FRAMEWALK_STOCK_VMA_H */
+#endif /* FRAMEWALK_VMA_H */
