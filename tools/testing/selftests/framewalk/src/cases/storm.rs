@@ -17,6 +17,7 @@ use framewalk_testing::{
     perf::{Event, Mode, Scope, Trigger},
     pin, shell,
 };
+use rustix::process::configure_performance_counters;
 use std::{
     fs,
     hint::black_box,
@@ -34,6 +35,8 @@ tests![storm, nmi_inside_a_walk];
 
 /// Above all user addresses.
 const USER_END: u64 = 1 << 56;
+/// How often the samples are read.
+const ROUND_MS: u64 = 50;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 /// What fires in an NMI, if there are any: the PMU every `period` cycles, or one that QEMU injects.
@@ -103,7 +106,8 @@ impl Storm {
             kinds.map(|(trigger, mode)| Event::open(trigger, Scope::Cpu(cpu), mode))
         });
         let mut events = events.collect::<Result<Vec<_>>>()?;
-        self.repeat(50, || {
+        let mut round = Instant::now();
+        self.repeat(ROUND_MS, || {
             for (index, event) in events.iter_mut().enumerate() {
                 let count = event.take().iter().filter(|s| !s.user.is_empty()).count() as u64;
                 self.samples.fetch_add(count, Relaxed);
@@ -111,6 +115,17 @@ impl Storm {
                     self.nmis.fetch_add(count, Relaxed);
                 }
             }
+            // On a busy host, an emulated sample can outlast its period, and no program gets to run.
+            // The events then rest for as long as the round was late.
+            let late = round
+                .elapsed()
+                .saturating_sub(Duration::from_millis(2 * ROUND_MS));
+            if !late.is_zero() {
+                configure_performance_counters(false)?;
+                sleep(late);
+                configure_performance_counters(true)?;
+            }
+            round = Instant::now();
             Ok(())
         });
         Ok(())
