@@ -48,7 +48,7 @@ pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
-pub use sys::interrupt_at_exit;
+pub use sys::{callers, interrupt_at_exit};
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
 

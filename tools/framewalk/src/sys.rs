@@ -130,3 +130,19 @@ pub fn interrupt_at_exit(command: &mut Command) {
     // SAFETY: The closure only makes system calls.
     unsafe { command.pre_exec(arm) };
 }
+
+/// The return addresses outside the calling function, by the C library's unwinder. Only glibc has one.
+#[doc(hidden)]
+#[inline(always)]
+pub fn callers() -> Vec<u64> {
+    #[cfg(target_env = "gnu")]
+    {
+        let mut frames = [std::ptr::null_mut(); 64];
+        // SAFETY: The buffer has that length.
+        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
+        let frames = frames.iter().take(count as usize).skip(1);
+        frames.map(|frame| frame.addr() as u64).collect()
+    }
+    #[cfg(not(target_env = "gnu"))]
+    Vec::new()
+}

@@ -219,7 +219,7 @@ fn a_closed_pipe_is_quiet() {
 fn help_version_completions_and_manual() {
     for command in [
         "", "run", "attach", "detach", "register", "record", "status", "stats", "check", "dump",
-        "prune", "report", "collect",
+        "prune", "report", "collect", "doctor",
     ] {
         assert!(
             run(&format!("framewalk {command} --help"))

@@ -7,7 +7,7 @@ IN_ROOT := LD_LIBRARY_PATH=$(LIB) $(ROOT)/usr/bin
 CFLAGS := -O2 -Wall -Wextra -Werror -idirafter $(ROOT)/usr/include
 
 LINKED := $(addprefix $O/,dav1d x264 zstd openblas luajit)
-all: $(LINKED) $(addprefix $O/,go-cgo go-copy ocaml Chain.class musl upx clip.ivf chain.js chain.py work.lua)
+all: $(LINKED) $(addprefix $O/,c c-fp c++ rust go-cgo go-copy ocaml Chain.class musl upx clip.ivf chain.js chain.py work.lua)
 
 $O/lib:
 	mkdir -p $@
@@ -35,6 +35,17 @@ $(LINKED): $O/%: %.c driver.c driver.h picture.h | $O/lib
 	cp $(addprefix $(LIB)/,$(LIBS)) $O/lib
 	$(CC) $(CFLAGS) -o $@ $< driver.c $(addprefix $O/lib/,$(notdir $(LIBS))) \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
+
+$O/c-fp: CFLAGS += -fno-omit-frame-pointer
+$O/c $O/c-fp: records.c driver.c driver.h | $O/lib
+	$(CC) $(CFLAGS) -o $@ $< driver.c
+
+$O/c++: words.cc driver.c driver.h | $O/lib
+	$(CC) $(CFLAGS) -o $@ $< driver.c -lstdc++
+
+$O/rust: words.rs driver.c driver.h | $O/lib
+	rustc -O -Dwarnings --edition 2021 --crate-type staticlib -o $@.a $<
+	$(CC) $(CFLAGS) -Wl,--gc-sections -o $@ driver.c $@.a
 
 $O/musl: records.c driver.c driver.h | $O/lib
 	musl-gcc $(CFLAGS) -o $@ $< driver.c

@@ -9,12 +9,31 @@
 
 ARCH ?= x86_64
 OUTPUT ?= $(CURDIR)/build
-TEST_GEN_PROGS := $(OUTPUT)/selftest
+export CARGO_TARGET_DIR ?= $(OUTPUT)/target
 
 TOP := $(abspath ../../../..)
+SAMPLES := $(TOP)/samples
 S := $(OUTPUT)/subjects
+PROGRAMS := selftest framewalk examples/jit
+
+all: subjects $(OUTPUT)/selftest
+
+# In a kernel's tree, this adds the targets of every kselftest.
+TEST_CUSTOM_PROGS := $(OUTPUT)/selftest
+TEST_FILES := $(S) $(OUTPUT)/framewalk $(OUTPUT)/jit
+EXTRA_CLEAN := $(TEST_CUSTOM_PROGS) $(TEST_FILES) $(OUTPUT)/include $(OUTPUT)/target
+ifneq ($(wildcard ../lib.mk),)
+include ../lib.mk
+else
+run_tests: all
+	$(TEST_CUSTOM_PROGS)
+
+clean:
+	rm -rf $(EXTRA_CLEAN)
+endif
 
 RUST_TARGET = $(subst -linux,-unknown-linux,$(TRIPLE))
+override ARCH := $(ARCH:x86=x86_64)
 ifeq ($(ARCH),arm)
 TRIPLE := arm-linux-gnueabihf
 RUST_TARGET := armv7-unknown-linux-gnueabihf
@@ -31,21 +50,16 @@ TRIPLE := x86_64-linux-gnu
 CC32 := i686-linux-gnu-gcc
 endif
 
-all: subjects $(TEST_GEN_PROGS)
+# A program must see no other header of a kernel's tree.
+HEADER := $(OUTPUT)/include/linux/framewalk.h
+$(HEADER): $(TOP)/include/uapi/linux/framewalk.h
+	install -D -m 644 $< $@
 
 include subjects/Makefile
 
 $(OUTPUT)/selftest: FORCE
 	cargo build -q --release --locked --target $(RUST_TARGET) --workspace --bins --examples
-	install -C -t $(OUTPUT) $(addprefix $(RUST_OUTPUT)/,selftest examples/jit)
-
-RUST_OUTPUT = $(or $(CARGO_TARGET_DIR),$(TOP)/target)/$(RUST_TARGET)/release
-
-run_tests: all
-	$(TEST_GEN_PROGS)
-
-clean:
-	rm -rf $(S) $(TEST_GEN_PROGS) $(OUTPUT)/jit
+	install -C -t $(OUTPUT) $(addprefix $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/,$(PROGRAMS))
 
 .PHONY: all subjects run_tests clean FORCE
 .DELETE_ON_ERROR:

@@ -18,6 +18,7 @@ Examples:
   framewalk collect                                Profile the machine, all the time
   framewalk attach --all                           Cover the whole machine
   framewalk stats -- ./app                         See where stacks break, and why
+  framewalk doctor                                 Check this machine
 
 Exit status:
   0 success               4 no permission
@@ -107,6 +108,10 @@ pub enum Command {
         /// Show the tables of this process alone
         pid: Option<u32>,
     },
+
+    /// Check this machine: the module, signing, perf, and a known stack, sampled end to end
+    #[command(after_help = "Example:\n  sudo framewalk doctor")]
+    Doctor,
 
     /// Show how walks ended, and where stacks break
     #[command(

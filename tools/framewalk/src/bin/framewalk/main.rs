@@ -9,6 +9,7 @@ mod cli;
 mod collect;
 mod cover;
 mod debuginfod;
+mod doctor;
 mod files;
 mod follow;
 mod http;
@@ -42,6 +43,7 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
         Command::Report(options) => report::report(options, out),
         Command::Collect(options) => collect::collect(&options, out),
         Command::Status { pid } => status::status(pid, out),
+        Command::Doctor => doctor::doctor(out),
         Command::Stats(options) => stats::stats(&options, out),
         Command::Check {
             files,

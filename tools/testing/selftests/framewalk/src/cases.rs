@@ -18,6 +18,7 @@ mod code;
 mod collect;
 mod command;
 mod consumers;
+mod doctor;
 mod exactness;
 mod formats;
 mod frames;
@@ -41,12 +42,13 @@ pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The groups in which the module reads code, as it does by default. In the others that would make
 /// up for a table that is missing or wrong, and hide the fault.
-const READING_CODE: [&str; 9] = [
+const READING_CODE: [&str; 10] = [
     "code",
     "runtimes",
     "arm",
     "armv7",
     "consumers",
+    "doctor",
     "exactness",
     "kernel_stack",
     "hostile",
@@ -90,6 +92,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
         ("command", command::TESTS),
+        ("doctor", doctor::TESTS),
         ("report", report::TESTS),
         ("collect", collect::TESTS),
         ("access", access::TESTS),

@@ -31,6 +31,9 @@ pub fn has(row: &str) -> bool {
             fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
         }
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
+        "fanotify" => fs::exists("/proc/sys/fs/fanotify").unwrap(),
+        // That function came to the series together with the fix.
+        "late_samples" => contains("/proc/kallsyms", " vma_snapshot_current\n"),
         "i386" => X86,
         "sframe" | "single_step" | "go_records" => !ARM,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),

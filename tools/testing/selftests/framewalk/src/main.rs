@@ -7,6 +7,7 @@ mod bpf;
 mod cases;
 mod cgroup;
 mod chain;
+mod fanotify;
 mod kernel;
 mod kernel_log;
 mod raw;
@@ -123,6 +124,10 @@ fn main() -> Result<ExitCode> {
             && !OPTIONS.except.iter().any(|start| name.starts_with(start))
             && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     };
+    // The command that was built with the tests lies beside them.
+    let beside = std::env::current_exe()?.with_file_name("");
+    let path = std::env::var("PATH")?;
+    std::env::set_var("PATH", format!("{}:{path}", beside.display()));
     let tests: Vec<_> = cases::all().filter(|(name, _)| wanted(name)).collect();
     println!("KTAP version 1");
     if !rustix::process::geteuid().is_root() || module::reload("").is_err() {

@@ -31,6 +31,13 @@ pub fn path(name: &str) -> PathBuf {
         .join(name)
 }
 
+/// The module as it is with other answers to Kconfig. A kernel's own tree builds only one.
+pub fn variant() -> Result<String> {
+    let path = path("../framewalk-variant.ko");
+    ensure!(path.exists(), crate::Skip("a second build of the module"));
+    Ok(path.display().to_string())
+}
+
 /// A subject with its arguments, separated by spaces.
 pub fn command(line: &str) -> Command {
     let mut parts = line.split(' ');

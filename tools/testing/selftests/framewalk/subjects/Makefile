@@ -5,7 +5,7 @@ VPATH := subjects
 CC := $(TRIPLE)-gcc $(TABLES)
 CLANG := clang --target=$(TRIPLE) $(TABLES)
 OBJCOPY := $(TRIPLE)-objcopy
-CFLAGS := -O2 -Wall -Werror -fomit-frame-pointer -Isubjects -I$(TOP)/include/uapi
+CFLAGS := -O2 -Wall -Werror -fomit-frame-pointer -Isubjects -I$(OUTPUT)/include
 
 # The assembler warns of each function that SFrame cannot describe.
 SFRAME := -Wa,--gsframe,--no-warn
@@ -16,7 +16,7 @@ DROP_EH_FRAME = $(OBJCOPY) -R .eh_frame -R .eh_frame_hdr $@
 # $(call subject,name,sources,compiler and flags[,command to run afterwards])
 define subject_rule
 SUBJECTS += $(S)/$(1)
-$(S)/$(1): $(2) probe.h cases.h emit.h functions.inc subjects/Makefile $(TOP)/include/uapi/linux/framewalk.h | $(S)
+$(S)/$(1): $(2) probe.h cases.h emit.h functions.inc subjects/Makefile $(HEADER) | $(S)
 	$(3) $$(CFLAGS) $$(FLAGS_$(1)) -o $$@ $$(filter %.c %.cc %.S %.o %.so,$$^)
 	$(4)
 endef
@@ -137,7 +137,7 @@ $(call subject,brief,brief.c $(S)/libconstructor.so,$(CC) $$(BESIDE))
 
 $(call subject,abi,abi.c,$(CC) -static)
 $(call subject,abi-32,abi.c,$(CC32) -static)
-$(call subject,jit,$(TOP)/samples/jit.c,$(CC))
+$(call subject,jit,$(SAMPLES)/jit.c,$(CC))
 $(call subject,timed,timed.c,$(CC))
 $(call subject,timed-frame-pointers,timed.c,$(CC))
 FLAGS_timed-frame-pointers := -fno-omit-frame-pointer

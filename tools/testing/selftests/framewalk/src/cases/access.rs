@@ -5,10 +5,11 @@
 use super::shared::fresh_chain;
 use crate::{
     chain::assert_broken,
+    fanotify::Guard,
     subject::{command, path, Subject, CHAIN, NOBODY},
 };
 use anyhow::Result;
-use framewalk::{Address, Device, Error, Process};
+use framewalk::{Address, Device, Error, Process, TableInfo};
 use framewalk_testing::{
     cfi::{EhFrame, RA_COLUMN},
     shell,
@@ -23,6 +24,7 @@ tests![
     real_ids_count,
     the_whole_system_is_roots,
     execute_only_file,
+    reads_pass_the_permission_hook,
     rules_stay_in_their_process
 ];
 
@@ -168,6 +170,28 @@ fn execute_only_file() -> Result<()> {
     let (subject, process, pc) = of_user(command, NOBODY)?;
     assert!(!allowed(&process, pc)?);
     subject.expect_all(&[CHAIN])
+}
+
+/// A build's reads are refused as any others are, here by a fanotify listener.
+fn reads_pass_the_permission_hook() -> Result<()> {
+    crate::kernel::require("fanotify")?;
+    let command = fresh_chain("guarded")?;
+    let guard = Guard::on(c"guarded")?;
+    let mut subject = Subject::spawn(command)?;
+    subject.sample()?;
+
+    let (device, process) = (Device::open()?, subject.process()?);
+    let has_table = || -> Result<bool> {
+        device.attach(&process)?;
+        let tables = device.tables(&process)?.tables;
+        let is_ours = |table: &&TableInfo| table.path.as_bytes().ends_with(b"/guarded");
+        Ok(tables.iter().find(is_ours).unwrap().error.is_none())
+    };
+    guard.deny(true);
+    assert!(!has_table()?);
+    guard.deny(false);
+    assert!(has_table()?);
+    Ok(())
 }
 
 fn rules_stay_in_their_process() -> Result<()> {

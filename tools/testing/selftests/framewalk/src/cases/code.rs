@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     kernel,
-    subject::{check, path, Subject, CHAIN},
+    subject::{check, path, variant, Subject, CHAIN},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use framewalk::{Device, End, Method};
 use framewalk_testing::{module, shell};
 
@@ -122,8 +122,7 @@ fn it_switches_off() -> Result<()> {
     assert_eq!(is_on()?, [true; 3]);
     module::reload("code=0")?;
     assert_eq!(is_on()?, [false; 3]);
-    let variant = path("../framewalk-variant.ko");
-    module::load_file(variant.to_str().context("path")?, "code=1")?;
+    module::load_file(&variant()?, "code=1")?;
     assert_eq!(is_on()?, [false; 3]);
     Ok(())
 }

@@ -166,7 +166,10 @@ fn stats_watch() -> Result<()> {
         subject("assembly unsupported")
     ))?;
     assert!(
-        text.contains("irreducible in /usr/local/selftests/subjects/assembly: unsupported_rule"),
+        text.contains(&format!(
+            "irreducible in {}: unsupported_rule",
+            path("assembly").display()
+        )),
         "{text}"
     );
     assert_eq!(fs::read_dir("/sys/kernel/tracing/instances")?.count(), 0);

@@ -29,6 +29,7 @@ tests![
     exec,
     exit,
     sample_after_the_deferred_chain,
+    the_same_without_the_module,
     paged_out_stack,
     paged_out_stack_is_faulted_in,
     bpf_get_stackid,
@@ -205,6 +206,25 @@ fn sample_after_the_deferred_chain() -> Result<()> {
         assert_eq!(samples.len(), 2);
         assert_chain(&name(&samples[0])?, "interrupted nested_signals …")?;
     }
+    Ok(())
+}
+
+/// The series mends that for frame pointers too.
+fn the_same_without_the_module() -> Result<()> {
+    kernel::require("deferred")?;
+    kernel::require("late_samples")?;
+    framewalk_testing::module::unload_when_idle()?;
+    let text = shell(
+        "perf record -q -N -o perf.data --call-graph fp,defer -e syscalls:sys_enter_kill \
+            -e signal:signal_deliver -- sh -c 'trap : USR1; kill -USR1 $$'
+        perf script -i perf.data -F event,ip,dso",
+    )?;
+    let samples: Vec<_> = text.trim().split("\n\n").collect();
+    let has_user_frames = |sample: &&str| sample.contains("/libc.so.6");
+    assert!(
+        samples.len() == 2 && samples.iter().all(has_user_frames),
+        "{text}"
+    );
     Ok(())
 }
 

@@ -2,8 +2,8 @@
 
 //! The choice of unwinder, by parameter and by Kconfig.
 
-use crate::subject::{command, path, Subject, CHAIN};
-use anyhow::{Context, Result};
+use crate::subject::{command, variant, Subject, CHAIN};
+use anyhow::Result;
 use framewalk::{Device, Method};
 use framewalk_testing::module;
 
@@ -95,8 +95,7 @@ fn methods_switch_off() -> Result<()> {
 /// The variant is built with SFrame first, and without `.debug_frame`.
 fn kconfig_options() -> Result<()> {
     crate::kernel::require("sframe")?;
-    let variant = path("../framewalk-variant.ko");
-    let variant = variant.to_str().context("path")?;
+    let variant = &variant()?;
     module::load_file(variant, "")?;
     assert_eq!(methods("chain-both")?, ["sframe"]);
     module::load_file(variant, "unwinder=eh_frame debug_frame=1")?;

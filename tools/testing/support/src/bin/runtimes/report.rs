@@ -22,8 +22,9 @@ fn percent(count: usize, score: &Score) -> f64 {
     100.0 * count as f64 / score.samples as f64
 }
 
+/// Up to the bar, it is a row of the table in the manual.
 fn line([name, goal, ours, complete, stock, dwarf, counts]: [&str; 7]) -> String {
-    format!("# {name:9} {goal:>4} {ours:>14} {complete:>9} {stock:>15} {dwarf:>14}   {counts}")
+    format!("# {name:12}  {goal:4}  {ours:12}  {complete:12}  {stock:14}  {dwarf:12} | {counts}")
 }
 
 impl Report {
@@ -57,7 +58,10 @@ impl Report {
                     percent(score.right, score),
                     percent(score.reach_loop, score),
                 );
-                format!("{right:.1} {:>7}", format!("({part:.1})"))
+                match score.reach_loop > score.right {
+                    true => format!("{right:.1} ({part:.1})"),
+                    false => format!("{right:.1}"),
+                }
             })
         };
         let ours = scores.get(&Walker::Framewalk);
@@ -69,7 +73,7 @@ impl Report {
             format!("{}, {elsewhere}, {}", first.samples, first.left_out)
         });
         self.lines.push(line([
-            row.name,
+            &format!("``{}``", row.name),
             &row.goal.map_or("-".into(), |goal| goal.to_string()),
             &cell(Walker::Framewalk),
             complete.as_deref().unwrap_or("-"),

@@ -181,6 +181,10 @@ const fn row(name: &'static str, command: &'static [&'static str], goal: f64, tr
 }
 
 pub const ROWS: &[Row] = &[
+    row("c", &["./c"], 99.0, Truth::Returns(GLIBC)),
+    row("c-fp", &["./c-fp"], 99.0, Truth::Returns(GLIBC)),
+    row("c++", &["./c++"], 99.0, Truth::Returns(GLIBC)),
+    row("rust", &["./rust"], 99.0, Truth::Returns(GLIBC)),
     Row {
         name: "go-cgo",
         command: &["./go-cgo"],
