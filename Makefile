@@ -8,8 +8,9 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
-  make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1]
+  make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1] [UPDATE=1]
                        the share of right stacks in Go, the JVM, Python and others
+  make series          write the patches as one would send them, with framewalk, into out/series
   make lint | bench | fuzz | stress | docs | deb
 These take ARCH=arm64, and KERNEL=debian, backports or patched. demo and deb default to debian, the
 others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
@@ -51,7 +52,7 @@ test:
 
 test-long:
 	@tools/vm/bootstrap system
-	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow in-tree install packages selftests stock arm) -- --long $(TESTS)
+	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series first-series in-tree install packages selftests stock arm) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint
@@ -64,11 +65,14 @@ bench:
 	@$(ENTER) tools/vm/bench $(PARTS)
 
 runtimes:
-	@$(ENTER) tools/vm/runtimes $(if $(HOSTED),--hosted) $(if $(WALKERS),--walkers $(WALKERS)) \
+	@$(ENTER) tools/vm/runtimes $(if $(UPDATE),--update) $(if $(HOSTED),--hosted) $(if $(WALKERS),--walkers $(WALKERS)) \
 		$(if $(SAMPLES),--samples $(SAMPLES)) $(PARTS)
 
 fuzz:
 	@$(ENTER) tools/testing/fuzz/run $(or $(SECONDS),600) $(TARGETS)
+
+series:
+	@$(ENTER) tools/series/write out/series
 
 docs:
 	@$(ENTER) sphinx-build -q -W -d /tmp/doctrees Documentation out/manual
@@ -93,4 +97,4 @@ clean:
 help:
 	@:$(info $(HELP))
 
-.PHONY: all module run demo test test-long lint stress bench runtimes fuzz docs deb install clean help
+.PHONY: all module run demo test test-long lint stress bench runtimes fuzz series docs deb install clean help
