@@ -32,6 +32,7 @@ impl Spinner {
     fn spin(&self) -> Vec<u64> {
         let (callers, tid) = (framewalk::callers(), rustix::thread::gettid());
         self.tid.store(tid.as_raw_nonzero().get(), Relaxed);
+        #[allow(clippy::missing_spin_loop, reason = "the loop is there to use cycles")]
         while !self.done.load(Relaxed) {}
         callers
     }
