@@ -5,25 +5,26 @@
 mod firefox;
 mod flame;
 mod text;
+mod write;
 
 pub use text::show;
+pub use write::{check_targets, write_files, wrote};
 
 use crate::{
-    cli::{self, Format, Formats},
-    collect,
+    cli, collect,
     files::unusable,
     names::Finder,
     output::{Output, Status},
     pprof,
-    profile::{label, Labels, Profile, Set},
+    profile::{label, Labels, Profile, OFF_CPU},
     samples::{self, since_epoch},
 };
 use framewalk::{Error, Result, Text};
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     ops::Range,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -161,7 +162,7 @@ pub fn merge(profiles: &mut Vec<Profile>, more: Vec<Profile>) {
 fn pair(new: &[Profile], old: Vec<Profile>, path: &Path) -> Result<Vec<Profile>> {
     // Processor time has several names, and an event can have modifiers.
     let kind = |profile: &Profile| match profile.event.rsplit_once(':') {
-        _ if profile.is_time() && *profile.event != *crate::profile::OFF_CPU => pprof::CPU.into(),
+        _ if profile.is_time() && *profile.event != *OFF_CPU => pprof::CPU.into(),
         Some((event, modifiers)) if modifiers.len() < 4 => event.to_owned(),
         _ => profile.event.to_string(),
     };
@@ -176,136 +177,4 @@ fn pair(new: &[Profile], old: Vec<Profile>, path: &Path) -> Result<Vec<Profile>>
         })
     };
     new.iter().map(partner).collect()
-}
-
-/// Refuses to write over a recording, or two formats into one file.
-pub fn check_targets(formats: &Formats, inputs: &[&Path]) -> std::result::Result<(), String> {
-    let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    let absolute = |path: &Path| std::path::absolute(path).ok();
-    let mut taken: Vec<_> = inputs
-        .iter()
-        .copied()
-        .filter(|it| *it != Path::new("-"))
-        .collect();
-    for (_, path) in formats.wanted() {
-        let is_same = |it: &&Path| {
-            absolute(it) == absolute(path) || (path.is_file() && inode(it) == inode(path))
-        };
-        if taken.iter().any(is_same) {
-            return Err(format!(
-                "{} is named twice, and would be written over",
-                Text::from(path)
-            ));
-        }
-        let mut start = [0; 8];
-        let read = path
-            .is_file()
-            .then(|| File::open(path)?.read_exact_at(&mut start, 0));
-        if read.is_some_and(|it| it.is_ok()) && start == *b"PERFILE2" {
-            return Err(format!(
-                "{} is a recording, and would be written over; name the file to write",
-                Text::from(path)
-            ));
-        }
-        taken.push(path);
-    }
-    Ok(())
-}
-
-/// `app.svg` becomes `app.EVENT.svg`.
-fn beside(path: &Path, event: &str) -> PathBuf {
-    let is_packed = path.extension().is_some_and(|it| it == "gz");
-    let inner = if is_packed {
-        path.with_extension("")
-    } else {
-        path.into()
-    };
-    let mut name = inner.file_stem().unwrap_or_default().to_owned();
-    for part in [event.as_ref()]
-        .into_iter()
-        .chain(inner.extension())
-        .chain(is_packed.then_some("gz".as_ref()))
-    {
-        name.push(".");
-        name.push(part);
-    }
-    path.with_file_name(name)
-}
-
-/// Writes a file for each format and event, and returns their names.
-pub fn write_files(
-    formats: &Formats,
-    profiles: &[Profile],
-    old: Option<&[Profile]>,
-    title: &Text,
-    out: &mut Output,
-) -> Result<Vec<Text>> {
-    let mut written = Vec::new();
-    for (format, named) in formats.wanted() {
-        let is_stdout = named == Path::new("-");
-        if profiles.is_empty() || (is_stdout && profiles.len() > 1) {
-            let why = if profiles.is_empty() {
-                "there are no samples to write"
-            } else {
-                "each event needs a file; give a name"
-            };
-            return Err(unusable(named, why));
-        }
-        let mut events = Set::default();
-        for (index, profile) in profiles.iter().enumerate() {
-            let mut event = profile
-                .event
-                .replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
-            event = event.trim_matches('-').into();
-            while !events.insert(event.clone()) {
-                event += "_";
-            }
-            let path = if index == 0 {
-                named.into()
-            } else {
-                beside(named, &event)
-            };
-            out.working(format!("writing {}", Text::from(path.as_path())));
-            let old = old.map(|old| &old[index]);
-            let bytes = match format {
-                Format::Flamegraph => flame::draw(profile, old, title),
-                Format::Folded => Ok(flame::fold(profile, old).into_bytes()),
-                Format::Pprof => pprof::write(profile, old),
-                Format::Firefox => firefox::write(
-                    profile,
-                    title,
-                    path.extension().is_some_and(|it| it == "gz"),
-                ),
-            };
-            let write = |bytes: Vec<u8>| match is_stdout {
-                true => io::stdout()
-                    .write_all(&bytes)
-                    .and_then(|()| io::stdout().flush()),
-                false => fs::write(&path, bytes),
-            };
-            bytes.and_then(write).map_err(Error::on(&path))?;
-            written.push(path.as_path().into());
-        }
-    }
-    Ok(written)
-}
-
-/// A line for each file.
-pub fn wrote(files: &[Text]) -> String {
-    let files = files.iter().filter(|file| file.as_bytes() != b"-");
-    files.fold(String::new(), |lines, file| {
-        lines + &format!("wrote {file}\n")
-    })
-}
-
-#[cfg(test)]
-#[test]
-fn further_files_have_the_same_stem() {
-    for (named, further) in [
-        ("a/b.c.svg", "a/b.c.x.svg"),
-        ("b.pb.gz", "b.x.pb.gz"),
-        ("b", "b.x"),
-    ] {
-        assert_eq!(beside(named.as_ref(), "x"), Path::new(further));
-    }
 }

@@ -10,7 +10,7 @@ mod perf_file;
 mod script;
 mod tasks;
 
-pub use perf_file::{read_file, read_stream, since_epoch, Recording};
+pub use perf_file::{is_perf, read_file, read_stream, since_epoch, Recording};
 pub use tasks::{Code, CodeId, Identity, Tasks, Witness};
 
 use crate::{

@@ -48,7 +48,7 @@ pub struct Recording {
 }
 
 /// Whether a file that starts so is perf's.
-fn is_perf(start: &[u8]) -> bool {
+pub fn is_perf(start: &[u8]) -> bool {
     start.starts_with(&PIPE_HEADER[..8])
 }
 
