@@ -7,10 +7,12 @@ mod ends;
 mod finder;
 mod inlined;
 mod jit;
+mod kept;
 mod kernel;
 mod symbols;
 
-pub use finder::{Finder, Kept};
+pub use finder::Finder;
+pub use kept::Kept;
 pub use kernel::RecordedKernel;
 pub use symbols::demangle;
 

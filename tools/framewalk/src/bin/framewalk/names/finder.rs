@@ -2,22 +2,19 @@
 
 //! Finding the very file that a process had mapped, which may have been in a container.
 
+use super::Kept;
 use crate::{
     debuginfod, files,
     profile::Map,
     samples::{Identity, Witness},
 };
-use framewalk::{Binary, DebugFiles, Process, Text};
+use framewalk::{Binary, DebugFiles, Text};
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
 };
-
-/// The files that are held open, of the 1,024 that a process usually may.
-const MAX_KEPT: usize = 512;
 
 /// A file in perf's cache, which `perf archive` takes to other machines.
 pub fn cached(id: &[u8], name: &str) -> Option<PathBuf> {
@@ -33,58 +30,6 @@ pub fn cached(id: &[u8], name: &str) -> Option<PathBuf> {
             .join(files::hex(rest))
             .join(name),
     )
-}
-
-fn is_same(file: &File, identity: &Identity) -> bool {
-    match identity {
-        Identity::BuildId(id) => files::build_id(file).as_ref() == Some(id),
-        // overlayfs can have the number of the layer in the high bits.
-        Identity::Inode(inode, _) => file
-            .metadata()
-            .is_ok_and(|it| it.ino() as u32 == *inode as u32),
-        Identity::Unknown => true,
-    }
-}
-
-/// The files of containers by path and inode, held open in case those are gone when a recording ends.
-#[derive(Clone, Default)]
-pub struct Kept(Arc<Mutex<Map<(Text, u64), File>>>);
-
-impl Kept {
-    fn files(&self) -> MutexGuard<'_, Map<(Text, u64), File>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn add_from(&self, process: &Process) {
-        if process.view_of_files().ok() == Process::current().view_of_files().ok() {
-            return;
-        }
-        // perf has paths as the process sees them, and /proc as we do.
-        let root = fs::read_link(format!("/proc/{}/root", process.pid())).unwrap_or_default();
-        for mapping in process
-            .mappings()
-            .iter()
-            .flatten()
-            .filter(|it| it.executable && it.inode != 0)
-        {
-            let path = mapping.path.as_path();
-            let path = Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
-            let key = (path.as_path().into(), mapping.inode);
-            let is_wanted = self.files().len() < MAX_KEPT;
-            if is_wanted && !self.files().contains_key(&key) {
-                let file = process.open_mapped(mapping);
-                self.files().extend(file.map(|file| (key, file)));
-            }
-        }
-    }
-
-    pub fn get(&self, path: &Text, identity: &Identity) -> Option<File> {
-        let files = self.files();
-        let named = files.iter().filter(|(key, _)| key.0 == *path);
-        // Each reader needs a position of its own.
-        let mut opened = named.filter_map(|(_, file)| File::open(files::path_of(file)).ok());
-        opened.find(|file| is_same(file, identity))
-    }
 }
 
 pub struct Finder {
@@ -152,7 +97,7 @@ impl Finder {
         for (index, place) in inside.chain([path.as_path().into(), mapped]).enumerate() {
             if let Some(file) = files::open(&place, 0) {
                 // A copy has another inode.
-                if is_same(&file, identity)
+                if identity.matches(&file)
                     || (index < self.roots.len() && identity.inode().is_some())
                 {
                     return Ok(file);
@@ -166,7 +111,7 @@ impl Finder {
             _ => None,
         };
         let file = elsewhere.and_then(|path| files::open(&path, 0));
-        file.filter(|file| is_same(file, identity)).ok_or_else(|| {
+        file.filter(|file| identity.matches(file)).ok_or_else(|| {
             let what = if is_there {
                 "another file has its path"
             } else {

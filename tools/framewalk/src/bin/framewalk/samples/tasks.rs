@@ -2,14 +2,18 @@
 
 //! The names and mappings of processes, as perf's records tell them.
 
-use crate::profile::{name, Name};
+use crate::{
+    files,
+    profile::{name, Name},
+};
 use framewalk::{Process, Text};
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     collections::{BTreeMap, VecDeque},
-    fs,
+    fs::{self, File},
     ops::Range,
+    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
@@ -41,6 +45,17 @@ impl Identity {
         match self {
             Self::Inode(inode, _) => Some(*inode),
             _ => None,
+        }
+    }
+
+    pub fn matches(&self, file: &File) -> bool {
+        match self {
+            Self::BuildId(id) => files::build_id(file).as_ref() == Some(id),
+            // overlayfs can have the number of the layer in the high bits.
+            Self::Inode(inode, _) => file
+                .metadata()
+                .is_ok_and(|it| it.ino() as u32 == *inode as u32),
+            Self::Unknown => true,
         }
     }
 }
