@@ -5,7 +5,7 @@
 mod messages;
 
 use crate::profile::{
-    name, place_of, Amount, Frame, Name, Profile, Set, Stack, Walk, BROKEN, OFF_CPU,
+    intern, name, Amount, Frame, Name, Profile, Set, Stack, Walk, BROKEN, OFF_CPU,
 };
 use flate2::{read::MultiGzDecoder, write::GzEncoder, Compression};
 use prost::Message;
@@ -28,7 +28,7 @@ pub fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
     packed.finish()
 }
 
-/// A profile in the making. Each id is one more than a place in a set.
+/// A profile in the making. Each id is one more than an index in a set.
 #[derive(Default)]
 struct Writer<'a> {
     message: messages::Profile,
@@ -80,13 +80,13 @@ impl<'a> Writer<'a> {
     fn add(&mut self, profile: &'a Profile, is_base: bool) {
         let sign = if is_base { -1 } else { 1 };
         for (stack, amount) in &profile.stacks {
-            let places = stack
+            let locations = stack
                 .frames
                 .chunk_by(|_, &next| profile.frames[next as usize].is_inlined);
-            let places = places
+            let locations = locations
                 .rev()
                 .chain((stack.walk == Walk::Broken).then_some(&[][..]));
-            let location_ids = places
+            let location_ids = locations
                 .map(|it| self.location(profile, is_base, it))
                 .collect();
             let labels = profile.labels_of(stack).iter().map(|it| (&*it.0, &*it.1));
@@ -233,7 +233,7 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
         }
         let frames: Vec<_> = frames
             .iter()
-            .map(|it| place_of(&mut profile.frames, it))
+            .map(|it| intern(&mut profile.frames, it))
             .collect();
         locations.insert(location.id, frames);
     }
@@ -254,7 +254,7 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
             .map(|it| string(it.key).zip(string(it.text)))
             .collect::<Option<Vec<_>>>()?;
         labels.sort();
-        let labels = place_of(&mut profile.labels, &labels.into());
+        let labels = intern(&mut profile.labels, &labels.into());
         let amount = Amount {
             samples: counted
                 .map_or(Some(&1), |it| sample.values.get(it))?

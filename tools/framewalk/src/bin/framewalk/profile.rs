@@ -69,10 +69,10 @@ pub fn label<'a>(labels: &'a Labels, key: &str) -> Option<&'a Name> {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Stack {
-    /// Its place in [`Profile::labels`].
+    /// Its index in [`Profile::labels`].
     pub labels: u32,
     pub walk: Walk,
-    /// Places in [`Profile::frames`], from the outermost on.
+    /// Indices in [`Profile::frames`], from the outermost on.
     pub frames: Box<[u32]>,
 }
 
@@ -130,21 +130,21 @@ impl Profile {
         }
     }
 
-    /// Returns the place of the stack.
+    /// Returns the index of the stack.
     pub fn add(&mut self, stack: Stack, amount: Amount) -> u32 {
         let entry = self.stacks.entry(stack);
-        let place = entry.index() as u32;
+        let index = entry.index() as u32;
         *entry.or_default() += amount;
-        place
+        index
     }
 
     /// Adds a stack that is `other`'s.
     pub fn add_from(&mut self, other: &Self, stack: &Stack, amount: Amount) -> u32 {
         let frames = other.frames_of(stack);
         let frames = frames
-            .map(|frame| place_of(&mut self.frames, frame))
+            .map(|frame| intern(&mut self.frames, frame))
             .collect();
-        let labels = place_of(&mut self.labels, other.labels_of(stack));
+        let labels = intern(&mut self.labels, other.labels_of(stack));
         let walk = stack.walk;
         self.add(
             Stack {
@@ -160,13 +160,13 @@ impl Profile {
     pub fn merge(&mut self, other: &Self, is_wanted: impl Fn(&Labels) -> bool) {
         (self.start, self.end) = (self.start.min(other.start), self.end.max(other.end));
         self.unwound += other.unwound;
-        let places = other.stacks.iter().map(|(stack, &amount)| {
+        let indices = other.stacks.iter().map(|(stack, &amount)| {
             is_wanted(other.labels_of(stack)).then(|| self.add_from(other, stack, amount))
         });
-        let places: Vec<_> = places.collect();
+        let indices: Vec<_> = indices.collect();
         self.timeline
             .extend(other.timeline.iter().filter_map(|&moment| {
-                let stack = places[moment.stack as usize]?;
+                let stack = indices[moment.stack as usize]?;
                 Some(Moment { stack, ..moment })
             }));
     }
@@ -217,8 +217,8 @@ impl Profile {
     }
 }
 
-/// The place of a value in a set, which gets a copy if it has none.
-pub fn place_of<T: Clone + Eq + std::hash::Hash>(set: &mut Set<T>, value: &T) -> u32 {
+/// The index of a value in a set, which gets a copy if it has none.
+pub fn intern<T: Clone + Eq + std::hash::Hash>(set: &mut Set<T>, value: &T) -> u32 {
     let known = set.get_index_of(value);
     known.unwrap_or_else(|| set.insert_full(value.clone()).0) as u32
 }

@@ -15,7 +15,7 @@ pub use tasks::{Code, CodeId, Identity, Tasks, Witness};
 
 use crate::{
     names::Place,
-    profile::{place_of, Amount, Labels, Map, Moment, Name, Profile, Set, Stack, Walk},
+    profile::{intern, Amount, Labels, Map, Moment, Name, Profile, Set, Stack, Walk},
 };
 use byteorder::{BigEndian, LittleEndian};
 use linux_perf_data::linux_perf_event_reader::{
@@ -86,7 +86,7 @@ impl Tally {
 pub struct Sites {
     pub code: Code,
     pub witness: Witness,
-    /// Each offset, and its place among all sites.
+    /// Each offset, and its index among all sites.
     pub offsets: Map<u64, u32>,
     /// A user stack ends here.
     pub has_ends: bool,
@@ -318,14 +318,14 @@ impl Samples {
         let mut named = vec![(Vec::new(), false); std::mem::take(&mut self.site_count) as usize];
         for (sites, places) in std::mem::take(&mut self.sites).values().zip(places) {
             for (&site, place) in sites.offsets.values().zip(places) {
-                let own = place.frames.iter().map(|it| place_of(&mut frames, it));
+                let own = place.frames.iter().map(|it| intern(&mut frames, it));
                 named[site as usize] = (own.collect(), place.is_outermost);
             }
         }
         let owners = std::mem::take(&mut self.owners);
         let owners: Vec<_> = owners
             .iter()
-            .map(|it| place_of(&mut labels, &label(it)))
+            .map(|it| intern(&mut labels, &label(it)))
             .collect();
 
         // Only a program's entry calls this, which tells even when the program's file is gone.
@@ -341,7 +341,7 @@ impl Samples {
                 timeline: std::mem::take(&mut tally.timeline),
                 ..Default::default()
             };
-            let mut places = Vec::new();
+            let mut indices = Vec::new();
             for (key, amount) in std::mem::take(&mut tally.stacks) {
                 let sites = key[2..].iter().map(|&site| &named[site as usize]);
                 let walk = match sites.clone().next().filter(|_| key[1] != 0) {
@@ -352,7 +352,7 @@ impl Samples {
                 };
                 let frames = sites.flat_map(|site| &site.0).copied().collect();
                 let labels = owners[key[0] as usize];
-                places.push(profile.add(
+                indices.push(profile.add(
                     Stack {
                         labels,
                         walk,
@@ -362,7 +362,7 @@ impl Samples {
                 ));
             }
             for moment in &mut profile.timeline {
-                moment.stack = places[moment.stack as usize];
+                moment.stack = indices[moment.stack as usize];
             }
             profile
         };

@@ -5,7 +5,7 @@
 use super::cgroups;
 use crate::{
     cli, http, pprof,
-    profile::{label, place_of, Labels, Map, Profile, Stack},
+    profile::{intern, label, Labels, Map, Profile, Stack},
 };
 use base64::{engine::general_purpose::STANDARD, Engine};
 use framewalk::Text;
@@ -185,7 +185,7 @@ fn series(profile: &Profile) -> io::Result<Vec<Value>> {
             for &(stack, amount) in stacks {
                 let frames = profile
                     .frames_of(stack)
-                    .map(|it| place_of(&mut part.frames, it))
+                    .map(|it| intern(&mut part.frames, it))
                     .collect();
                 part.add(
                     Stack {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fields of pprof's `profile.proto` that are used here. Each `i64` that stands for text is a
-//! place in `strings`.
+//! The fields of pprof's `profile.proto` that are used here. Each `i64` that stands for text is an
+//! index in `strings`.
 
 use prost::Message;
 

@@ -5,7 +5,7 @@
 
 use crate::{
     names::demangle,
-    profile::{name, place_of, Amount, Frame, Name, Profile, Stack, Walk, KERNEL},
+    profile::{intern, name, Amount, Frame, Name, Profile, Stack, Walk, KERNEL},
 };
 use std::{
     io::{self, BufRead, BufReader},
@@ -76,7 +76,7 @@ fn add(profiles: &mut [Profile], lines: &[Name]) -> Option<()> {
     let frames: Vec<_> = lines.iter().rev().filter_map(frame).collect();
     let is_entry = |frame: &Frame| ENTRIES.iter().any(|it| frame.function.starts_with(it));
     let stack = Stack {
-        labels: place_of(
+        labels: intern(
             &mut profile.labels,
             &[("thread".into(), thread.trim_end().into())].into(),
         ),
@@ -87,7 +87,7 @@ fn add(profiles: &mut [Profile], lines: &[Name]) -> Option<()> {
         },
         frames: frames
             .iter()
-            .map(|it| place_of(&mut profile.frames, it))
+            .map(|it| intern(&mut profile.frames, it))
             .collect(),
     };
     profile.add(
