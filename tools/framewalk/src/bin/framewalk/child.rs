@@ -50,21 +50,30 @@ pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
     Ok(flag)
 }
 
+/// What became of a command, with the status that a shell would report.
+pub enum Outcome {
+    Ended(Status),
+    NotStarted(Status),
+}
+
 /// Runs `command` to its end, and calls `meanwhile` ten times a second. An interrupt is passed on.
 pub fn supervise(
     command: &mut Command,
     started: impl FnOnce(&mut Child),
     mut meanwhile: impl FnMut() -> Result,
-) -> Result<std::result::Result<Status, Status>> {
+) -> Result<Outcome> {
     let interrupted = catch_interrupts()?;
     let mut child = match command.spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(Err(not_started(command.get_program(), error))),
+        Err(error) => {
+            let status = not_started(command.get_program(), error);
+            return Ok(Outcome::NotStarted(status));
+        }
     };
     started(&mut child);
     loop {
         if let Some(exit) = child.try_wait().map_err(Error::on(command.get_program()))? {
-            return Ok(Ok(status(exit)));
+            return Ok(Outcome::Ended(status(exit)));
         }
         if interrupted.swap(false, std::sync::atomic::Ordering::Relaxed) {
             let _ = rustix::process::kill_process(

@@ -5,7 +5,8 @@
 mod arguments;
 
 use crate::{
-    child, cli, cover, debuginfod,
+    child::{self, Outcome},
+    cli, cover, debuginfod,
     follow::Follower,
     names::Finder,
     output::{Output, Status},
@@ -90,8 +91,8 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
         following = follower.ok().map(|it| it.beside(perf.id()));
     };
     let status = match child::supervise(&mut perf, started, || Ok(()))? {
-        Ok(status) => status,
-        Err(status) => {
+        Outcome::Ended(status) => status,
+        Outcome::NotStarted(status) => {
             out.note("hint", &"install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools");
             return Ok(status);
         }

@@ -3,7 +3,8 @@
 //! `stats`.
 
 use crate::{
-    child, cli,
+    child::{self, Outcome},
+    cli,
     output::{share, Output, Status, BOLD},
 };
 use framewalk::{Device, End, Process, Result, Sampler, WalkLog, Walks};
@@ -25,10 +26,10 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
     if !options.command.is_empty() {
         device.attach_while_open(Some(&Process::current()))?;
         let (mut log, _sampler) = (WalkLog::start(true)?, Sampler::start(SAMPLES_PER_SECOND)?);
-        return match child::supervise(&mut child::command(&options.command), |_| (), || log.poll())?
-        {
-            Ok(status) => show(&log.take()?, out).map(|()| status),
-            Err(status) => Ok(status),
+        let mut command = child::command(&options.command);
+        return match child::supervise(&mut command, |_| (), || log.poll())? {
+            Outcome::Ended(status) => show(&log.take()?, out).map(|()| status),
+            Outcome::NotStarted(status) => Ok(status),
         };
     }
 
