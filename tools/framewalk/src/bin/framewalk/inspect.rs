@@ -4,9 +4,10 @@
 
 use crate::{
     cover::warn_of_unused,
+    files::unusable,
     output::{bytes, share, Output, Status, BOLD},
 };
-use framewalk::{Address, Binary, Coverage, DebugFiles, Error, Function, Result, Text};
+use framewalk::{Address, Binary, Coverage, DebugFiles, Function, Result, Text};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -124,14 +125,11 @@ pub fn dump(
         (true, _) => Ok(Status::OK),
         (false, address) => {
             let place = address.map_or("any of its code".into(), |address| format!("{address:#x}"));
-            let source = std::io::Error::other(match code {
+            let why = match code {
                 true => format!("no rule is read for {place}"),
                 false => format!("no rule for {place}; --code reads the instructions"),
-            });
-            Err(Error::Io {
-                what: path.into(),
-                source,
-            })
+            };
+            Err(unusable(path, why))
         }
     }
 }

@@ -4,7 +4,11 @@
 
 use framewalk::Text;
 use rustc_hash::FxBuildHasher;
-use std::{ops::AddAssign, sync::Arc};
+use std::{
+    ops::AddAssign,
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 pub type Set<T> = indexmap::IndexSet<T, FxBuildHasher>;
 pub type Map<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
@@ -24,6 +28,19 @@ pub const KERNEL: &str = "[kernel]";
 /// The event whose samples weigh as much as their threads then wait.
 pub const OFF_CPU: &str = "off-cpu";
 pub const NANOSECONDS: &str = "nanoseconds";
+/// In nanoseconds.
+pub const MILLISECOND: u64 = 1_000_000;
+
+/// A time as a profile has it, in nanoseconds.
+pub fn since_epoch(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |it| it.as_nanos() as u64)
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
@@ -37,13 +54,9 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn file_name(&self) -> &str {
-        self.file.rsplit('/').next().unwrap_or_default()
-    }
-
     /// What stands for a function that has no name.
     pub fn stand_in(&self) -> Name {
-        format!("[{}]", self.file_name().trim_matches(['[', ']'])).into()
+        format!("[{}]", file_name(&self.file).trim_matches(['[', ']'])).into()
     }
 
     pub fn is_kernel(&self) -> bool {

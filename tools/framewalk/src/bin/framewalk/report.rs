@@ -16,8 +16,8 @@ use crate::{
     names::Finder,
     output::{Output, Status},
     pprof,
-    profile::{label, Labels, Profile, OFF_CPU},
-    samples::{self, since_epoch},
+    profile::{label, since_epoch, Labels, Profile, OFF_CPU},
+    samples,
 };
 use framewalk::{Error, Result, Text};
 use std::{

@@ -10,7 +10,7 @@ mod perf_file;
 mod script;
 mod tasks;
 
-pub use perf_file::{is_perf, read_file, read_stream, since_epoch, Recording};
+pub use perf_file::{is_perf, read_file, read_stream, Recording};
 pub use tasks::{Code, CodeId, Identity, Tasks, Witness};
 
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     profile::{intern, Amount, Labels, Map, Moment, Name, Profile, Set, Stack, Walk},
 };
 use byteorder::{BigEndian, LittleEndian};
+use framewalk::perf_event::{self, CONTEXT_USER_DEFERRED};
 use linux_perf_data::linux_perf_event_reader::{
     constants::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER},
     ContextSwitchRecord, CpuMode, Endianness, EventRecord, RawDataU64, RawEventRecord, RecordType,
@@ -26,9 +27,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use rustc_hash::FxHashMap;
 use std::io;
 
-/// With `--call-graph fp,defer`, a chain ends with this and a cookie, and its rest comes later.
-const CONTEXT_USER_DEFERRED: u64 = -640i64 as u64;
-const RECORD_CALLCHAIN_DEFERRED: RecordType = RecordType(22);
+const RECORD_CALLCHAIN_DEFERRED: RecordType = RecordType(perf_event::RECORD_CALLCHAIN_DEFERRED);
 
 /// Who was sampled.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -215,6 +214,7 @@ impl Samples {
 
     fn add(&mut self, sample: Sample) {
         match sample.chain[..] {
+            // With `--call-graph fp,defer`, a chain ends with a cookie, and its rest comes later.
             [.., CONTEXT_USER_DEFERRED, _] => {
                 self.deferred.entry(sample.tid).or_default().push(sample)
             }

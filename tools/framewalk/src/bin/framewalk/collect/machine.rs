@@ -9,9 +9,9 @@ use super::{
 use crate::{
     output::Output,
     pprof,
-    profile::{name, Labels, Profile, NANOSECONDS},
+    profile::{name, since_epoch, Labels, Profile, NANOSECONDS},
     rings::{self, Event, Rings, Scope},
-    samples::{since_epoch, Owner, Samples, Tally},
+    samples::{Owner, Samples, Tally},
 };
 use framewalk::{Error, Process, Result};
 use linux_perf_data::linux_perf_event_reader::{

@@ -4,7 +4,7 @@
 
 use crate::{
     files::{path_of, unusable},
-    profile::Profile,
+    profile::{Profile, MILLISECOND},
 };
 use framewalk::{Error, Result, Text};
 use rustix::{
@@ -32,7 +32,6 @@ const SUFFIX: &str = ".pb.gz";
 const UNSENT: &str = ".unsent";
 /// A file counts as a whole number of these.
 pub const BLOCK: u64 = 4096;
-const MILLISECOND: u64 = 1_000_000;
 
 /// A profile's file. Those that wait to be sent come last, so that they are the last to make room.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +46,14 @@ impl Entry {
     fn name(&self) -> String {
         let state = if self.is_unsent { UNSENT } else { "" };
         format!("{}-{}{state}{SUFFIX}", self.start, self.end)
+    }
+
+    /// The same profile, once it waits no longer.
+    fn settled(self) -> Self {
+        Self {
+            is_unsent: false,
+            ..self
+        }
     }
 
     fn parse(name: &str) -> Option<Self> {
@@ -148,13 +155,7 @@ pub fn profiles_in(directory: &Path, span: &Range<u64>) -> Result<impl Iterator<
         if path.exists() {
             path
         } else {
-            directory.join(
-                Entry {
-                    is_unsent: false,
-                    ..entry
-                }
-                .name(),
-            )
+            directory.join(entry.settled().name())
         }
     }))
 }
@@ -191,15 +192,8 @@ impl Store {
         }
         let (entries, has_version) = list(directory)?;
         let size = |entry: Entry| {
-            Some((
-                entry,
-                directory
-                    .join(entry.name())
-                    .metadata()
-                    .ok()?
-                    .len()
-                    .next_multiple_of(BLOCK),
-            ))
+            let meta = directory.join(entry.name()).metadata().ok()?;
+            Some((entry, meta.len().next_multiple_of(BLOCK)))
         };
         let entries: BTreeMap<_, _> = entries.into_iter().filter_map(size).collect();
         let counters = fs::read(directory.join(COUNTERS)).unwrap_or_default();
@@ -285,15 +279,12 @@ impl Store {
         lost: u64,
         is_unsent: bool,
     ) -> Result<(Text, u64)> {
-        let (start, end) = (profile.start / MILLISECOND, profile.end / MILLISECOND);
-        let (entry, state) = (
-            Entry {
-                is_unsent,
-                start,
-                end,
-            },
-            &mut *self.state(),
-        );
+        let entry = Entry {
+            is_unsent,
+            start: profile.start / MILLISECOND,
+            end: profile.end / MILLISECOND,
+        };
+        let state = &mut *self.state();
         let added = bytes.and_then(|bytes| {
             self.insert(state, entry, &bytes)
                 .map(|()| bytes.len() as u64)
@@ -302,7 +293,7 @@ impl Store {
         state.counters.dropped_unwritten += u64::from(added.is_err());
         state.counters.lost_records += lost;
         self.save_counters(state);
-        let path = self.directory.join(entry.name());
+        let path = self.path(entry);
         Ok((path.as_path().into(), added.map_err(Error::on(&path))?))
     }
 
@@ -316,7 +307,7 @@ impl Store {
             .first_entry()
             .filter(|_| state.size + size > self.cap)
         {
-            match fs::remove_file(self.directory.join(oldest.key().name())) {
+            match fs::remove_file(self.path(*oldest.key())) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ if oldest.key().is_unsent => state.counters.dropped_unsent += 1,
                 _ => state.counters.expired += 1,
@@ -344,13 +335,7 @@ impl Store {
 
     /// Ends the wait of a profile, which stays until it has to make room.
     pub fn settle(&self, entry: Entry, is_sent: bool) {
-        let (state, settled) = (
-            &mut *self.state(),
-            Entry {
-                is_unsent: false,
-                ..entry
-            },
-        );
+        let (state, settled) = (&mut *self.state(), entry.settled());
         if let Some(size) = state.entries.remove(&entry) {
             match fs::rename(self.path(entry), self.path(settled)) {
                 Ok(()) => drop(state.entries.insert(settled, size)),

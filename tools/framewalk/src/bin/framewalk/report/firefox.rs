@@ -4,7 +4,7 @@
 
 use crate::{
     pprof::gzip,
-    profile::{label, Map, Moment, Profile, Walk, BROKEN, OFF_CPU},
+    profile::{label, Map, Moment, Profile, Walk, BROKEN, MILLISECOND, OFF_CPU},
 };
 use framewalk::Text;
 use fxprof_processed_profile::{
@@ -12,8 +12,6 @@ use fxprof_processed_profile::{
     SamplingInterval, Timestamp, WeightType,
 };
 use std::io;
-
-const MILLISECOND: u64 = 1_000_000;
 
 pub fn write(profile: &Profile, title: &Text, is_packed: bool) -> io::Result<Vec<u8>> {
     let (total, is_off_cpu) = (profile.total(), *profile.event == *OFF_CPU);

@@ -4,7 +4,7 @@
 
 use crate::{
     output::{share, Output, BOLD},
-    profile::{Amount, Map, Profile, Walk, BROKEN},
+    profile::{file_name, Amount, Map, Profile, Walk, BROKEN},
 };
 use framewalk::Result;
 use serde::Serialize;
@@ -101,10 +101,6 @@ fn functions(profile: &Profile, across_files: bool) -> Map<(&str, &str), Functio
     }
     functions.retain(|_, it| it.total_samples != 0 || it.total != 0);
     functions
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
 }
 
 #[derive(Serialize)]

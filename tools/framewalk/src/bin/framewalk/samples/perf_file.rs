@@ -10,7 +10,7 @@ use crate::{
     files::unusable,
     names::{Finder, RecordedKernel},
     output::Output,
-    profile::{name, Labels, Map, Name, Profile, NANOSECONDS, OFF_CPU},
+    profile::{name, since_epoch, Labels, Map, Name, Profile, NANOSECONDS, OFF_CPU},
 };
 use framewalk::{Error, Result, Text};
 use linux_perf_data::{
@@ -25,7 +25,7 @@ use std::{
     fs::File,
     io::{BufReader, Read, Seek},
     path::Path,
-    time::{SystemTime, UNIX_EPOCH},
+    time::SystemTime,
 };
 
 const BUFFER: usize = 256 << 10;
@@ -125,11 +125,6 @@ fn read_records(
         .warnings
         .extend((is_cut || ends_early.get()).then(|| CUT.into()));
     Ok(recording)
-}
-
-pub fn since_epoch(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH)
-        .map_or(0, |it| it.as_nanos() as u64)
 }
 
 /// Its name and unit. A truncated file has lost the names.

@@ -146,9 +146,7 @@ impl Space<'_> {
     pub fn find(&mut self, address: u64) -> (CodeId, u64) {
         if !(self.last.0..self.last.1.end).contains(&address) {
             match self.program.mappings.range(..=address).next_back() {
-                Some((&start, &it)) if address < it.end && it.code != Tasks::UNKNOWN => {
-                    self.last = (start, it)
-                }
+                Some((&start, &it)) if address < it.end => self.last = (start, it),
                 _ => {
                     let (pid, serial) = (self.program.lineage[0], self.codes.last);
                     let new = || self.codes.id(Code::Jit { pid, serial });
