@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding a `.debug_frame` that is compressed or in a separate file. The kernel reads neither.
+//! Finding separate debug files, and a `.debug_frame` that is compressed or in one of them. The
+//! kernel reads neither.
 
 use crate::{
     binary::{open_regular, Parsed},

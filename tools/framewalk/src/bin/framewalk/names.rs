@@ -134,15 +134,11 @@ impl Finder {
             let names = Names::load(&sites.code, &sites.witness, self, kernel, sites.has_ends);
             let offsets: Vec<_> = sites.offsets.keys().copied().collect();
             let places = names.places(&sites.code, &offsets);
-            Some((
-                index,
-                places,
-                if let Names::Missing(why) = names {
-                    why
-                } else {
-                    None
-                },
-            ))
+            let warning = match names {
+                Names::Missing(why) => why,
+                _ => None,
+            };
+            Some((index, places, warning))
         };
         let mut named: Vec<_> = thread::scope(|scope| {
             let work = || std::iter::from_fn(name_next).collect::<Vec<_>>();

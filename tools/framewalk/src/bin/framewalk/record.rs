@@ -49,7 +49,6 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     out.json |= arguments.json;
     let formats = &options.formats;
 
-    // Without a name, perf writes to its standard output if that is a pipe.
     let data = Path::new(arguments.value("output").unwrap_or("perf.data".as_ref()));
     let is_piped = data == Path::new("-");
     out.to_stderr = is_piped || formats.use_stdout();
@@ -84,7 +83,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     if is_piped {
         perf.stdout(Stdio::piped());
     }
-    let (before, older) = (device.stats()?, recordings(data));
+    let (before, older) = (device.stats()?, dated_files(data));
     let (mut relay, mut following) = (None, None);
     let started = |perf: &mut Child| {
         relay = (perf.stdout.take()).map(|stream| thread::spawn(|| pass_on(stream)));
@@ -101,7 +100,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     let machine = device.stats()?.since(&before);
 
     // If perf did not get as far as sampling, its file is an older one.
-    let mut paths: Vec<_> = recordings(data)
+    let mut paths: Vec<_> = dated_files(data)
         .difference(&older)
         .map(|it| it.0.clone())
         .collect();
@@ -163,7 +162,8 @@ fn attach(
 
 fn perf(arguments: &Arguments, off_cpu: bool) -> Command {
     let mut perf = Command::new("perf");
-    // The user's own -o comes later, and counts instead.
+    // Without a name, perf writes to its standard output if that is a pipe. The user's own -o
+    // comes later, and counts instead.
     perf.args(["record", "-g", "-o", "perf.data"]);
     perf.args(&arguments.options);
     if off_cpu {
@@ -179,7 +179,7 @@ fn perf(arguments: &Arguments, off_cpu: bool) -> Command {
 
 /// The recordings that perf can have made under a name, each with the time of its last change.
 /// With `--switch-output` or `--timestamp-filename`, it adds a number to the name.
-fn recordings(data: &Path) -> HashSet<(PathBuf, i64, i64)> {
+fn dated_files(data: &Path) -> HashSet<(PathBuf, i64, i64)> {
     let prefix = [data.file_name().unwrap_or_default().as_bytes(), b"."].concat();
     let beside = fs::read_dir(data.with_file_name("."))
         .into_iter()

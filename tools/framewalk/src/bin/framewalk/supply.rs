@@ -117,13 +117,23 @@ impl Supplier {
         Ok(())
     }
 
-    /// Returns the mappings of `process` that have been given one.
+    /// Returns the mappings of `process` that have been given a `.debug_frame`.
     pub fn supply(
         self: &Arc<Self>,
         process: &Process,
         out: &mut Output,
     ) -> Result<Vec<Registration>> {
         self.attempt(process, out).map(|(supplied, _)| supplied)
+    }
+
+    /// The same, where a process that cannot be looked into is no reason to stop.
+    pub fn offer(self: &Arc<Self>, process: &Process, out: &mut Output) -> Vec<Registration> {
+        self.supply(process, out).unwrap_or_else(|error| {
+            if !matches!(error, Error::NoSuchProcess(_)) {
+                out.note("warning", &format!("no debug files looked for: {error}"));
+            }
+            Vec::new()
+        })
     }
 
     /// Supplies what it can, and returns whether it was too early for more.
@@ -172,15 +182,5 @@ impl Supplier {
                 }
             }
         }
-    }
-
-    /// The same, where a process that cannot be looked into is no reason to stop.
-    pub fn offer(self: &Arc<Self>, process: &Process, out: &mut Output) -> Vec<Registration> {
-        self.supply(process, out).unwrap_or_else(|error| {
-            if !matches!(error, Error::NoSuchProcess(_)) {
-                out.note("warning", &format!("no debug files looked for: {error}"));
-            }
-            Vec::new()
-        })
     }
 }

@@ -25,8 +25,9 @@ use std::{
 const THREADS: usize = 32;
 /// How long the end of an interval waits for them.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How long names are kept after their last sample, and for how many files that had none last time.
+/// How long names are kept after their last sample, and the kernel's after it has got new code.
 const IDLE: Duration = Duration::from_secs(600);
+/// The files whose names are kept although they had no sample in the last interval.
 const MAX_IDLE: usize = 256;
 
 enum State {

@@ -35,27 +35,19 @@ pub fn write(profile: &Profile, title: &Text, is_packed: bool) -> io::Result<Vec
         .iter()
         .filter(|_| is_timed)
         .map(|&moment| (moment, 1));
-    let untimed =
-        (0..)
-            .zip(&profile.stacks)
-            .filter(|_| !is_timed)
-            .map(|(place, (stack, amount))| {
-                let (time, weight, id) = (
-                    profile.start + u64::from(place),
-                    amount.weight,
-                    stack.labels + 1,
-                );
-                (
-                    Moment {
-                        time,
-                        weight,
-                        pid: id,
-                        tid: id,
-                        stack: place,
-                    },
-                    amount.samples,
-                )
-            });
+    let untimed = (0..).zip(&profile.stacks).filter(|_| !is_timed);
+    let untimed = untimed.map(|(index, (stack, amount))| {
+        // Nor has it ids, so each set of labels stands for a process.
+        let id = stack.labels + 1;
+        let moment = Moment {
+            time: profile.start + u64::from(index),
+            weight: amount.weight,
+            pid: id,
+            tid: id,
+            stack: index,
+        };
+        (moment, amount.samples)
+    });
     let mut samples: Vec<_> = timed.chain(untimed).collect();
     samples.sort_by_key(|(moment, _)| moment.time);
 

@@ -2,7 +2,7 @@
 
 //! Folded stacks, and the flame graph of them.
 
-use crate::profile::{name, Amount, Map, Profile, Set, BROKEN};
+use crate::profile::{name, Amount, Map, Profile, Set, BROKEN, OFF_CPU};
 use framewalk::Text;
 use inferno::flamegraph::{
     self,
@@ -77,27 +77,23 @@ pub fn draw(new: &Profile, old: Option<&Profile>, title: &Text) -> io::Result<Ve
         u128::from(it.weight) * u128::from(total.samples)
             == u128::from(total.weight) * u128::from(it.samples)
     };
+    let counts_samples =
+        old.is_none() && new.stacks.values().all(is_even) && *new.event != *OFF_CPU;
     // The drawing counts in `isize`.
-    let (mut unit, mut per_count) = (
-        if *new.unit == *"count" {
-            "events"
-        } else {
-            &new.unit
-        }
-        .to_owned(),
-        1,
-    );
-    while total.weight / per_count > isize::MAX as u64 {
-        per_count *= 1000;
-        unit = format!("× {per_count} {}", new.unit);
+    let mut scale = 1;
+    while total.weight / scale > isize::MAX as u64 {
+        scale *= 1000;
     }
-    if old.is_none()
-        && new.stacks.values().all(is_even)
-        && new.event.as_ref() != crate::profile::OFF_CPU
-    {
-        (unit, per_count) = ("samples".into(), 0);
-    }
-    let count = |it: &Amount| it.weight.checked_div(per_count).unwrap_or(it.samples);
+    let unit = match &*new.unit {
+        _ if counts_samples => "samples".into(),
+        unit if scale != 1 => format!("× {scale} {unit}"),
+        "count" => "events".into(),
+        unit => unit.into(),
+    };
+    let count = |it: &Amount| match counts_samples {
+        true => it.samples,
+        false => it.weight / scale,
+    };
     let old_total = old.map(|old| u128::from(old.total().weight.max(1)));
     let line = |(path, [then, now]): (String, [Amount; 2])| match old_total {
         // The old weights are scaled to the new total, so that the colours show shares.
