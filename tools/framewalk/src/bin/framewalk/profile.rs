@@ -34,7 +34,7 @@ pub const MILLISECOND: u64 = 1_000_000;
 /// A time as a profile has it, in nanoseconds.
 pub fn since_epoch(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
-        .map_or(0, |it| it.as_nanos() as u64)
+        .map_or(0, |it| it.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 /// The last part of a path.
@@ -234,4 +234,11 @@ impl Profile {
 pub fn intern<T: Clone + Eq + std::hash::Hash>(set: &mut Set<T>, value: &T) -> u32 {
     let known = set.get_index_of(value);
     known.unwrap_or_else(|| set.insert_full(value.clone()).0) as u32
+}
+
+#[cfg(test)]
+#[test]
+fn a_distant_time_does_not_wrap() {
+    let time = |text| since_epoch(humantime::parse_rfc3339(text).unwrap());
+    assert!(time("2600-01-01T00:00:00Z") > time("2500-01-01T00:00:00Z"));
 }

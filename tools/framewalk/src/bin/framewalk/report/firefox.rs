@@ -40,7 +40,7 @@ pub fn write(profile: &Profile, title: &Text, is_packed: bool) -> io::Result<Vec
         // Nor has it ids, so each set of labels stands for a process.
         let id = stack.labels + 1;
         let moment = Moment {
-            time: profile.start + u64::from(index),
+            time: profile.start.saturating_add(index.into()),
             weight: amount.weight,
             pid: id,
             tid: id,
