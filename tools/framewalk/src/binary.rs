@@ -9,19 +9,26 @@ use std::{
     fs::{File, OpenOptions},
     io::{self, Seek, Write},
     ops::Range,
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, OpenOptionsExt},
+    },
     path::Path,
 };
 
-/// Opens a file. Unlike `File::open`, it does not wait for the other end of a FIFO.
+/// Opens a regular file. A device or a FIFO is not even opened: any user can put a link to one
+/// where root looks for a debug file, and opening a watchdog starts it.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?;
-    match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("not a regular file")),
+    let open = |path: &Path, flags| OpenOptions::new().read(true).custom_flags(flags).open(path);
+    let handle = open(path, libc::O_PATH)?;
+    if !handle.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let same = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    match open(same.as_ref(), libc::O_NONBLOCK) {
+        // A build's chroot may have no /proc.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => open(path, libc::O_NONBLOCK),
+        opened => opened,
     }
 }
 

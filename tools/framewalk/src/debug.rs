@@ -63,7 +63,8 @@ fn debug_frame_in(file: &ReadCache<File>, path: &Path) -> Result<Option<(Text, V
 }
 
 fn crc_of(path: &Path) -> io::Result<u32> {
-    let (mut reader, mut hasher) = (BufReader::new(File::open(path)?), crc32fast::Hasher::new());
+    let mut reader = BufReader::new(open_regular(path)?);
+    let mut hasher = crc32fast::Hasher::new();
     while let chunk @ [_, ..] = reader.fill_buf()? {
         hasher.update(chunk);
         let length = chunk.len();

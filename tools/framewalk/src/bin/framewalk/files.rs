@@ -48,3 +48,16 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn unusable(path: &Path, why: impl ToString) -> Error {
     Error::on(path)(io::Error::other(why.to_string()))
 }
+
+#[cfg(test)]
+#[test]
+fn only_regular_files_are_opened() {
+    use rustix::fs::{mknodat, FileType, Mode, CWD};
+    // An attempt to open this kind of node would show, as ENXIO.
+    let directory = tempfile::tempdir().unwrap();
+    let node = directory.path().join("node");
+    mknodat(CWD, &node, FileType::Socket, Mode::RWXU, 0).unwrap();
+    let error = framewalk::Binary::open(&node).err().unwrap().to_string();
+    assert!(error.ends_with("not a regular file"), "{error}");
+    assert!(framewalk::Binary::open(&std::env::current_exe().unwrap()).is_ok());
+}
