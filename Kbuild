@@ -5,7 +5,7 @@ include $(src)/Kbuild.external
 endif
 
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
-framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,code file mm sample shim worker)
+framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,code file memory mm sample shim worker)
 
 # The first release of the series does the work of code.c itself.
 ifeq ($(framewalk-stock)$(CONFIG_VMA_SNAPSHOT),)

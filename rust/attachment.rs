@@ -66,13 +66,13 @@ impl Attachment {
 
 /// The machine's reasons.
 #[derive(Default)]
-pub(crate) struct Machine {
+pub(crate) struct MachineAttachment {
     lasting: AtomicBool,
     /// How many there are, that one included.
     count: AtomicUsize,
 }
 
-impl Machine {
+impl MachineAttachment {
     /// Any context.
     #[inline]
     pub(crate) fn holds(&self) -> bool {

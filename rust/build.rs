@@ -4,7 +4,7 @@
 
 use crate::{
     entry::{Part, Proof, Refusal, Term, BACK_OFF},
-    heap::Kernel,
+    env::Kernel,
     quota::{Tab, User},
     sys::{array::Array, file, time::Instant, worker},
     unwind::{

@@ -5,8 +5,8 @@
 //! This is on the sample path. It must not allocate, lock, sleep or drop an `Arc`.
 
 use crate::{
+    env::Kernel,
     epoch,
-    heap::Kernel,
     state::State,
     sys::sample::Sample,
     unwind::{
@@ -26,7 +26,7 @@ pub(crate) struct Current<'a, const COMPAT: bool> {
 
 /// Shrinks `code` around `address` so that it is inside `range` or outside it, and says which.
 #[inline]
-fn narrow<T: Copy + Ord>(code: &mut Range<T>, address: T, range: &Range<T>) -> bool {
+fn clip<T: Copy + Ord>(code: &mut Range<T>, address: T, range: &Range<T>) -> bool {
     if address >= range.end {
         code.start = code.start.max(range.end);
     } else if address < range.start {
@@ -78,8 +78,7 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
         if let Some(entry) = entry.filter(|entry| !entry.version.is_stale()) {
             let (offset, mut offsets) = (FileOffset(address.since(origin)), mapping.offsets());
             for part in entry.parts.iter() {
-                if let (true, Ok(held)) = (narrow(&mut offsets, offset, &part.offsets), &part.table)
-                {
+                if let (true, Ok(held)) = (clip(&mut offsets, offset, &part.offsets), &part.table) {
                     shared = Some(Placed {
                         table: &held.table,
                         origin,
@@ -95,7 +94,7 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
             code.start = code.start.max(before);
             private = next
                 .filter(|next| {
-                    narrow(&mut code, address, &next.addresses) && next.applies_to(&mapping, entry)
+                    clip(&mut code, address, &next.addresses) && next.applies_to(&mapping, entry)
                 })
                 .map(|next| Placed {
                     table: &next.table.table,

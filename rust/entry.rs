@@ -148,6 +148,20 @@ pub(crate) enum Status<'a> {
     Refused(Error),
 }
 
+/// The searches for an ELF image that have failed in a row, in any version of a file.
+#[derive(Clone, Copy)]
+struct Misses {
+    count: u32,
+    next_search: Instant,
+}
+
+impl Misses {
+    const NONE: Self = Self {
+        count: 0,
+        next_search: Instant(0),
+    };
+}
+
 pub(crate) struct Entry {
     pub(crate) version: Arc<Version>,
     /// The file as it was when the rest was found out.
@@ -161,8 +175,7 @@ pub(crate) struct Entry {
     pub(crate) unproven: bool,
     /// Who caused its rules, and pays if they have to be built again.
     pub(crate) payer: User,
-    /// The searches in a row that have failed, in any version, and when the next may be.
-    misses: (u32, Instant),
+    misses: Misses,
 }
 
 fn copied<T: Clone>(values: &[T]) -> Result<KVec<T>> {
@@ -187,7 +200,7 @@ impl Entry {
             proofs: KVec::new(),
             unproven: false,
             payer,
-            misses: previous.map_or((0, Instant(0)), |previous| previous.misses),
+            misses: previous.map_or(Misses::NONE, |previous| previous.misses),
         }
     }
 
@@ -211,11 +224,12 @@ impl Entry {
         }
         let has_table = kept.iter().any(|old: &Part| old.table.is_ok());
         if part.is_miss() && !has_table {
-            let count = self.misses.0.saturating_add(1);
+            let count = self.misses.count.saturating_add(1);
             let rest = BACK_OFF.wrapping_shl(count.saturating_sub(MISSES).min(6));
-            self.misses = (count, Instant::now().plus(rest));
+            let next_search = Instant::now().plus(rest);
+            self.misses = Misses { count, next_search };
         } else if part.table.is_ok() {
-            self.misses.0 = 0;
+            self.misses.count = 0;
         }
         if kept.len() < PARTS {
             kept.push(part, gfp())?;
@@ -258,13 +272,13 @@ impl Entry {
 
     /// Whether it is left alone whatever its contents, as a JIT's file soon is.
     pub(crate) fn is_resting(&self, asker: Asker) -> bool {
-        self.misses.0 >= MISSES && !asker.insists && !self.misses.1.has_passed()
+        self.misses.count >= MISSES && !asker.insists && !self.misses.next_search.has_passed()
     }
 
     /// Whether a search may look before the mapping for a header, as in an archive.
     pub(crate) fn may_search_far(&self) -> bool {
         let misses = self.parts.iter().filter(|part| part.is_miss());
-        self.misses.0 < MISSES && misses.count() < MISSES as usize
+        self.misses.count < MISSES && misses.count() < MISSES as usize
     }
 
     /// The state of the `mapped` part of a file of which this entry is current.

@@ -167,27 +167,24 @@ impl Files {
         request: &Request<'_>,
         wait: Wait,
     ) -> Result<Option<Arc<Build>>> {
-        let Wait {
-            patience,
-            deadline,
-            for_start,
-        } = wait;
+        let deadline = wait.deadline;
         // After a build has failed, to insist would be to start the next.
         let mut asker = request.asker;
         let result = loop {
             let news = News::so_far();
+            // When the build that it has to wait for began, and whether that is another file's.
             let (since, is_queued) = match Self::advance(this, request, asker) {
                 Err(EAGAIN) if !deadline.has_passed() && task::pause().is_ok() => continue,
                 Err(error) => break Err(error),
                 Ok(Progress::Done(result)) => break result,
-                Ok(Progress::Building(build)) if for_start => return Ok(Some(build)),
+                Ok(Progress::Building(build)) if wait.for_start => return Ok(Some(build)),
                 Ok(Progress::Building(build)) => {
                     asker.iter_mut().for_each(|asker| asker.insists = false);
                     (build.since, false)
                 }
                 Ok(Progress::Queued(since)) => (since, true),
             };
-            match (news.wait(deadline.min(since.plus(patience))), asker) {
+            match (news.wait(deadline.min(since.plus(wait.patience))), asker) {
                 (Ok(()), _) if !deadline.has_passed() => {}
                 (Err(ETIMEDOUT), Some(asker)) if is_queued => {
                     break this.refuse(request, Refusal::for_now(EBUSY, asker.user));

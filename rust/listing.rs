@@ -3,9 +3,9 @@
 //! `LIST_TABLES`. It gives figures about tables, and never their contents.
 
 use crate::{
-    device::write_sized,
     entry::{Entry, Part},
     quota::Held,
+    sized::write_sized,
     state::State,
     sys::{
         mm::{self, Access, MmId},

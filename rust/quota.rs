@@ -3,7 +3,7 @@
 //! Counting the memory of tables and of builds, by user and in all.
 
 use crate::{
-    heap::Table,
+    env::Table,
     settings::Settings,
     sys::{
         gfp,

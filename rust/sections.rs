@@ -3,7 +3,7 @@
 //! `SET_SECTIONS`: a private table from the caller's bytes.
 
 use crate::{
-    heap::{Kernel, Table},
+    env::{Kernel, Table},
     quota::User,
     ranges::{Backing, Private},
     settings::{Compat, Native},

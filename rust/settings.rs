@@ -3,7 +3,7 @@
 //! What Kconfig and the module's parameters have chosen.
 
 use crate::{
-    heap::Kernel,
+    env::Kernel,
     module_parameters as parameters,
     sys::{self, gfp, task},
     unwind::{arch, limits, walk::Fallbacks, Env, Format, Method, Options},

@@ -3,7 +3,7 @@
 //! All of the module's state.
 
 use crate::{
-    attachment::{Holder, Machine},
+    attachment::{Holder, MachineAttachment},
     entry::{Asker, Entry},
     files::{Files, Request, Wait},
     processes::Processes,
@@ -33,7 +33,7 @@ pub(crate) struct State {
     pub(crate) vdsos: Vdsos,
     pub(crate) cpus: PerCpu,
     pub(crate) settings: Arc<Settings>,
-    pub(crate) machine: Machine,
+    pub(crate) machine: MachineAttachment,
 }
 
 impl State {
@@ -45,7 +45,7 @@ impl State {
             vdsos: Vdsos::new()?,
             cpus: PerCpu::new()?,
             settings,
-            machine: Machine::default(),
+            machine: MachineAttachment::default(),
         })
     }
 

@@ -3,8 +3,8 @@
 //! A file's contents at some time, and whether the rules for them may still be used.
 
 use crate::{
+    env::Kernel,
     epoch,
-    heap::Kernel,
     sys::{file::Name, gfp, time::Instant},
     unwind::Env,
 };

@@ -11,7 +11,7 @@
 #include "shim.h"
 #include "vma.h"
 
-static bool has_narrow_addresses(void)
+static bool has_32_bit_addresses(void)
 {
 #if defined(CONFIG_X86)
 	return test_thread_flag(TIF_ADDR32);
@@ -31,7 +31,7 @@ bool framewalk_describe_code(void *area, struct framewalk_code *code)
 		return false;
 
 	code->file = vma->vm_file;
-	code->narrow = has_narrow_addresses();
+	code->is_32_bit = has_32_bit_addresses();
 	describe_vma(vma->vm_mm, vma, &code->mapping);
 	return code->file ? S_ISREG(file_inode(code->file)->i_mode) : !!vma->vm_private_data;
 }

@@ -32,12 +32,12 @@ pub(super) fn commit(backend: &impl Backend) {
 }
 
 /// Whether the vDSO of 32-bit or of 64-bit tasks has been found. That takes a process that maps it.
-fn has_vdso(narrow: bool) -> &'static AtomicBool {
-    static NARROW: AtomicBool = AtomicBool::new(false);
-    static WIDE: AtomicBool = AtomicBool::new(false);
-    match narrow {
-        true => &NARROW,
-        false => &WIDE,
+fn has_vdso(is_32_bit: bool) -> &'static AtomicBool {
+    static OF_32_BITS: AtomicBool = AtomicBool::new(false);
+    static OF_64_BITS: AtomicBool = AtomicBool::new(false);
+    match is_32_bit {
+        true => &OF_32_BITS,
+        false => &OF_64_BITS,
     }
 }
 
@@ -55,8 +55,8 @@ unsafe fn find_vdso(backend: &impl Backend, mm: *mut bindings::mm_struct) {
         // SAFETY: An image has `size` bytes, is never freed, and does not change after boot.
         let image = unsafe { slice::from_raw_parts(vdso.image, vdso.size as usize) };
         backend.vdso_found(Object(vdso.object.addr()), image);
-        let narrow = matches!(image.get(E_MACHINE), Some(&(EM_386 | EM_ARM)));
-        has_vdso(narrow).store(true, Ordering::Relaxed);
+        let is_32_bit = matches!(image.get(E_MACHINE), Some(&(EM_386 | EM_ARM)));
+        has_vdso(is_32_bit).store(true, Ordering::Relaxed);
     }
 }
 
@@ -89,7 +89,7 @@ pub(super) unsafe fn mapped<B: Backend>(vma: *mut c_void) {
         if shim::framewalk_describe_code(vma, code.as_mut_ptr()) && is_committed() {
             let code = code.assume_init_ref();
             let wanted = if code.file.is_null() {
-                !has_vdso(code.narrow).load(Ordering::Relaxed)
+                !has_vdso(code.is_32_bit).load(Ordering::Relaxed)
             } else {
                 let (file, guard) = (File::from_raw_file(code.file), rcu::read_lock());
                 let mapping = Mapping::from_raw(&code.mapping);

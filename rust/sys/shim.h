@@ -75,8 +75,8 @@ struct framewalk_code {
 	struct framewalk_mapping mapping;
 	/* A regular file, or NULL for a special mapping. */
 	struct file *file;
-	/* The address space has 32 bits. */
-	_Bool narrow;
+	/* Of the address space. */
+	_Bool is_32_bit;
 };
 
 /* The record of the tracepoint. */
