@@ -40,11 +40,7 @@ pub(super) fn indexing(amount: i32, before: bool, writes_back: bool) -> (i32, i3
 
 /// Loads or stores whole words. A load of the pc from the stack is a return.
 pub(super) fn words(transfer: Transfer, loads: bool, out: &mut Instruction) {
-    out.effect = if loads {
-        Effect::Load(transfer)
-    } else {
-        Effect::Store(transfer)
-    };
+    out.effect = transfer.effect(loads);
     if loads && (set(transfer.first) | transfer.rest) & PC.bit() != 0 {
         out.flow = match transfer.base {
             base if base == SP || transfer.rest & SP.bit() != 0 => Flow::Return(PC),
@@ -140,13 +136,9 @@ pub(super) fn is_pool(window: &mut Window<'_, impl Text>, next: Address) -> bool
     }
 }
 
+/// Decodes `code`, the word at `pc`. Unlike the other decoders, it needs none of the code around.
 #[inline(always)]
-pub(super) fn decode(
-    window: &mut Window<'_, impl Text>,
-    pc: Address,
-    out: &mut Instruction,
-) -> Option<()> {
-    let code = window.aligned(pc)?;
+pub(super) fn decode(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
     (out.length, out.condition) = (4, ((code >> 28) as u8).min(ALWAYS));
     match bits(code, 25, 3) {
         _ if code >> 28 == 15 => unconditional(pc, code, out)?,

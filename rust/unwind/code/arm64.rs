@@ -242,11 +242,7 @@ fn pair(code: u32, out: &mut Instruction) {
             rest: set(second),
             ..Transfer::one(first, base, offset, step)
         };
-        out.effect = if loads {
-            Effect::Load(transfer)
-        } else {
-            Effect::Store(transfer)
-        };
+        out.effect = transfer.effect(loads);
         return;
     }
     if step != 0 {

@@ -96,7 +96,7 @@ impl<'a, A: Arch, T: Text> Reader<'a, A, T> {
             Machine::Arm if pc.0 & 1 != 0 => thumb::decode(window, pc, &mut cursor.it, out),
             _ if pc.0 & 3 != 0 => None,
             Machine::Arm64 => arm64::decode(window, pc, out),
-            Machine::Arm => arm::decode(window, pc, out),
+            Machine::Arm => arm::decode(pc, window.aligned(pc)?, out),
         }?;
         cursor.pc = pc.plus(out.length.into());
         Some(())

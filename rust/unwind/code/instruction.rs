@@ -76,6 +76,15 @@ impl Transfer {
         }
     }
 
+    /// As a load, or else as a store.
+    #[inline(always)]
+    pub(super) const fn effect(self, loads: bool) -> Effect {
+        match loads {
+            true => Effect::Load(self),
+            false => Effect::Store(self),
+        }
+    }
+
     /// The registers, in the order of their words.
     pub fn registers(&self) -> impl Iterator<Item = Reg> {
         core::iter::once(self.first).chain(Reg::each(self.rest))

@@ -150,11 +150,7 @@ fn pair(code: u32, out: &mut Instruction) {
             rest: second.bit(),
             ..Transfer::one(first, base, offset, step)
         };
-        out.effect = if loads {
-            Effect::Load(transfer)
-        } else {
-            Effect::Store(transfer)
-        };
+        out.effect = transfer.effect(loads);
         return;
     }
     match (bit(code, 23), loads, bits(code, 4, 4)) {
