@@ -38,6 +38,15 @@ pub(crate) enum Kind {
     Proven,
 }
 
+impl Kind {
+    /// Whether it is one of the last three, which make a chain of frame pointers.
+    #[inline(always)]
+    pub(crate) const fn is_chain(self) -> bool {
+        self as i8 >= Self::Nothing as i8
+    }
+}
+
+/// A rule in eight bytes, as the cache keeps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, align(8))]
 pub(crate) struct Step {
@@ -45,7 +54,8 @@ pub(crate) struct Step {
     pub(crate) to_slot: u32,
     /// From that slot to the CFA.
     pub(crate) to_cfa: u16,
-    /// From that slot to fp's, in words. 0 if fp is unchanged.
+    /// From that slot to fp's, in words. 0 if fp is unchanged. On 32-bit ARM, a step that was read
+    /// from code has [`Self::pushed_registers`] here.
     pub(crate) to_fp: i8,
     pub(crate) kind: Kind,
 }
@@ -72,6 +82,23 @@ impl Step {
             to_fp: -1,
             kind,
         }
+    }
+
+    /// A frame of 32-bit ARM that one `push` has made. The fast path must not be given it.
+    #[inline]
+    pub(crate) const fn pushed(kind: Kind, to_slot: u32, to_cfa: u16, registers: u8) -> Self {
+        Self {
+            to_slot,
+            to_cfa,
+            to_fp: registers as i8,
+            kind,
+        }
+    }
+
+    /// For a step from [`Self::pushed`]: which of r4 to r11 are saved below lr, with r4 in bit 0.
+    #[inline]
+    pub(crate) const fn pushed_registers(self) -> u8 {
+        self.to_fp as u8
     }
 
     /// The short form of a rule that was read from code, and has been seen to lead through the

@@ -68,7 +68,7 @@ impl Cursor {
     #[inline(always)]
     fn arrive<A: Arch>(&mut self, pc: Address, kind: Kind) {
         (self.pc, self.stopped) = (pc, false);
-        self.in_chain = kind as i8 >= Kind::Nothing as i8;
+        self.in_chain = kind.is_chain();
         self.is_bound = !A::RECORD_GIVES_SP && self.in_chain && kind != Kind::Proven;
     }
 }
@@ -133,7 +133,7 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
         };
 
         // Where no evidence is sought, the slow path has nothing to add to a broken chain.
-        let is_chain = step.kind as i8 >= Kind::Nothing as i8;
+        let is_chain = step.kind.is_chain();
         let stop = (is_chain && !span.class.is_careful && !cursor.stopped).then_some(End::NoRule);
         let word = word.ok_or(None)?;
         let mut pc = Regions::<A, T>::strip(task, word);

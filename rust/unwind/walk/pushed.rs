@@ -8,16 +8,16 @@
 use super::{
     arch::Arch,
     frame::Frame,
-    machine::Reg,
+    machine::{Machine, Reg},
     rule::{Expr, Restore, Rule},
     slow::{Attempt, Walker},
     table::{Kind, Step},
     Method, Task,
 };
 
-/// The lowest register of the set, and sp.
+/// The lowest register of the set.
 const FIRST: u8 = 4;
-const SP: Reg = Reg(13);
+const SP: Reg = Machine::Arm.sp();
 
 /// The registers of a set from the highest down, each with its distance from the CFA.
 fn slots(set: u8, ra: i32) -> impl Iterator<Item = (Reg, i32)> {
@@ -42,12 +42,9 @@ pub(super) fn pack(rule: &Rule, fp: Reg) -> Option<Step> {
     let is_pushed = rule.ra == Expr::saved_at(ra)
         && (rule.saved(), rule.lost()) == (u32::from(set) << FIRST, 0)
         && slots(set, ra).all(|(reg, slot)| rule.get(reg) == Restore::By(Expr::saved_at(slot)));
-    is_pushed.then_some(Step {
-        to_slot: cfa.checked_add(ra)?.try_into().ok()?,
-        to_cfa: ra.checked_neg()?.try_into().ok()?,
-        to_fp: set as i8,
-        kind,
-    })
+    let to_slot = cfa.checked_add(ra)?.try_into().ok()?;
+    let to_cfa = ra.checked_neg()?.try_into().ok()?;
+    is_pushed.then_some(Step::pushed(kind, to_slot, to_cfa, set))
 }
 
 /// The opposite of [`pack`].
@@ -61,7 +58,7 @@ fn unpack(step: Step, fp: Reg, rule: &mut Rule) -> Option<()> {
     rule.cfa = Expr::reg(base, (step.to_slot as i32).wrapping_sub(ra));
     (rule.ra, rule.signal) = (Expr::saved_at(ra), false);
     rule.reset(0);
-    for (reg, slot) in slots(step.to_fp as u8, ra) {
+    for (reg, slot) in slots(step.pushed_registers(), ra) {
         rule.set(reg, Restore::By(Expr::saved_at(slot)));
     }
     Some(())
