@@ -13,14 +13,16 @@
 mod apply;
 mod cache;
 mod chain;
-mod entries;
 mod fast;
 mod frame;
+mod from_entry;
 mod grown;
 mod layout;
 mod leaf;
 mod outcome;
 mod outermost;
+mod overrule;
+mod prologue;
 mod pushed;
 mod reading;
 mod record;

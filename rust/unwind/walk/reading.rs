@@ -22,8 +22,6 @@ use core::ops::Range;
 pub(super) const BUDGET: u32 = 16384;
 /// The bytes of a function that can come before its prologue.
 const LEAD: u64 = 32;
-/// How many of its last return addresses are suspected when a walk breaks.
-const SUSPECTS: usize = 3;
 
 /// The task's code, for the reader.
 pub(super) struct Text<'t, 'a, A, T: Task> {
@@ -217,42 +215,10 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     }
 
     /// Whether `ra` follows a call, or is the trampoline of a signal frame at `sp`.
-    fn follows_call(&self, ra: Address, sp: Address) -> bool {
+    pub(super) fn follows_call(&self, ra: Address, sp: Address) -> bool {
         let pc = Address(ra.0 & !u64::from(A::THUMB_FP.is_some()));
         A::call_before(self.task(), ra).is_some()
             || signal::context::<A>(self.task(), pc, sp, false).is_some()
-    }
-
-    /// Whether `self.rule` finds a return address that cannot be one.
-    pub(super) fn leads_to_no_call(&mut self, frame: &Frame) -> bool {
-        let is_plain = !self.rule.signal && self.rule.ra.is_simple() && self.rule.ra.load;
-        let Some(exit) = self.exit(frame).ok().filter(|_| is_plain) else {
-            return false;
-        };
-        let word = exit.ra.read::<A>(self.task());
-        let ra = word.and_then(|word| self.regions.resolve(word, exit.sp));
-        ra.is_ok_and(|ra| !self.follows_call(ra, exit.sp))
-    }
-
-    /// After a walk has broken with the return addresses `chain`: whether a table's rule may have
-    /// led it astray. If so, such rules are checked from now on.
-    #[inline(never)]
-    pub(super) fn begin_to_check_calls(&mut self, chain: &[u64]) -> bool {
-        let task = self.task();
-        if self.checks_calls || !task.reads_code() || A::THUMB_FP.is_some() {
-            return false;
-        }
-        let mut inner = chain;
-        for _ in 0..SUSPECTS {
-            let Some((&ra, rest)) = inner.split_last() else {
-                break;
-            };
-            let callee = rest.last().map_or(task.pc(), |&ra| Address(ra).minus(1));
-            self.checks_calls |= A::call_before(task, Address(ra)).is_none()
-                && matches!(self.find(callee), Found::Rule(_) if !self.rule.signal);
-            inner = rest;
-        }
-        self.checks_calls
     }
 
     /// Keeps `step` for the pc of `frame`, if the code there cannot change.

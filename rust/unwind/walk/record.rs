@@ -4,7 +4,7 @@
 
 use super::{
     address::Address,
-    arch::{Arch, Call, Record, Stopped},
+    arch::{Arch, Call, Record},
     frame::{Frame, Lazy},
     layout::Layout,
     machine::Reg,
@@ -69,13 +69,13 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
     }
 
     /// The record to which `frame`'s frame pointer points, whatever that is worth.
-    fn first_record(&mut self, frame: &Frame) -> Option<(Address, Record)> {
+    pub(super) fn first_record(&mut self, frame: &Frame) -> Option<(Address, Record)> {
         let fp = Address(frame.get::<A>(self.task(), frame.fp::<A>()).ok()?);
         Some((fp, self.record_at(fp)?))
     }
 
     /// Go on AArch64 keeps half of its record below sp, so it is the end that counts.
-    fn is_below_sp(frame: &Frame, record: &Record) -> bool {
+    pub(super) fn is_below_sp(frame: &Frame, record: &Record) -> bool {
         frame.sp.since(record.cfa) <= DEAD_ZONE
     }
 
@@ -218,7 +218,8 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         Some(Ok(Method::FramePointer))
     }
 
-    fn leave_record(&mut self, frame: &mut Frame, record: Record) -> Option<()> {
+    /// Gives `frame` the pc, sp and fp in `record`, and leaves its other registers alone.
+    pub(super) fn leave_record(&mut self, frame: &mut Frame, record: Record) -> Option<()> {
         let fp = frame.fp::<A>();
         self.enter(frame, Lazy::At(record.ra), record.cfa, false)
             .ok()?;
@@ -237,43 +238,5 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             Some(_) => None,
             None => Some(End::UnreadableStack),
         }
-    }
-
-    /// Leaves a function that is stopped where its frame pointer is still, or again, its caller's.
-    #[inline(never)]
-    pub(super) fn by_prologue(&mut self, frame: &mut Frame, has_no_rule: bool) -> Attempt {
-        if !frame.stopped || !has_no_rule || !self.fallbacks.frame_pointer {
-            return None;
-        }
-        let task = self.task();
-        if let Some(link) = A::MACHINE.link() {
-            let ra = frame.get::<A>(task, link).ok()?;
-            let call = self.regions.resolve(ra, frame.sp).ok();
-            let call = call.and_then(|ra| A::call_before(task, ra));
-            let is_callers_gift = |(_, record): (_, Record)| {
-                Self::is_below_sp(frame, &record) && A::read_word(task, record.ra) == Some(ra)
-            };
-            if A::has_no_frame_at(task, frame.pc)
-                || call == Some(Call::Direct(frame.pc))
-                || self.first_record(frame).is_some_and(is_callers_gift)
-            {
-                self.enter(frame, Lazy::Value(ra), frame.sp, false).ok()?;
-                frame.lose(link.bit());
-                return Some(Ok(Method::FramePointer));
-            }
-        }
-        let record = if frame.top && task.at_function_start() {
-            Record {
-                ra: frame.sp,
-                fp: None,
-                cfa: frame.sp.plus(A::WORD),
-            }
-        } else {
-            let (pc, sp) = (frame.pc, frame.sp);
-            let fp = frame.get::<A>(task, frame.fp::<A>()).ok();
-            A::stopped_in(task, Stopped { pc, sp, fp })?
-        };
-        self.leave_record(frame, record)?;
-        Some(Ok(Method::FramePointer))
     }
 }

@@ -14,7 +14,7 @@ use super::{
     reading,
     record::Evidence,
     regions::Regions,
-    rule::{Format, Rule},
+    rule::Rule,
     table::Found,
     End, Fallbacks, Method, Task,
 };
@@ -112,24 +112,6 @@ impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
             Some(context) => self.leave_signal(frame, context).map(|()| Method::Signal),
             None if self.is_outermost(frame) => Err(End::Complete),
             None => Err(missing),
-        }
-    }
-
-    /// Reads the code of a frame whose table is not to be believed.
-    #[inline(never)]
-    fn overrule(&mut self, frame: &mut Frame) -> Attempt {
-        // EHABI describes a function's body, and this may be its prologue or epilogue.
-        let may_be_ehabi = A::THUMB_FP.is_some() && frame.stopped;
-        if !may_be_ehabi && !self.checks_calls {
-            return None;
-        }
-        match self.find(frame.rule_address()) {
-            Found::Rule(Format::Ehabi) if may_be_ehabi => self.by_reading(frame),
-            Found::Rule(_) if self.checks_calls && self.leads_to_no_call(frame) => {
-                (self.by_reading(frame).or_else(|| self.by_growth(frame)))
-                    .or_else(|| self.by_entry(frame))
-            }
-            _ => None,
         }
     }
 
