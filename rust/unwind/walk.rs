@@ -152,7 +152,7 @@ fn finish<A: Arch, T: Task>(
 ) -> End {
     let mut frame = Frame::top::<A>(walker.task());
     if chain.len != 0 {
-        frame.follow::<A>(cursor);
+        frame.catch_up::<A>(cursor);
     }
     // The frames before this one take the slow path. After a few restarts all do, which keeps the
     // walk linear.
@@ -185,7 +185,7 @@ fn finish<A: Arch, T: Task>(
             return end;
         }
         if chain.len != depth {
-            frame.follow::<A>(&cursor);
+            frame.catch_up::<A>(&cursor);
         }
     }
 }

@@ -26,9 +26,9 @@ pub(super) struct Cursor {
     pub(super) holds: u8,
 }
 
-/// Whether an instruction runs.
+/// Whether a path executes an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Runs {
+pub(super) enum Executes {
     Yes,
     No,
     /// Either way the path stays the same, and only loses what the instruction writes.
@@ -48,23 +48,23 @@ impl Cursor {
 
     /// Decides on the instruction that has just been passed.
     #[inline]
-    pub(super) fn decide<A: Arch>(&mut self, instruction: &Instruction) -> Runs {
+    pub(super) fn decide<A: Arch>(&mut self, instruction: &Instruction) -> Executes {
         let (machine, condition) = (A::MACHINE, instruction.condition);
         if machine != Machine::Arm || condition == ALWAYS {
             self.holds = ALWAYS;
-            Runs::Yes
+            Executes::Yes
         } else if condition == self.holds {
-            Runs::Yes
+            Executes::Yes
         } else if condition == self.holds ^ 1 {
-            Runs::No
+            Executes::No
         } else if !matches!(instruction.flow, Flow::Next | Flow::Padding | Flow::Call(_)) {
-            Runs::Elsewhere
+            Executes::Elsewhere
         } else if instruction.writes(machine.sp(), machine.fp()) & machine.sp().bit() != 0 {
             // An epilogue of several instructions is run or skipped as a whole.
             self.holds = condition ^ 1;
-            Runs::Elsewhere
+            Executes::Elsewhere
         } else {
-            Runs::Perhaps
+            Executes::Perhaps
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{
     address::Address,
     answer,
     arch::Arch,
-    cursor::{Cursor, Runs},
+    cursor::{Cursor, Executes},
     instruction::{set, Effect, Flow, OTHER},
     machine::Machine,
     paths::edge,
@@ -159,20 +159,20 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
                 self.reader.next(&mut cursor, &mut self.instruction)?;
                 let (instruction, before) = (&self.instruction, self.state.get(sp));
                 match (cursor.decide::<A>(instruction), instruction.flow) {
-                    (Runs::Yes, Flow::Call(callee)) => {
+                    (Executes::Yes, Flow::Call(callee)) => {
                         trail.reading.calls = trail.reading.calls.saturating_add(1);
                         self.call(trail, cursor.pc.since(self.start) as i32, callee, pops);
                         // Looking into a callee reads over it.
                         self.instruction.flow = Flow::Call(callee);
                     }
-                    (Runs::Yes, _) => {
+                    (Executes::Yes, _) => {
                         if instruction.effect != Effect::None {
                             self.state.apply::<A>(&instruction.effect)?;
                         }
                         self.state.clobber::<A>(instruction.clobbers);
                         trail.step::<A>(instruction, before, self.state.get(sp));
                     }
-                    (Runs::Perhaps, _) => self.state.clobber::<A>(instruction.writes(sp, sp)),
+                    (Executes::Perhaps, _) => self.state.clobber::<A>(instruction.writes(sp, sp)),
                     _ => {}
                 }
             }

@@ -10,7 +10,7 @@ use super::{
     address::Address,
     arch::Arch,
     arm,
-    cursor::{Cursor, Reader, Runs},
+    cursor::{Cursor, Executes, Reader},
     instruction::{set, Cases, Effect, Flow, Instruction, ALWAYS},
     machine::Machine,
     paths::{edge, Paths, Run, NONE},
@@ -246,8 +246,8 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 self.prologue_ahead = cursor.pc.since(self.start).try_into().unwrap_or(0);
             }
 
-            let runs = cursor.decide::<A>(&self.instruction);
-            if runs == Runs::Elsewhere {
+            let executes = cursor.decide::<A>(&self.instruction);
+            if executes == Executes::Elsewhere {
                 let holds = self.instruction.condition;
                 if let (Flow::Jump(target), Effect::None) =
                     (self.instruction.flow, self.instruction.effect)
@@ -258,7 +258,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 }
             }
             place.steps = place.steps.checked_add(1)?;
-            if runs != Runs::Yes {
+            if executes != Executes::Yes {
                 continue;
             }
             match self.instruction.flow {

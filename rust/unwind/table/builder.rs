@@ -300,9 +300,9 @@ impl<E: Env> Table<E> {
         let words = self.shapes.get_mut(shape as usize..).unwrap_or_default();
         let stored = Shape::at(words, 0).map(|shape| (shape.kind(), shape.format()));
         if let Some((Kind::Slow, _)) = stored {
-            let summary = Encoder::summary(words, self.machine, scratch);
-            if let Some((summary, first)) = summary.zip(words.first_mut()) {
-                *first = summary;
+            let completed = Encoder::first_word(words, self.machine, scratch);
+            if let Some((completed, first)) = completed.zip(words.first_mut()) {
+                *first = completed;
             }
         }
         match stored {

@@ -2,7 +2,7 @@
 
 //! How a table stores all of a rule but its CFA offset.
 //!
-//! A shape is a string of 32-bit words. The first is a summary, from which most frames can be
+//! A shape is a string of 32-bit words. The first gives the [`Step`], by which most frames can be
 //! unwound. For a rule, there follow the sets of saved and of lost registers, and the expressions
 //! for the CFA, the return address and each saved register: one word if simple, else six.
 
@@ -48,7 +48,7 @@ impl Encoder {
     }
 
     /// The shape of `rule`, but for its first word. That is the costly one, and follows from the
-    /// others, so it is left to [`Self::summary`] for shapes that turn out to be new.
+    /// others, so it is left to [`Self::first_word`] for shapes that turn out to be new.
     #[inline]
     pub(super) fn rule(&mut self, rule: &Rule, format: Format) -> &[u32] {
         let [first] = Self::plain(Kind::Slow, format);
@@ -68,7 +68,7 @@ impl Encoder {
     }
 
     /// Completes the first word of the shape that starts `words`.
-    pub(super) fn summary(words: &[u32], machine: Machine, scratch: &mut Rule) -> Option<u32> {
+    pub(super) fn first_word(words: &[u32], machine: Machine, scratch: &mut Rule) -> Option<u32> {
         let shape = Shape::at(words, 0)?;
         let Found::Rule(_) = shape.decode(0, scratch)? else {
             return None;

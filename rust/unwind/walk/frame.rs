@@ -123,7 +123,7 @@ impl Frame {
     }
 
     /// Becomes the frame that the fast path has reached from this one.
-    pub(super) fn follow<A: Arch>(&mut self, cursor: &Cursor) {
+    pub(super) fn catch_up<A: Arch>(&mut self, cursor: &Cursor) {
         let fp = A::MACHINE.fp();
         (self.pc, self.sp, self.stopped) = (cursor.pc, cursor.sp, cursor.stopped);
         (self.top, self.in_chain, self.partial) = (false, cursor.in_chain, true);
