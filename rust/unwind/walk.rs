@@ -48,6 +48,9 @@ use super::{
     code, env, machine, rule, table,
 };
 
+/// After so many restarts all frames take the slow path, which keeps the walk linear.
+const RESTARTS: u8 = 3;
+
 /// The released name of [`Region`].
 pub type Mapping<'a, E> = Region<'a, E>;
 
@@ -154,8 +157,7 @@ fn finish<A: Arch, T: Task>(
     if chain.len != 0 {
         frame.catch_up::<A>(cursor);
     }
-    // The frames before this one take the slow path. After a few restarts all do, which keeps the
-    // walk linear.
+    // The frames before `first_fast` take the slow path.
     let (mut first_fast, mut restarts) = (0, 0u8);
 
     loop {
@@ -177,7 +179,7 @@ fn finish<A: Arch, T: Task>(
 
         let depth = chain.len;
         let cursor = frame.cursor::<A>();
-        let cursor = cursor.filter(|_| depth >= first_fast && restarts < 3);
+        let cursor = cursor.filter(|_| depth >= first_fast && restarts < RESTARTS);
         let (Some(mut cursor), Some(memo)) = (cursor, walker.memo.as_deref_mut()) else {
             continue;
         };

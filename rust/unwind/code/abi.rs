@@ -11,9 +11,13 @@ use super::{
 /// The registers that a function gives back as it got them, other than sp.
 pub(super) const fn preserved(machine: Machine) -> u32 {
     match machine {
+        // rbx, rbp and r12 to r15
         Machine::X86_64 => 0xf048,
+        // ebx, ebp, esi and edi
         Machine::X86 => 0xe8,
+        // x19 to x29
         Machine::Arm64 => 0x3ff8_0000,
+        // r4 to r11
         Machine::Arm => 0x0ff0,
     }
 }
@@ -26,6 +30,7 @@ pub(super) fn link(machine: Machine) -> u32 {
 /// The registers through which a jump may enter a function that checks its callers.
 pub(super) const fn for_tail_calls(machine: Machine) -> u32 {
     match machine {
+        // x16 and x17
         Machine::Arm64 => 0x3_0000,
         _ => 0,
     }

@@ -6,7 +6,7 @@ use super::{
     abi,
     address::Address,
     arch::Arch,
-    machine::{Machine, Reg},
+    machine::Reg,
     rule::{Base, Expr, Restore, Rule},
     state::{State, Value},
 };
@@ -125,11 +125,8 @@ pub(super) fn at_return<A: Arch>(
 pub(super) fn from_entry<A: Arch>(state: &State, entry: Address, rule: &mut Rule) -> Option<()> {
     let machine = A::MACHINE;
     let (sp, word) = (machine.sp(), A::WORD as i32);
-    let fp = if machine == Machine::Arm && entry.0 & 1 != 0 {
-        Reg(7)
-    } else {
-        machine.fp()
-    };
+    let thumb_fp = A::THUMB_FP.filter(|_| entry.0 & 1 != 0);
+    let fp = thumb_fp.unwrap_or(machine.fp());
     let cfa = entry_cfa::<A>();
     let from = |reg: Reg, address: Value| Some(Expr::reg(reg, address.above(state.get(reg))?));
     let slot_of = |reg: Reg| {

@@ -153,6 +153,7 @@ pub(super) fn decode(pc: Address, code: u32, out: &mut Instruction) -> Option<()
         0b100 => multiple(code, out)?,
         0b101 if bit(code, 24) => out.flow = Flow::Call(Some(target(pc, code))),
         0b101 => out.flow = Flow::Jump(target(pc, code)),
+        // svc, whose result is in r0
         _ if bits(code, 24, 4) == 15 => out.clobbers = 1,
         _ => coprocessor(code, out),
     }

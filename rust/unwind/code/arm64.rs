@@ -122,6 +122,7 @@ fn control(
         0x54 if code & 14 == 14 => Flow::Jump(target(5, 19)),
         0x34 | 0x35 | 0xb4 | 0xb5 | 0x54 => Flow::Branch(target(5, 19)),
         0x36 | 0x37 | 0xb6 | 0xb7 => Flow::Branch(target(5, 14)),
+        // svc, whose result is in x0
         0xd4 if code & 0x00e0_001f == 1 => {
             out.clobbers = 1;
             Flow::Next

@@ -37,6 +37,18 @@ const CROWDED: u8 = 160;
 /// room for their branches, which are its way out.
 const CASES: u32 = 32;
 
+/// What a fork adds to the cost of its path. Jumps and branches add nothing.
+mod cost {
+    /// The call may never return.
+    pub(super) const CALL: u8 = 1;
+    /// The code after a switch may be none of its cases.
+    pub(super) const NEXT_CASE: u8 = 8;
+    /// The branch may have led out of its function.
+    pub(super) const PAST_END: u8 = 32;
+    /// Nothing shows that the switch leads to the target.
+    pub(super) const ANY_CASE: u8 = 192;
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
     Return {
@@ -268,7 +280,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                         && run.edge() & !edge::FAR == edge::BRANCH
                         && self.may_follow_function() =>
                 {
-                    self.fork(place, cursor, edge::JUMP, 32);
+                    self.fork(place, cursor, edge::JUMP, cost::PAST_END);
                 }
                 Flow::Next | Flow::Padding | Flow::Entry => continue,
                 Flow::Branch(target) => {
@@ -389,7 +401,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         }
         let goes_on = follows_call && self.paths.room() < CROWDED;
         if !goes_on {
-            self.fork(from, next, edge::CALL, 1);
+            self.fork(from, next, edge::CALL, cost::CALL);
         }
         Some(goes_on)
     }
@@ -405,7 +417,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         if let (Goal::Reach { target, .. }, false) = (self.goal, self.has_turned) {
             if target.since(self.start) < LARGEST {
                 let target = Cursor::at(target);
-                self.fork(from, target, edge::GUESS, 192);
+                self.fork(from, target, edge::GUESS, cost::ANY_CASE);
             }
         }
         let is_likely = match A::MACHINE {
@@ -419,7 +431,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             _ => true,
         };
         if is_likely {
-            self.fork(from, next, edge::GUESS, 8);
+            self.fork(from, next, edge::GUESS, cost::NEXT_CASE);
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) struct Value {
 
 /// From here up, bases stand for what sp became by an amount that is not in the code.
 const FIRST_MOVED: u8 = 32;
+/// The base of a constant.
 const ZERO: u8 = 0xfd;
 
 impl Value {

@@ -110,6 +110,7 @@ fn short(pc: Address, code: u32, it: &mut u8, out: &mut Instruction) -> Option<(
         0xbf if byte == 0 => out.flow = Flow::Padding,
         0xbf if byte & 15 == 0 => {}
         0xbf => *it = byte as u8,
+        // svc, whose result is in r0
         0xdf => out.clobbers = 1,
         0xd0..=0xdd => out.flow = Flow::Branch(target(signed(code, 0, 8))),
         0xe0.. => out.flow = Flow::Jump(target(signed(code, 0, 11))),

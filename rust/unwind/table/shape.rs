@@ -24,10 +24,13 @@ const LONG: u8 = 0x80;
 const INDEX_PC: u8 = 0x80;
 const INDEX_NONE: u8 = 0xff;
 
+/// The first word, two sets, and six words each for the CFA, the return address and all registers.
+const MAX_WORDS: usize = 3 + 6 * (Reg::COUNT + 2);
+
 /// The words of a shape that is being made.
 #[derive(Clone, Copy)]
 pub(super) struct Encoder {
-    words: [u32; 3 + 6 * (Reg::COUNT + 2)],
+    words: [u32; MAX_WORDS],
     len: usize,
 }
 
@@ -35,7 +38,7 @@ impl Default for Encoder {
     #[inline]
     fn default() -> Self {
         Self {
-            words: [0; 3 + 6 * (Reg::COUNT + 2)],
+            words: [0; MAX_WORDS],
             len: 0,
         }
     }

@@ -61,7 +61,7 @@ impl Cache {
     pub(super) fn open(&mut self, task: &impl Task) -> (Option<Memo<'_>>, &mut Scratch) {
         let epoch = task.epoch();
         let name = epoch.map_or(0, |epoch| epoch.process[0]);
-        let index = name.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60;
+        let index = name.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> const { 64 - LAYOUTS.ilog2() };
         let steps = &mut self.steps;
         let memo = self.layouts.get_mut(index as usize).map(|layout| {
             layout.enter(epoch, task);

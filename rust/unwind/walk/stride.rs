@@ -28,6 +28,8 @@ pub(super) const BARE: u8 = 3;
 
 /// Every signal frame is larger, so a frame pointer this near to sp leads past none.
 const NEAR: u64 = 512;
+/// How far above sp a frame pointer may be where a table vouches for its record.
+const FAR: u64 = 1 << 30;
 
 /// Whether `fp` is aligned, and at `sp` or less than `reach` above it.
 #[inline(always)]
@@ -123,7 +125,7 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
         let (mut sp, mut fp_slot) = (self.cursor.sp, self.cursor.fp_slot);
         let (mut window, mut step) = (Window::new(span), self.step);
         let (room, mut free) = (self.free.len(), self.free.iter_mut());
-        let reach = if MODE == TABLE { 1 << 30 } else { NEAR };
+        let reach = if MODE == TABLE { FAR } else { NEAR };
         let least = match MODE == CHAIN && layout.is_doubted(true) {
             true => Kind::Silent,
             false => Kind::Nothing,
