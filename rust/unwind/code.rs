@@ -3,8 +3,8 @@
 //! Reading code for its rule.
 //!
 //! A decoder says where an instruction leads and what it does to the general registers. `search`
-//! finds a path by the first alone, `state` follows the second along that path, and `answer` turns
-//! the result into a [`Rule`].
+//! finds a path by the first alone, `replay` follows the second along that path in a `state`, and
+//! `answer` turns the result into a [`Rule`].
 //!
 //! This runs in NMI, on hostile code. An answer depends on nothing but the [`Text`].
 

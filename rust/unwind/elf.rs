@@ -103,6 +103,7 @@ struct FileHeader {
     machine: Machine,
     programs: Headers,
     sections: Headers,
+    /// The index of the section that holds the names of all.
     names: u16,
 }
 

@@ -15,7 +15,7 @@ pub enum Limit {
     SectionSize,
     /// The distance from the first byte of code to the last.
     CodeSpan,
-    /// The number of an ELF file's segments or sections.
+    /// The number of an ELF file's loadable segments.
     Headers,
     /// The number of rows.
     Rows,

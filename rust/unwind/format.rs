@@ -6,16 +6,17 @@ mod cfi;
 mod ehabi;
 mod sframe;
 
+pub(super) use self::cfi::eh_frame_address;
 use super::{
-    address::Address,
-    env::{Budget, Buffer, Env},
-    error::Result,
-    machine::Machine,
-    reader, rule,
-    rule::{Format, Sink},
-    section::{SectionKind, Sections},
+    address::{self, Address},
+    env::{self, Budget, Buffer, Env},
+    error::{self, Result},
+    limits,
+    machine::{self, Machine},
+    reader,
+    rule::{self, Format, Sink},
+    section::{self, SectionKind, Sections},
     sort::sort_by_key,
-    {address, env, error, limits, machine, section},
 };
 use core::ops::Range;
 
@@ -57,8 +58,6 @@ pub fn decode<E: Env>(
         _ => Ok(()),
     }
 }
-
-pub(super) use cfi::eh_frame_address;
 
 /// A section's functions, which it may list in any order.
 struct Functions<E: Env>(E::Vec<(u32, u32)>);

@@ -8,6 +8,9 @@
 //! These files are built twice, as a part of the kernel module and as a cargo crate, so they name
 //! each other with `super::` and reach the world only through [`Env`], [`elf::Source`] and
 //! [`Task`]. Sections, registers and stacks are all hostile: nothing here may panic.
+//!
+//! A module with submodules imports for them too, as in `address::{self, Address}`, so that one
+//! `super::` is enough.
 
 #![cfg_attr(not(any(CONFIG_RUST, feature = "std", test)), no_std)]
 #![forbid(unsafe_code)]

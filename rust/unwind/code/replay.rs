@@ -147,7 +147,10 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
         let mut number = 0;
         while let Some(run) = self.paths.get(number) {
             if run.edge() == edge::GUESS {
-                trail.reading.assumed = (!trail.has_restored()).then_some(true)?;
+                if trail.has_restored() {
+                    return None;
+                }
+                trail.reading.assumed = true;
             }
             number = run.child();
             let mut cursor = self.cursor(run);

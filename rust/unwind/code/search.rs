@@ -130,7 +130,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         reading
     }
 
-    /// Code that never returns still has a prologue. Makes the search one from there to its start.
+    /// Code that never returns still has a prologue. Makes the search go from there to the pc.
     #[inline(never)]
     fn turn_back(&mut self) -> Option<()> {
         let Goal::Return { stopped } = self.goal else {

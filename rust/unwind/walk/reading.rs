@@ -10,7 +10,7 @@ use super::{
     frame::{Frame, Lazy},
     pushed,
     regions::Regions,
-    rule::{Expr, Format, Restore, Rule},
+    rule::{Base, Format, Restore, Rule},
     signal,
     slow::{Attempt, Walker},
     table::{Found, Kind, Step},
@@ -139,7 +139,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             exit.ra == Lazy::At(record.ra) && saved_fp == record.fp.map(Lazy::At)
         });
         // The code takes a callee's record off the chain, which the callee's step may have done.
-        let unlinks = self.rule.cfa.base == Expr::reg(fp, 0).base
+        let unlinks = self.rule.cfa.base == Base::Reg(fp)
             && (self.rule.cfa.load, self.rule.cfa.offset) == (true, 0);
         if let (true, Some((fp, record))) = (unlinks, record) {
             return self.follow(frame, fp, record);

@@ -110,6 +110,7 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
             .then(|| self.by_record(frame, Evidence::NothingBetween))?
     }
 
+    /// Follows the frame pointer for one step, if there is that much `evidence`.
     #[inline(never)]
     pub(super) fn by_record(&mut self, frame: &mut Frame, evidence: Evidence) -> Attempt {
         let (fp, record) = self

@@ -22,6 +22,7 @@ use super::{
 /// The steps that all trials of one walk may take.
 const TRIAL_STEPS: u32 = 2048;
 
+/// The state of the slow path. Each method adds its `by_` function in a file of its own.
 pub(super) struct Walker<'w, 'a, 'm, A, T: Task> {
     pub(super) regions: &'w mut Regions<'a, A, T>,
     pub(super) memo: Option<&'w mut Memo<'m>>,

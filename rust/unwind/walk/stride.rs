@@ -3,7 +3,8 @@
 //! The innermost loop: a run of frames of one method, whose rules are in the cache.
 //!
 //! It calls nothing, so the kernel can open user memory once for all its reads; hence it uses no
-//! closures, which need not be inlined. It stops before any frame that is not plain, and leaves that frame as it found it.
+//! closures, which the compiler may fail to inline. It stops before any frame that is not plain,
+//! and leaves that frame as it found it.
 
 use super::{
     address::Address,
@@ -16,6 +17,8 @@ use super::{
     Task,
 };
 use core::marker::PhantomData;
+
+// The values of a stride's `MODE`, which cannot be an enum in a const generic.
 
 /// Rules from a table.
 pub(super) const TABLE: u8 = 0;
@@ -31,7 +34,7 @@ const NEAR: u64 = 512;
 /// How far above sp a frame pointer may be where a table vouches for its record.
 const FAR: u64 = 1 << 30;
 
-/// Whether `fp` is aligned, and at `sp` or less than `reach` above it.
+/// Whether `fp` is aligned, and at `sp` or less than `reach`, a power of two, above it.
 #[inline(always)]
 fn is_within<A: Arch>(fp: u64, sp: Address, reach: u64) -> bool {
     fp.wrapping_sub(sp.0) & !reach.wrapping_sub(A::WORD) == 0
@@ -72,7 +75,7 @@ pub(super) struct Stride<'s, A, T, const MODE: u8> {
     pub(super) task: &'s T,
     pub(super) steps: &'s Steps,
     pub(super) layout: &'s Layout,
-    /// The first frame, and its span and rule. All but the pc are updated.
+    /// The first frame, and its span and rule. Only its `sp` and `fp_slot` are updated.
     pub(super) cursor: &'s mut Cursor,
     pub(super) span: &'s Span,
     pub(super) step: &'s Step,
