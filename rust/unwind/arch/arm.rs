@@ -94,7 +94,13 @@ impl Arch for Arm {
                 // bl and blx to a label, then blx to a register
                 _ if (insn >> 24) & 0xf == 0xb || insn >> 25 == 0x7d => {
                     let distance = extend_sign(insn.into(), 24) << 2;
-                    Some(Call::Direct(ra.plus(4).offset(distance)))
+                    // blx goes to Thumb code, and has a bit for the halfword.
+                    let half = if insn >> 28 == 15 {
+                        (insn >> 23) & 2
+                    } else {
+                        0
+                    };
+                    Some(Call::Direct(ra.plus(4).offset(distance).plus(half.into())))
                 }
                 _ => (insn & 0x0fff_fff0 == 0x012f_ff30).then_some(Call::Indirect),
             };
@@ -124,5 +130,37 @@ impl Arch for Arm {
         memory
             .read_u32(pc_slot.plus(4))
             .is_some_and(|cpsr| cpsr & CPSR_THUMB != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One instruction, wherever it is looked for.
+    struct Code(u32);
+
+    impl Memory for Code {
+        fn read_u32(&self, _address: Address) -> Option<u32> {
+            Some(self.0)
+        }
+
+        fn read_u64(&self, _address: Address) -> Option<u64> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_call_from_arm_code_can_lead_to_any_halfword() {
+        // At 0x1000: bl, then blx forward and back
+        for (insn, target) in [
+            (0xeb00_0001, 0x100c),
+            (0xfa00_0001, 0x100c),
+            (0xfb00_0001, 0x100e),
+            (0xfbff_fffc, 0x0ffa),
+        ] {
+            let call = Arm::call_before(&Code(insn), Address(0x1004));
+            assert!(call == Some(Call::Direct(Address(target))), "{insn:#x}");
+        }
     }
 }
