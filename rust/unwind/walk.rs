@@ -13,14 +13,16 @@
 mod apply;
 mod cache;
 mod chain;
-mod entries;
 mod fast;
 mod frame;
+mod from_entry;
 mod grown;
 mod layout;
 mod leaf;
 mod outcome;
 mod outermost;
+mod overrule;
+mod prologue;
 mod pushed;
 mod reading;
 mod record;
@@ -45,6 +47,9 @@ use super::{
     arch::{self, Arch},
     code, env, machine, rule, table,
 };
+
+/// After so many restarts all frames take the slow path, which keeps the walk linear.
+const RESTARTS: u8 = 3;
 
 /// The released name of [`Region`].
 pub type Mapping<'a, E> = Region<'a, E>;
@@ -150,10 +155,9 @@ fn finish<A: Arch, T: Task>(
 ) -> End {
     let mut frame = Frame::top::<A>(walker.task());
     if chain.len != 0 {
-        frame.follow::<A>(cursor);
+        frame.catch_up::<A>(cursor);
     }
-    // The frames before this one take the slow path. After a few restarts all do, which keeps the
-    // walk linear.
+    // The frames before `first_fast` take the slow path.
     let (mut first_fast, mut restarts) = (0, 0u8);
 
     loop {
@@ -175,7 +179,7 @@ fn finish<A: Arch, T: Task>(
 
         let depth = chain.len;
         let cursor = frame.cursor::<A>();
-        let cursor = cursor.filter(|_| depth >= first_fast && restarts < 3);
+        let cursor = cursor.filter(|_| depth >= first_fast && restarts < RESTARTS);
         let (Some(mut cursor), Some(memo)) = (cursor, walker.memo.as_deref_mut()) else {
             continue;
         };
@@ -183,7 +187,7 @@ fn finish<A: Arch, T: Task>(
             return end;
         }
         if chain.len != depth {
-            frame.follow::<A>(&cursor);
+            frame.catch_up::<A>(&cursor);
         }
     }
 }
