@@ -105,8 +105,10 @@ impl Sample<'_> {
     /// What names the address space for good, and how often its mappings have changed.
     #[inline]
     pub(crate) fn epoch(&self) -> Option<Epoch> {
+        // An x86 process can run the same mapping as 32-bit and as 64-bit code, by other rules.
+        let birth = self.context.birth ^ (u64::from(self.is_compat()) << 63);
         self.context.counts_changes.then_some(Epoch {
-            process: [self.mm().0 as u64, self.context.birth],
+            process: [self.mm().0 as u64, birth],
             changes: self.context.changes.into(),
         })
     }

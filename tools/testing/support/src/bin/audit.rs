@@ -30,12 +30,13 @@ const NARROW: Bounds = Bounds {
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 18] = [
+const MAY_CALL: [&str; 19] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
     "__x86_",
     "__stack_chk_fail",
+    "vma_snapshot_current",
     "unwind_user_find_mapping",
     "unwind_user_return_address",
     "__get_user_",
