@@ -57,9 +57,10 @@ test-long:
 lint:
 	@$(ENTER) tools/vm/test lint
 
+# Under KASAN a large table takes a minute to build, so the sweep of memory limits is the short one.
 stress:
-	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- \
-		--long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile. harm. leases. limits.every_allocation
+	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- harm. leases. limits.every_allocation
+	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- --long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile.
 
 bench:
 	@$(ENTER) tools/vm/bench $(PARTS)
