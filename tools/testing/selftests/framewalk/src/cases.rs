@@ -33,7 +33,6 @@ mod loading;
 mod private;
 mod report;
 mod runtimes;
-mod server;
 mod settings;
 mod shared;
 mod storm;

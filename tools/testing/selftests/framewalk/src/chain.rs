@@ -8,6 +8,8 @@ use framewalk_testing::code::Codes;
 
 /// The frames below `main`.
 pub const START: &str = "main libc _start";
+/// The word for the signal trampoline of a native task.
+pub const SIGNAL: &str = if crate::ARM64 { "[vdso]" } else { "libc" };
 
 fn is_restorer(name: &str) -> bool {
     name.contains("restore") || name.contains("sigreturn")

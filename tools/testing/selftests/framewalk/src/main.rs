@@ -10,9 +10,16 @@ mod chain;
 mod fanotify;
 mod kernel;
 mod kernel_log;
+mod nonsense;
+mod profiles;
 mod raw;
+mod script;
+mod server;
 mod stalling;
 mod subject;
+mod tables;
+mod user;
+mod walks;
 
 use anyhow::{ensure, Result};
 use clap::Parser;

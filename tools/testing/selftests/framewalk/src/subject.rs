@@ -12,6 +12,7 @@ use framewalk_testing::{
 };
 use std::{
     collections::VecDeque,
+    fs,
     io::Write,
     os::unix::process::CommandExt,
     path::PathBuf,
@@ -21,7 +22,6 @@ use std::{
 
 /// The system call of `PROBE()`.
 pub const PROBE: Trigger<'_> = Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 4000"));
-pub const NOBODY: u32 = 65534;
 
 /// A file in the directory of the subjects.
 pub fn path(name: &str) -> PathBuf {
@@ -47,6 +47,20 @@ pub fn command(line: &str) -> Command {
         .env("FIRST", path("first.so"))
         .env("SECOND", path("second.so"));
     command
+}
+
+/// A copy of the `chain` subject, of which there is no table yet.
+pub fn fresh_chain(name: &str) -> Result<Command> {
+    fs::copy(path("chain"), name)?;
+    Ok(Command::new(format!("./{name}")))
+}
+
+/// The `loader` subject with a copy of the first library, which it may change.
+pub fn loader_with_copy(cases: &str) -> Result<Command> {
+    fs::copy(path("first.so"), "first.so")?;
+    let mut command = command(&format!("loader {cases}"));
+    command.env("FIRST", fs::canonicalize("first.so")?);
+    Ok(command)
 }
 
 /// Makes `command` attach itself before it executes.
@@ -206,3 +220,8 @@ pub const EXACT_CHAIN: &str = if crate::ARM { "chain-debug" } else { "chain" };
 pub const CHAIN: &str = "inner middle outer …";
 /// The stack of the `loader` subject's case `call`.
 pub const PLUGIN: &str = "leaf plugin call …";
+
+/// The stack of the `frames` subject's case `nested_signals`, given the words for its trampolines.
+pub fn nested(first: &str, second: &str) -> String {
+    format!("leaf handler {second} interrupted first_handler {first} interrupted nested_signals …")
+}

@@ -2,11 +2,11 @@
 
 //! Who may do what, tried as an ordinary user.
 
-use super::shared::fresh_chain;
 use crate::{
     chain::assert_broken,
     fanotify::Guard,
-    subject::{command, path, Subject, CHAIN, NOBODY},
+    subject::{command, fresh_chain, path, Subject, CHAIN},
+    user::{as_user, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{Address, Device, Error, Process, TableInfo};
@@ -27,17 +27,6 @@ tests![
     reads_pass_the_permission_hook,
     rules_stay_in_their_process
 ];
-
-/// Runs `f` in a thread that is the user `id`, with no capabilities.
-pub fn as_user<R: Send>(id: u32, f: impl FnOnce() -> R + Send) -> R {
-    let run = || {
-        let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
-        thread::set_thread_res_gid(gid, gid, gid).unwrap();
-        thread::set_thread_res_uid(uid, uid, uid).unwrap();
-        f()
-    };
-    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
-}
 
 /// A waiting subject of the user `id`, and an address in its code.
 fn of_user(mut command: Command, id: u32) -> Result<(Subject, Process, u64)> {

@@ -2,13 +2,11 @@
 
 //! What only arm64 has.
 
-use super::{
-    formats::uses,
-    frames::{nested, SIGNAL},
-};
 use crate::{
+    chain::SIGNAL,
     note,
-    subject::{attached, check, command, path, Subject},
+    subject::{attached, check, command, nested, path, Subject},
+    walks::uses,
     Skip, OPTIONS,
 };
 use anyhow::Result;

@@ -2,13 +2,11 @@
 
 //! Code that has neither rules nor frame pointers, and is unwound by reading it.
 
-use super::{
-    formats::uses,
-    frames::{nested, traced, SIGNAL},
-};
 use crate::{
+    chain::SIGNAL,
     kernel,
-    subject::{check, path, variant, Subject, CHAIN},
+    subject::{check, nested, path, variant, Subject, CHAIN},
+    walks::{traced, uses},
 };
 use anyhow::Result;
 use framewalk::{Device, End, Method};

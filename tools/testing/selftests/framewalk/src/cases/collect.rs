@@ -2,12 +2,15 @@
 
 //! `framewalk collect`.
 
-use super::{
-    command::{fails, json, subject},
-    report::{fold, totals, weight_of},
+use crate::{
+    cgroup::Cgroup,
+    eventually,
+    profiles::{fold, totals, weight_of},
+    script::{assert_outcome, json, subject_line},
     server::{self, Request, Server},
+    subject::command,
+    Skip,
 };
-use crate::{cgroup::Cgroup, eventually, subject::command, Skip};
 use anyhow::{ensure, Context, Result};
 use framewalk_testing::shell;
 use serde_json::Value;
@@ -117,7 +120,7 @@ fn samples(arguments: &str) -> Result<u64> {
 fn profiles_and_spans() -> Result<()> {
     let (_older, mut collector) = (busy()?, Collector::start("-F 49")?);
     collector.next()?;
-    fails(
+    assert_outcome(
         "framewalk collect -d profiles",
         1,
         &["another `framewalk collect`"],
@@ -125,7 +128,7 @@ fn profiles_and_spans() -> Result<()> {
     // This one, and its file, are gone before the profile is written.
     shell(&format!(
         "cp {} brief; ./brief second=700 jit=500; rm brief",
-        subject("profiled").replace("</dev/null", "")
+        subject_line("profiled").replace("</dev/null", "")
     ))?;
     let counters = collector.stop()?;
     let names = stored()?;
@@ -179,12 +182,12 @@ fn profiles_and_spans() -> Result<()> {
         samples(&format!("profiles --since {middle}"))?,
         each[1..].iter().sum::<u64>()
     );
-    fails(
+    assert_outcome(
         "framewalk report profiles --until 1h",
         1,
         &["no samples of that time"],
     );
-    fails(
+    assert_outcome(
         "echo framewalk profiles 2 > profiles/format; framewalk report profiles",
         1,
         &["its format is"],
@@ -240,7 +243,7 @@ fn cap_and_sigkill() -> Result<()> {
     // The kernel kills it in the middle of a write, as abruptly as by SIGKILL.
     let (before, _busy) = (stored()?, busy()?);
     let limited = "ulimit -c 0; prlimit --fsize=100 framewalk collect -d profiles --interval 1 --duration 60 >/dev/null; exit $?";
-    fails(limited, 128 + libc::SIGXFSZ, &[]);
+    assert_outcome(limited, 128 + libc::SIGXFSZ, &[]);
     assert_eq!(stored()?, before);
 
     let mut collector = Collector::start("--max-size 12KiB")?;
@@ -347,14 +350,14 @@ fn push() -> Result<()> {
         (pyroscope(it, "Basic dXNlcjpwYSBzcw=="), b"{}".into())
     })?;
     let options = format!("--push {} --tenant team --credentials secret", server.url);
-    fails(
+    assert_outcome(
         &format!("framewalk collect {options}"),
         2,
         &["secret: No such file"],
     );
     fs::write("secret", "user:wrong\n")?;
     let _busy = busy()?;
-    fails(
+    assert_outcome(
         &format!("SSL_CERT_FILE=other.pem framewalk collect -d profiles --duration 1 {options}"),
         0,
         &["cannot push", "certificate", "1 waiting"],

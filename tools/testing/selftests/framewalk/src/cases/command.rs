@@ -2,16 +2,15 @@
 
 //! The `framewalk` command, as far as it needs the module. The rest is tested on the host.
 
-use super::{
-    private::framewalk,
-    report::{recorded, weight_of, QUICKLY},
-    server::Server,
-};
 use crate::{
     chain::assert_broken,
     eventually,
     kernel::{self, KERNEL},
+    profiles::{recorded, weight_of},
+    script::{assert_outcome, framewalk_on, json, outcome, subject_line, QUICKLY},
+    server::Server,
     subject::{command, path, Subject, CHAIN, EXACT_CHAIN},
+    user::AS_NOBODY,
 };
 use anyhow::Result;
 use framewalk::Device;
@@ -37,27 +36,6 @@ tests![
     cures_for_a_missing_module,
     odd_names
 ];
-
-/// The status and all the output of a script.
-pub fn outcome(script: &str) -> Result<(i32, String)> {
-    let output = Command::new("bash")
-        .args(["-c", &format!("exec 2>&1 </dev/null; {script}")])
-        .output()?;
-    Ok((
-        output.status.code().unwrap_or(-1),
-        String::from_utf8(output.stdout)?,
-    ))
-}
-
-pub fn json(script: &str) -> Result<Value> {
-    Ok(serde_json::from_str(
-        shell(script)?.lines().last().unwrap_or_default(),
-    )?)
-}
-
-pub fn subject(line: &str) -> String {
-    format!("{}/{line} </dev/null", path("").display())
-}
 
 fn run_passes_on_status_and_signals() -> Result<()> {
     assert_eq!(
@@ -107,7 +85,7 @@ fn status() -> Result<()> {
         (&checked["rows"], &checked["formats"])
     );
 
-    let one: Value = serde_json::from_str(&framewalk("status --json", &subject)?)?;
+    let one: Value = serde_json::from_str(&framewalk_on("status --json", &subject)?)?;
     assert_eq!(
         (&one["attached"], one["tables"].as_array().unwrap().len()),
         // On ARM, a program with unwind tables needs libgcc.
@@ -121,7 +99,7 @@ fn stats() -> Result<()> {
     assert!(shell("framewalk stats")?.starts_with("no stacks were walked"));
     let good = json(&format!(
         "framewalk stats --json -- {}",
-        subject(&format!("{EXACT_CHAIN} 100"))
+        subject_line(&format!("{EXACT_CHAIN} 100"))
     ))?;
     assert!(
         good["whole"].as_f64().unwrap() > 80.0
@@ -141,7 +119,7 @@ fn stats() -> Result<()> {
     for (program, cure) in cures.into_iter().filter(|_| crate::X86) {
         let bad = json(&format!(
             "framewalk stats --json -- {}",
-            subject(&format!("{program} 100"))
+            subject_line(&format!("{program} 100"))
         ))?;
         let worst = &bad["breaks"][0];
         assert!(
@@ -163,7 +141,7 @@ fn stats_watch() -> Result<()> {
         "framewalk stats --watch 1 > watched & until [ -s watched ]; do sleep 0.2; done
         framewalk run -- perf record -q -N -o perf.data -g -e raw_syscalls:sys_enter --filter 'id == 4000' {}
         kill $!; wait $!; cat watched",
-        subject("assembly unsupported")
+        subject_line("assembly unsupported")
     ))?;
     assert!(
         text.contains(&format!(
@@ -179,7 +157,7 @@ fn stats_watch() -> Result<()> {
 fn record() -> Result<()> {
     let text = shell(&format!(
         "framewalk record -N -F 299 --flamegraph out.svg -o 'my data' -- {}",
-        subject("chain 100")
+        subject_line("chain 100")
     ))?;
     assert!(text.contains("% of stacks were whole"), "{text}");
     let picture = fs::read_to_string("out.svg")?;
@@ -226,7 +204,7 @@ fn record_what_is_running() -> Result<()> {
 fn record_into_a_pipe() -> Result<()> {
     let stacks = shell(&format!(
         "framewalk record -N -F 299 -o - -- {} 2> said > data; perf script -i - < data",
-        subject("chain 100")
+        subject_line("chain 100")
     ))?;
     assert!(stacks.contains(" outer+"), "{stacks}");
     assert!(fs::read_to_string("said")?.contains("% of stacks were whole"));
@@ -246,12 +224,12 @@ fn record_finds_the_command() -> Result<()> {
     assert_eq!(fs::read_to_string("list")?, "a\nb\n");
     assert!(fs::read("perf.data")?.starts_with(b"PERFILE2"));
 
-    fails(
+    assert_outcome(
         "framewalk record --newer sort -o list list",
         2,
         &["put -- before the command"],
     );
-    fails(
+    assert_outcome(
         "framewalk record --folded perf.data true",
         2,
         &["written over"],
@@ -264,7 +242,7 @@ fn record_shows_each_event() -> Result<()> {
     let events = "-e cpu-clock:u -e page-faults/period=1/u --flamegraph out.svg --folded out.txt";
     let summary = json(&format!(
         "framewalk record --json {QUICKLY} -F 199 {events} {}",
-        subject("profiled first=200")
+        subject_line("profiled first=200")
     ))?;
     let faults = [
         "out.page-faults-period-1-u.svg",
@@ -292,7 +270,7 @@ fn record_counts_its_own() -> Result<()> {
     let own = |line: &str| -> Result<(u64, u64)> {
         let summary = json(&format!(
             "framewalk record --json {QUICKLY} -e cpu-clock:u -F 99 {}",
-            subject(line)
+            subject_line(line)
         ))?;
         let counts = summary["walks"].as_object().unwrap().values();
         let all = counts.filter_map(Value::as_u64).sum();
@@ -385,53 +363,43 @@ fn debug_files_from_debuginfod() -> Result<()> {
     Ok(())
 }
 
-pub fn fails(script: &str, status: i32, words: &[&str]) {
-    let found = outcome(script).unwrap();
-    assert!(
-        found.0 == status && words.iter().all(|word| found.1.contains(word)),
-        "{script}: {found:?}"
-    );
-}
-
-pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
-
 fn errors() -> Result<()> {
-    fails("framewalk attach 999999", 5, &["no such process: 999999"]);
-    fails("framewalk register 0", 5, &["no such process"]);
-    fails(
+    assert_outcome("framewalk attach 999999", 5, &["no such process: 999999"]);
+    assert_outcome("framewalk register 0", 5, &["no such process"]);
+    assert_outcome(
         &format!("{AS_NOBODY} framewalk status"),
         4,
         &["no permission", "udev rule"],
     );
     shell("chmod 666 /dev/framewalk")?;
-    fails(
+    assert_outcome(
         &format!("{AS_NOBODY} framewalk attach 1"),
         4,
         &["no permission", "ptrace"],
     );
-    fails(
+    assert_outcome(
         &format!("{AS_NOBODY} framewalk attach --all"),
         4,
         &["CAP_SYS_ADMIN"],
     );
-    fails(
+    assert_outcome(
         &format!("{AS_NOBODY} bash -c 'framewalk register $$ && framewalk status $$ && true'"),
         0,
         &["libc.so.6 (private"],
     );
 
     module::reload("max_user_kb=16")?;
-    fails("framewalk attach $$", 7, &["limit reached", "max_user_kb"]);
-    fails("framewalk register $$", 7, &["limit reached"]);
+    assert_outcome("framewalk attach $$", 7, &["limit reached", "max_user_kb"]);
+    assert_outcome("framewalk register $$", 7, &["limit reached"]);
     Ok(())
 }
 
 fn loads_the_module() -> Result<()> {
     module::unload()?;
     let header = format!("kernel    {}\nmodule    not loaded", kernel::kind());
-    fails("framewalk status", 3, &[&header, "modprobe framewalk"]);
+    assert_outcome("framewalk status", 3, &[&header, "modprobe framewalk"]);
     let script = format!("{AS_NOBODY} framewalk run -- true");
-    fails(&script, 3, &["not loaded", "`modprobe framewalk` as root"]);
+    assert_outcome(&script, 3, &["not loaded", "`modprobe framewalk` as root"]);
     assert!(!fs::exists("/dev/framewalk")?);
     assert!(shell("framewalk run -- framewalk status")?.contains("module    loaded"));
     Ok(())
@@ -454,7 +422,7 @@ fn cures_for_a_missing_module() -> Result<()> {
             for top in /lib/modules /var; do mount -t tmpfs none $top; done
             mkdir -p . {directories}; framewalk run -- true'"
         );
-        fails(&script, 3, &["not loaded", cure]);
+        assert_outcome(&script, 3, &["not loaded", cure]);
     }
     Ok(())
 }
@@ -466,9 +434,9 @@ fn odd_names() -> Result<()> {
     let mut subject = Subject::spawn(crate::subject::attached(Command::new(name))?)?;
     subject.sample()?;
     for verb in ["register", "attach", "status"] {
-        let text = framewalk(verb, &subject)?;
+        let text = framewalk_on(verb, &subject)?;
         assert!(text.contains(r#"a b\u{1b}[1m\xff"$(x)"#), "{text}");
-        let values = framewalk(&format!("{verb} --json"), &subject)?;
+        let values = framewalk_on(&format!("{verb} --json"), &subject)?;
         assert!(
             values
                 .lines()

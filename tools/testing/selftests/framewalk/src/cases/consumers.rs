@@ -2,10 +2,10 @@
 
 //! Stock perf, bpftrace, ftrace and uprobes.
 
-use super::private::framewalk;
 use crate::{
     chain::{assert_chain, words, START},
     kernel, note,
+    script::framewalk_on,
     subject::{attached, command, name, path, Subject, CHAIN, PROBE},
     ARM, ARM64,
 };
@@ -44,7 +44,7 @@ const MODES: [&str; 2] = ["-g", "--call-graph fp,defer"];
 fn profile_registered(mut subject: Subject) -> Result<()> {
     subject.sample()?;
     // On 32-bit ARM, Debian's programs have no rules to register.
-    framewalk(if ARM { "attach" } else { "register" }, &subject)?;
+    framewalk_on(if ARM { "attach" } else { "register" }, &subject)?;
     subject.resume()?;
     for mode in MODES.into_iter().take(kernel::mode_count() as usize) {
         shell(&format!(

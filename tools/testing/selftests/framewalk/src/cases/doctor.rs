@@ -2,8 +2,7 @@
 
 //! `framewalk doctor`.
 
-use super::command::{outcome, AS_NOBODY};
-use crate::{kernel, note, ARM64};
+use crate::{kernel, note, script::outcome, user::AS_NOBODY, ARM64};
 use anyhow::Result;
 use framewalk::{Device, Process};
 use framewalk_testing::module;

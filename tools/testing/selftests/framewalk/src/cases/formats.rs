@@ -5,6 +5,7 @@
 use crate::{
     kernel,
     subject::{attached, check, command, path, Subject, CHAIN},
+    walks::uses,
     Skip, ARM, ARM64, X86,
 };
 use anyhow::{Context, Result};
@@ -36,15 +37,6 @@ fn chains(variants: &str) -> Result<()> {
             .expect(CHAIN)
             .with_context(|| variant.to_owned())
     })
-}
-
-/// Checks that `f` has had at least `count` frames unwound by `method`.
-pub fn uses(method: Method, count: u64, f: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = Device::open()?.stats()?;
-    f()?;
-    let walked = Device::open()?.stats()?.since(&before);
-    assert!(walked.unwound(method) >= count, "{method:?}: {walked:?}");
-    Ok(())
 }
 
 fn compilers_and_linkers() -> Result<()> {

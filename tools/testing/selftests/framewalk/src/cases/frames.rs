@@ -2,16 +2,16 @@
 
 //! Frames that are hard to unwind, and walks that must stop.
 
-use super::formats::uses;
 use crate::{
-    chain::START,
+    chain::{SIGNAL, START},
     kernel,
-    subject::{attached, check, command, Subject, PROBE},
+    subject::{attached, check, command, nested, Subject, PROBE},
+    walks::{traced, uses},
     ARM, ARM64, X86,
 };
 use anyhow::Result;
 use framewalk::{Device, End, Method};
-use framewalk_testing::{perf::Mode, shell};
+use framewalk_testing::perf::Mode;
 
 tests![
     realigned_stack,
@@ -36,9 +36,6 @@ tests![
     depth,
     tracepoint,
 ];
-
-/// The word for the trampoline of a native task.
-pub const SIGNAL: &str = if ARM64 { "[vdso]" } else { "libc" };
 
 fn by_both_compilers(case: &str, expected: &[&str]) -> Result<()> {
     check(&format!("frames {case}"), expected)?;
@@ -110,10 +107,6 @@ fn linked_stacks() -> Result<()> {
         "assembly other_stacks",
         &["leaf on_other_stack other_stacks …"; 2],
     )
-}
-
-pub fn nested(first: &str, second: &str) -> String {
-    format!("leaf handler {second} interrupted first_handler {first} interrupted nested_signals …")
 }
 
 fn nested_signals() -> Result<()> {
@@ -229,16 +222,6 @@ fn depth() -> Result<()> {
         assert_eq!(Device::open()?.stats()?.ended(End::DepthLimit), 2);
     }
     Ok(())
-}
-
-/// The last address of a subject's first stack, and what the tracepoint has said.
-pub fn traced(line: &str) -> Result<(u64, String)> {
-    shell("cd /sys/kernel/tracing; : > trace; echo 1 > events/framewalk/framewalk_walk/enable")?;
-    let last = *Subject::start(line)?.sample()?.user.last().unwrap();
-    let trace = shell(
-        "cd /sys/kernel/tracing; echo 0 > events/framewalk/framewalk_walk/enable; cat trace",
-    )?;
-    Ok((last, trace))
 }
 
 fn tracepoint() -> Result<()> {

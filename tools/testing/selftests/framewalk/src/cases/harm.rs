@@ -2,16 +2,18 @@
 
 //! Being attached must never kill or stall a program, nor cost another its stacks.
 
-use super::{
-    private::{framewalk, loader_with_copy},
-    shared::{fresh_chain, tables_of},
-};
 use crate::{
     cgroup::Cgroup,
     chain::assert_chain,
     eventually, note,
+    script::framewalk_on,
     stalling::Stalling,
-    subject::{attached, command, name, path, Subject, CHAIN, EXACT_CHAIN, NOBODY, PLUGIN, PROBE},
+    subject::{
+        attached, command, fresh_chain, loader_with_copy, name, path, Subject, CHAIN, EXACT_CHAIN,
+        PLUGIN, PROBE,
+    },
+    tables::tables_of,
+    user::NOBODY,
     OPTIONS,
 };
 use anyhow::Result;
@@ -187,7 +189,7 @@ fn a_wait_is_bounded() -> Result<()> {
     let server = stalling("stalled")?;
     let mut subject = Subject::spawn(attached(server.loader("first leaf call"))?)?;
     subject.sample()?;
-    let status = framewalk("status", &subject)?;
+    let status = framewalk_on("status", &subject)?;
     assert!(
         status.contains("stalled/file: its table is still being built"),
         "{status}"
@@ -271,7 +273,7 @@ fn a_refusal_for_quota_is_remembered() -> Result<()> {
     // It is tried again every ten seconds.
     assert!((1..10).contains(&stats.failed_builds), "{stats:?}");
     assert!(stats.peak_bytes <= quota << 10, "{stats:?}");
-    let status = framewalk("status", &subject)?;
+    let status = framewalk_on("status", &subject)?;
     assert!(
         status.contains("libLLVM") && status.contains("max_user_kb"),
         "{status}"
@@ -324,7 +326,7 @@ fn changes_of_metadata() -> Result<()> {
 fn changes_of_metadata_keep_private_tables() -> Result<()> {
     let mut subject = Subject::spawn(fresh_chain("running")?)?;
     subject.sample()?;
-    framewalk("register", &subject)?;
+    framewalk_on("register", &subject)?;
     CHANGES
         .into_iter()
         .try_for_each(|change| change_and_run(change).map(drop))?;

@@ -5,6 +5,7 @@
 use crate::{
     kernel::{self, FTRACE_ENABLED as ENABLED},
     subject::{command, path, Subject, CHAIN},
+    tables::tables_of,
 };
 use anyhow::{Context, Result};
 use framewalk_testing::{
@@ -124,7 +125,7 @@ fn unloading_under_sampling() -> Result<()> {
 
 /// No stock kernel exports it, so it is found in a process that maps it.
 fn vdso_of_a_running_32_bit_task() -> Result<()> {
-    let vdsos = || super::shared::tables_of("[vdso]");
+    let vdsos = || tables_of("[vdso]");
     let all = kernel::KERNEL.machines.len();
     module::unload()?;
     let mut subject = Subject::spawn(command("chain-32"))?;

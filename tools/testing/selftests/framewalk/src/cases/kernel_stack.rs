@@ -2,7 +2,10 @@
 
 //! Walks that start deep in the kernel's own stack.
 
-use crate::subject::{attached, command, Subject, CHAIN};
+use crate::{
+    chain::SIGNAL,
+    subject::{attached, command, Subject, CHAIN},
+};
 use anyhow::Result;
 use framewalk::{Device, End, Process};
 use framewalk_testing::{
@@ -53,7 +56,7 @@ fn a_walk_stops_for_want_of_it() -> Result<()> {
     Subject::start("chain")?.expect(CHAIN)?;
     assert_eq!(cut()?, 0);
 
-    let expected = format!("leaf handler {}", super::frames::SIGNAL);
+    let expected = format!("leaf handler {SIGNAL}");
     Subject::start("frames stack_above")?.expect(&expected)?;
     assert_eq!(cut()?, 1);
     Ok(())

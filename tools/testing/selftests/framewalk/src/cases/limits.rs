@@ -2,17 +2,14 @@
 
 //! Limits on memory and work, and what happens when they or the machine say no.
 
-use super::{
-    access::as_user,
-    private::assert_tables,
-    shared::{fresh_chain, tables_of},
-};
 use crate::{
     cgroup::Cgroup,
     note,
     raw::{request, Arena, Raw},
     stalling::Stalling,
-    subject::{command, path, Subject, CHAIN, NOBODY},
+    subject::{command, fresh_chain, path, Subject, CHAIN},
+    tables::{assert_tables, tables_of},
+    user::{as_user, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{abi::*, Device, Process};

@@ -2,8 +2,12 @@
 
 //! The ways in which code comes into an attached process, and leaves it.
 
-use super::{private::loader_with_copy, shared::tables_of};
-use crate::subject::{attached, check, check_with, command, path, Subject, CHAIN, PLUGIN};
+use crate::{
+    subject::{
+        attached, check, check_with, command, loader_with_copy, path, Subject, CHAIN, PLUGIN,
+    },
+    tables::tables_of,
+};
 use anyhow::Result;
 use framewalk_testing::shell;
 use std::process::Command;

@@ -5,7 +5,9 @@
 use crate::{
     chain::assert_broken,
     kernel,
-    subject::{attached, command, name, path, Subject, CHAIN, PLUGIN},
+    script::framewalk_on,
+    subject::{attached, command, loader_with_copy, name, path, Subject, CHAIN, PLUGIN},
+    tables::assert_tables,
 };
 use anyhow::Result;
 use framewalk::{Address, Device, WalkLog};
@@ -14,7 +16,7 @@ use framewalk_testing::{
     shell,
 };
 use rustix::process::{kill_process, Pid, Signal};
-use std::{fs, process::Command};
+use std::process::Command;
 
 tests![
     register_and_clear,
@@ -43,47 +45,18 @@ const SECTION: &str = if crate::ARM {
     ".eh_frame"
 };
 
-/// Runs the command on a waiting subject.
-pub fn framewalk(arguments: &str, subject: &Subject) -> Result<String> {
-    shell(&format!("framewalk {arguments} {}", subject.child.id()))
-}
-
 /// Runs a subject to its first probe, where its stack is broken, and registers it.
 fn registered(command: Command) -> Result<Subject> {
     let mut subject = Subject::spawn(command)?;
     assert_broken(&subject.next()?)?;
-    framewalk("register", &subject)?;
+    framewalk_on("register", &subject)?;
     Ok(subject)
-}
-
-/// The `loader` subject with a copy of the first library, which it may change.
-pub fn loader_with_copy(cases: &str) -> Result<Command> {
-    fs::copy(path("first.so"), "first.so")?;
-    let mut command = command(&format!("loader {cases}"));
-    command.env("FIRST", fs::canonicalize("first.so")?);
-    Ok(command)
-}
-
-/// Waits for RCU to free tables, and checks that `count` are left.
-pub fn assert_tables(count: u64) -> Result<()> {
-    let device = Device::open()?;
-    for _ in 0..500 {
-        if device.stats()?.tables == count {
-            return Ok(());
-        }
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    anyhow::bail!(
-        "{} tables, not {count}: {:?}",
-        device.stats()?.tables,
-        device.shared_tables()?
-    )
 }
 
 fn register_and_clear() -> Result<()> {
     let mut subject = Subject::spawn(command("loader first call call call"))?;
     assert_broken(&subject.next()?)?;
-    let report = framewalk("register", &subject)?;
+    let report = framewalk_on("register", &subject)?;
     let vdso = kernel::has("vdso_rules").then_some("[vdso]");
     for file in ["/loader", "/first.so", "/libc.so.6"]
         .into_iter()
@@ -114,7 +87,7 @@ fn exec_and_exit_drop_it() -> Result<()> {
     assert_broken(&subject.next()?)?;
     assert_tables(before)?;
 
-    framewalk("register", &subject)?;
+    framewalk_on("register", &subject)?;
     subject.expect_all(&[CHAIN])?;
     assert_tables(before)
 }
@@ -147,7 +120,7 @@ fn text_on_anonymous_pages() -> Result<()> {
     let mut subject = Subject::start("loader first call huge_text call call")?;
     let on_file = subject.sample()?.user;
     assert!(subject.sample()?.user != on_file);
-    assert!(registered_for(&framewalk("register", &subject)?, "/loader").contains(SECTION));
+    assert!(registered_for(&framewalk_on("register", &subject)?, "/loader").contains(SECTION));
     assert_eq!(subject.sample()?.user, on_file);
     Ok(())
 }
@@ -158,7 +131,7 @@ fn deleted_and_archived_files() -> Result<()> {
     }
     let mut subject = registered(command("loader in_archive call"))?;
     subject.sample()?;
-    framewalk("register", &subject)?;
+    framewalk_on("register", &subject)?;
     subject.expect_all(&[PLUGIN])
 }
 
@@ -168,7 +141,7 @@ fn cured_by(arguments: &str, program: &std::path::Path) -> Result<()> {
     for verb in ["register", "attach"] {
         let mut subject = Subject::spawn(attached(Command::new(program))?)?;
         assert!(!subject.next()?.contains("middle outer"), "{program:?}");
-        let report = framewalk(&format!("{verb} {arguments}"), &subject)?;
+        let report = framewalk_on(&format!("{verb} {arguments}"), &subject)?;
         let what = registered_for(&report, &program.display().to_string());
         assert!(
             what.contains(".debug_frame") && what.contains(", with "),
@@ -207,7 +180,7 @@ fn separate_debug_files() -> Result<()> {
     // Another build's is not used.
     let mut subject = Subject::spawn(Command::new(path("chain-zlib")))?;
     subject.sample()?;
-    let report = framewalk(
+    let report = framewalk_on(
         &format!("register 2>&1 --debug-file {debug_file}"),
         &subject,
     )?;

@@ -2,10 +2,12 @@
 
 //! `framewalk report`, and the formats that it shares with `record`.
 
-use super::command::{fails, json, outcome, subject, AS_NOBODY};
 use crate::{
     kernel,
+    profiles::{fold, recorded, totals, weight_of},
+    script::{assert_outcome, json, outcome, subject_line, QUICKLY},
     subject::{path, EXACT_CHAIN},
+    user::AS_NOBODY,
     Skip, OPTIONS,
 };
 use anyhow::{Context, Result};
@@ -27,8 +29,6 @@ tests![
     damage
 ];
 
-/// Has perf leave out what takes long in an emulator.
-pub const QUICKLY: &str = "-q -N --no-bpf-event";
 const PPROF: &str = "/usr/lib/go/pkg/tool/linux_amd64/pprof";
 /// Between the leaf and its caller, stock perf has that caller once more on arm64.
 const FIRST: &str = ";main;shop::work<1>;shop::leaf<1>;shop::count";
@@ -37,40 +37,6 @@ fn record(options: &str, command: &str) -> Result<String> {
     shell(&format!(
         "framewalk record {QUICKLY} -e cpu-clock -F 199 {options} -- {command}"
     ))
-}
-
-/// The samples in a file and the sum of their periods, as `perf report` has them.
-pub fn recorded(file: &str) -> Result<(u64, u64)> {
-    let rows = shell(&format!(
-        "perf report -i {file} --stdio -q -g none --no-children --no-inline -F sample,period,comm"
-    ))?;
-    let row = |row: &str| {
-        let mut numbers = row.split_whitespace().map(str::parse::<u64>);
-        numbers.next()?.ok().zip(numbers.next()?.ok())
-    };
-    Ok(rows
-        .lines()
-        .filter_map(row)
-        .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1)))
-}
-
-/// The weight of the folded stacks that have some text.
-pub fn weight_of(folded: &str, part: &str) -> u64 {
-    let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-    lines
-        .filter(|it| it.0.contains(part))
-        .map(|it| it.1.parse::<u64>().unwrap())
-        .sum()
-}
-
-pub fn fold(arguments: &str) -> Result<String> {
-    shell(&format!("framewalk report --folded - {arguments}"))
-}
-
-/// The samples and their weight in JSON.
-pub fn totals(report: &Value) -> (u64, u64) {
-    let number = |name: &str| report[name].as_u64().unwrap();
-    (number("samples"), number("weight"))
 }
 
 /// The samples of a Firefox profile as folded stacks.
@@ -103,7 +69,7 @@ fn fold_firefox(file: &str) -> Result<String> {
 }
 
 fn every_format_agrees_with_perf() -> Result<()> {
-    record("", &subject("profiled first=600 second=200"))?;
+    record("", &subject_line("profiled first=600 second=200"))?;
     let (samples, weight) = recorded("perf.data")?;
     let by_perf = shell("perf report --stdio -q -g none --no-children --no-inline -F sample,sym | awk '/shop::leaf<1>/ { print $1 }'")?;
     let in_leaf: u64 = by_perf.trim().parse()?;
@@ -160,7 +126,10 @@ fn every_format_agrees_with_perf() -> Result<()> {
 
 fn pprof_reads_it() -> Result<()> {
     fs::exists(PPROF)?.then_some(()).ok_or(Skip("pprof"))?;
-    record("--all-user --pprof a.pb.gz", &subject("profiled first=300"))?;
+    record(
+        "--all-user --pprof a.pb.gz",
+        &subject_line("profiled first=300"),
+    )?;
     let (samples, weight) = recorded("perf.data")?;
     for (index, total) in [
         ("samples", samples.to_string()),
@@ -177,7 +146,7 @@ fn pprof_reads_it() -> Result<()> {
 
 fn names() -> Result<()> {
     let odd = "$'a;<b>&\\e\\xff 1'";
-    let (words, profiled) = (subject("words ever"), path("profiled"));
+    let (words, profiled) = (subject_line("words ever"), path("profiled"));
     fs::write("script", format!("cp {profiled:?} {odd}; ./{odd} name=$'JS:*f</title>\\e[1m 7' jit=300; timeout 1 {words}; true"))?;
     record(
         "--all-user --folded a.txt --flamegraph a.svg --firefox a.json --pprof a.pb.gz",
@@ -204,8 +173,8 @@ fn broken_stacks() -> Result<()> {
     module::reload("frame_pointer=0 leaf=0")?;
     let both = format!(
         "sh -c '{}; {}'",
-        subject("chain-bare 50"),
-        subject(&format!("{EXACT_CHAIN} 50"))
+        subject_line("chain-bare 50"),
+        subject_line(&format!("{EXACT_CHAIN} 50"))
     );
     record("--all-user --folded a.txt --pprof a.pb.gz", &both)?;
     let folded = fs::read_to_string("a.txt")?;
@@ -282,9 +251,9 @@ fn containers() -> Result<()> {
 fn diff() -> Result<()> {
     record(
         "--all-user -o old.data",
-        &subject("profiled first=450 second=150"),
+        &subject_line("profiled first=450 second=150"),
     )?;
-    record("--all-user", &subject("profiled first=150 second=450"))?;
+    record("--all-user", &subject_line("profiled first=150 second=450"))?;
     let report = json("framewalk report --json --no-inline --diff old.data --folded a.txt --flamegraph a.svg --pprof a.pb.gz")?;
     let change = |name: &str| {
         let mut largest = report["by_own"].as_array().unwrap()[..2].iter();
@@ -318,7 +287,7 @@ fn diff() -> Result<()> {
 }
 
 fn off_cpu() -> Result<()> {
-    let steps = subject("profiled nap=300 first=500 nap=700");
+    let steps = subject_line("profiled nap=300 first=500 nap=700");
     let text = shell(&format!("framewalk record {QUICKLY} --off-cpu {steps}"))?;
     assert!(
         text.starts_with("off-cpu: ") && text.contains(" < nap < main < "),
@@ -341,7 +310,7 @@ fn deferred() -> Result<()> {
     kernel::require("deferred")?;
     record(
         "--call-graph fp,defer --folded a.txt",
-        &subject("profiled first=300"),
+        &subject_line("profiled first=300"),
     )?;
     let folded = fs::read_to_string("a.txt")?;
     assert!(weight_of(&folded, FIRST) > 0, "{folded}");
@@ -357,7 +326,7 @@ fn what_only_perf_reads() -> Result<()> {
         "-e '{task-clock,page-faults}:Su'",
     ];
     for options in all {
-        let steps = subject("profiled first=200");
+        let steps = subject_line("profiled first=200");
         shell(&format!(
             "rm -rf perf.data; framewalk record {QUICKLY} -F 99 {options} --folded a.txt {steps}"
         ))?;
@@ -372,7 +341,7 @@ fn what_only_perf_reads() -> Result<()> {
 
 fn compressed_and_piped() -> Result<()> {
     OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
-    let steps = subject("profiled first=300");
+    let steps = subject_line("profiled first=300");
     let report = "framewalk report --json --no-inline";
     record("--all-user -z -o packed.data", &steps)?;
     assert_eq!(
@@ -380,7 +349,7 @@ fn compressed_and_piped() -> Result<()> {
         recorded("packed.data")?
     );
     // A tracepoint brings its description into the stream.
-    shell(&format!("framewalk record {QUICKLY} -e raw_syscalls:sys_enter --filter 'id == 4000' -o - {} > piped", subject("chain")))?;
+    shell(&format!("framewalk record {QUICKLY} -e raw_syscalls:sys_enter --filter 'id == 4000' -o - {} > piped", subject_line("chain")))?;
     assert_eq!(totals(&json(&format!("{report} - < piped"))?), (2, 2));
     Ok(())
 }
@@ -389,7 +358,7 @@ fn damage() -> Result<()> {
     // Another CPU's records would come last, and the program's mappings could be among them.
     framewalk_testing::pin(0)?;
     let report = "framewalk report --json --no-inline";
-    record("--all-user", &subject("profiled first=300"))?;
+    record("--all-user", &subject_line("profiled first=300"))?;
     let (all, bytes) = (totals(&json(report)?).0, fs::read("perf.data")?);
     let word = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap()) as usize;
     let (start, size) = (word(40), word(48));
@@ -401,7 +370,7 @@ fn damage() -> Result<()> {
         (&bytes[..start + size - 1001], 1..=all - 1),
     ] {
         fs::write("cut", left)?;
-        fails(
+        assert_outcome(
             "framewalk report --no-inline cut",
             0,
             &[
@@ -412,17 +381,17 @@ fn damage() -> Result<()> {
         );
         assert!(expected.contains(&totals(&json(&format!("{report} cut"))?).0));
     }
-    fails(
+    assert_outcome(
         "head -c 60 perf.data > cut; framewalk report cut",
         1,
         &["cut: its header is damaged"],
     );
-    fails(
+    assert_outcome(
         "framewalk report /usr/bin/gzip",
         1,
         &["neither a recording"],
     );
-    fails(
+    assert_outcome(
         "cp perf.data old; framewalk report --pprof old",
         2,
         &["is a recording, and would be written over"],

@@ -2,10 +2,13 @@
 
 //! Shared tables: who causes them, who uses them, and when they go.
 
-use super::private::{assert_tables, framewalk};
 use crate::{
     chain::{assert_broken, assert_chain},
-    subject::{attached, command, name, path, Subject, CHAIN, PLUGIN, PROBE},
+    script::framewalk_on,
+    subject::{
+        attached, command, fresh_chain, loader_with_copy, name, path, Subject, CHAIN, PLUGIN, PROBE,
+    },
+    tables::{assert_tables, tables_of},
 };
 use anyhow::Result;
 use framewalk::{Device, Process};
@@ -30,15 +33,6 @@ tests![
     unmount_is_not_blocked,
     unused_tables_go,
 ];
-
-/// The tables of the file whose path ends in `name`.
-pub fn tables_of(name: &str) -> Result<usize> {
-    let tables = Device::open()?.shared_tables()?;
-    Ok(tables
-        .iter()
-        .filter(|table| table.error.is_none() && table.path.to_string().ends_with(name))
-        .count())
-}
 
 /// Copies `brief` and its library to new files.
 fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
@@ -145,12 +139,6 @@ fn one_table_for_200_processes() -> Result<()> {
     Ok(())
 }
 
-/// A program of which there is no table yet.
-pub fn fresh_chain(name: &str) -> Result<Command> {
-    fs::copy(path("chain"), name)?;
-    Ok(Command::new(format!("./{name}")))
-}
-
 fn attach_and_detach() -> Result<()> {
     for detach in [false, true] {
         module::reload("")?;
@@ -158,9 +146,9 @@ fn attach_and_detach() -> Result<()> {
         command.env("PROGRAM", path("chain"));
         let mut subject = Subject::spawn(command)?;
         assert_broken(&subject.next()?)?;
-        assert!(framewalk("attach", &subject)?.contains("(loader)"));
+        assert!(framewalk_on("attach", &subject)?.contains("(loader)"));
         if detach {
-            framewalk("detach", &subject)?;
+            framewalk_on("detach", &subject)?;
         }
         subject.expect("leaf plugin call forked …")?;
         assert_eq!(subject.next()?.starts_with("inner middle outer"), !detach);
@@ -203,7 +191,7 @@ fn anybody_uses_a_table() -> Result<()> {
 
 /// Even a process that is not attached must not be left with the old one.
 fn changed_file_drops_its_table() -> Result<()> {
-    let first = super::private::loader_with_copy("first call")?;
+    let first = loader_with_copy("first call")?;
     let mut second = command("loader rewritten call");
     second.env("FIRST", fs::canonicalize("first.so")?);
     Subject::spawn(attached(first)?)?.expect_all(&[PLUGIN])?;

@@ -2,11 +2,12 @@
 
 //! Everything at once, under heavy sampling, while the module comes and goes.
 
-use super::{hostile::random_ioctl, shared::fresh_chain};
 use crate::{
-    kernel, note,
+    kernel,
+    nonsense::random_ioctl,
+    note,
     raw::{Arena, Raw},
-    subject::{command, path, Subject, CHAIN, PROBE},
+    subject::{command, fresh_chain, path, Subject, CHAIN, PROBE},
     ARM, OPTIONS, X86,
 };
 use anyhow::Result;
