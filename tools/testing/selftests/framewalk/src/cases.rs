@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tests, by subject.
+//! The tests, in groups. Each group is a file, and a test's full name is `group.function`.
 
 /// Lists a file's tests. Each is named after its function.
 macro_rules! tests {
@@ -54,7 +54,7 @@ const READING_CODE: [&str; 10] = [
     "storm",
 ];
 
-/// The tests that need it on 32-bit ARM too, where most of the C library has no rules.
+/// The other tests in which it does so on 32-bit ARM, where most of the C library has no rules.
 const READING_LIBC: [&str; 5] = [
     "shared.first_sample_of_brief_programs",
     "formats.rust",

@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 use framewalk::Address;
 use framewalk_testing::code::Codes;
 
-/// The frames below `main`.
+/// `main` and the frames below it.
 pub const START: &str = "main libc _start";
 /// The word for the signal trampoline of a native task.
 pub const SIGNAL: &str = if crate::ARM64 { "[vdso]" } else { "libc" };
@@ -49,6 +49,11 @@ pub fn words(codes: &Codes, chain: &[u64]) -> String {
     }
     words.dedup_by(|a, b| a == b && (a == "libc" || a.contains(".so") || a.starts_with('[')));
     words.join(" ")
+}
+
+/// What ASLR leaves alone of a callchain, by which those of two runs can be compared without names.
+pub fn shape(chain: &[u64]) -> Vec<u64> {
+    chain.iter().map(|address| address % 4096).collect()
 }
 
 /// Checks a whole chain. A `…` in `expected` stands for [`START`].

@@ -22,6 +22,8 @@ pub fn kind() -> &'static str {
     }
 }
 
+/// Whether it has what `row` names. Any row that is not listed here is one that the module reports
+/// if the kernel lacks it, such as `deferred`.
 pub fn has(row: &str) -> bool {
     let contains = |file, text| fs::read_to_string(file).is_ok_and(|all| all.contains(text));
     match row {
@@ -32,7 +34,7 @@ pub fn has(row: &str) -> bool {
         }
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
         "fanotify" => fs::exists("/proc/sys/fs/fanotify").unwrap(),
-        // That function came to the series together with the fix.
+        // The first release of the series has neither this function nor the fix.
         "late_samples" => contains("/proc/kallsyms", " vma_snapshot_current\n"),
         "i386" => X86,
         "sframe" | "single_step" | "go_records" => !ARM,

@@ -35,7 +35,7 @@ tests![
     push_waits_within_the_cap
 ];
 
-/// A process that ends with this value.
+/// A process that is killed when this is dropped.
 struct Running(Child);
 
 impl Drop for Running {
@@ -52,7 +52,10 @@ fn busy() -> Result<Running> {
 }
 
 /// It writes into `profiles` each second, and its warnings into `said`.
-struct Collector(Running, Lines<BufReader<ChildStdout>>);
+struct Collector {
+    process: Running,
+    lines: Lines<BufReader<ChildStdout>>,
+}
 
 impl Collector {
     fn start(options: &str) -> Result<Self> {
@@ -69,18 +72,22 @@ impl Collector {
             .stderr(fs::File::create("said")?)
             .spawn()?;
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Ok(Self(Running(child), lines))
+        Ok(Self {
+            process: Running(child),
+            lines,
+        })
     }
 
     /// What it says of its next profile.
     fn next(&mut self) -> Result<Value> {
         let line = self
-            .1
+            .lines
             .next()
             .with_context(|| fs::read_to_string("said").unwrap())?;
         Ok(serde_json::from_str(&line?)?)
     }
 
+    /// Reads on until one of its counters is at least `least`.
     fn until(&mut self, counter: &str, least: u64) -> Result<()> {
         eventually(counter, || {
             Ok(self.next()?["counters"][counter].as_u64() >= Some(least))
@@ -89,9 +96,9 @@ impl Collector {
 
     /// Returns its counters.
     fn stop(mut self) -> Result<BTreeMap<String, u64>> {
-        shell(&format!("kill {}", self.0 .0.id()))?;
-        let last: Value = serde_json::from_str(&self.1.last().context("no totals")??)?;
-        ensure!(self.0 .0.wait()?.success(), "it has failed");
+        shell(&format!("kill {}", self.process.0.id()))?;
+        let last: Value = serde_json::from_str(&self.lines.last().context("no totals")??)?;
+        ensure!(self.process.0.wait()?.success(), "it has failed");
         Ok(serde_json::from_value(last["counters"].clone())?)
     }
 }
@@ -196,8 +203,8 @@ fn profiles_and_spans() -> Result<()> {
 }
 
 fn cgroups_and_containers() -> Result<()> {
-    let controllers = fs::read_to_string("/proc/kallsyms")?;
-    controllers
+    let symbols = fs::read_to_string("/proc/kallsyms")?;
+    symbols
         .contains(" perf_cgroup_css_alloc")
         .then_some(())
         .ok_or(Skip("CONFIG_CGROUP_PERF"))?;
@@ -303,10 +310,10 @@ fn the_unit() -> Result<()> {
     Ok(())
 }
 
-/// Its labels, and its profiles in base 64.
+/// A series of a push: its labels, and its profiles in base 64.
 type Series = (BTreeMap<String, String>, Vec<String>);
 
-/// Those of a request. This and `pyroscope` follow the server's documentation.
+/// The series of a well-formed request. This and `pyroscope` follow the server's documentation.
 fn series(request: &Request) -> Option<Vec<Series>> {
     let body: Value = serde_json::from_slice(&request.body).ok()?;
     let text = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(String::from);

@@ -3,7 +3,7 @@
 //! Stock perf, bpftrace, ftrace and uprobes.
 
 use crate::{
-    chain::{assert_chain, words, START},
+    chain::{assert_chain, shape, words, START},
     kernel, note,
     script::framewalk_on,
     subject::{attached, command, name, path, Subject, CHAIN, PROBE},
@@ -38,6 +38,7 @@ tests![
     uprobes,
 ];
 
+/// perf's options for the immediate mode and the deferred one.
 const MODES: [&str; 2] = ["-g", "--call-graph fp,defer"];
 
 /// Registers a running program, and profiles it in both modes.
@@ -176,12 +177,6 @@ fn exit() -> Result<()> {
 
         let at_exit = exit.take().pop().context("no sample at exit")?.user;
         let named = Subject::start("loader leaf")?.sample()?.user;
-        let shape = |chain: &[u64]| {
-            chain
-                .iter()
-                .map(|address| address % 4096)
-                .collect::<Vec<_>>()
-        };
         // On ARM, the C library has one more function to make the system call.
         let inner = 2 + usize::from(ARM);
         assert_eq!(shape(&at_exit[inner..]), shape(&named[1..]), "{mode:?}");
@@ -209,7 +204,7 @@ fn sample_after_the_deferred_chain() -> Result<()> {
     Ok(())
 }
 
-/// The series mends that for frame pointers too.
+/// The series gives such a late sample its user stack with the kernel's own walker too.
 fn the_same_without_the_module() -> Result<()> {
     kernel::require("deferred")?;
     kernel::require("late_samples")?;
@@ -299,7 +294,6 @@ fn bpf_get_stackid() -> Result<()> {
         &name(&framewalk_testing::perf::Sample {
             pid,
             user: stacks.only_stack()?,
-            ..Default::default()
         })?,
         CHAIN,
     )

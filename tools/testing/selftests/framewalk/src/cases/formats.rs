@@ -3,6 +3,7 @@
 //! Each format and each toolchain's files.
 
 use crate::{
+    chain::shape,
     kernel,
     subject::{attached, check, command, path, Subject, CHAIN},
     walks::uses,
@@ -51,17 +52,8 @@ fn compilers_and_linkers() -> Result<()> {
 
 /// It has no symbols either, so its stack is held against that of the same code with them.
 fn no_section_headers() -> Result<()> {
-    let shape = |name| {
-        Ok::<_, anyhow::Error>(
-            Subject::start(name)?
-                .sample()?
-                .user
-                .iter()
-                .map(|at| at % 4096)
-                .collect::<Vec<_>>(),
-        )
-    };
-    assert_eq!(shape("chain-no-sections")?, shape("chain")?);
+    let shape_of = |name| anyhow::Ok(shape(&Subject::start(name)?.sample()?.user));
+    assert_eq!(shape_of("chain-no-sections")?, shape_of("chain")?);
     chains("chain")
 }
 
@@ -153,9 +145,9 @@ fn method_changes_at_every_frame() -> Result<()> {
 
 fn tasks_of_32_bits() -> Result<()> {
     check("chain-32", &[CHAIN; 2])?;
-    let links = match !X86 {
-        true => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
-        false => "i386_eh_frame i386_frame_pointer",
+    let links = match X86 {
+        true => "i386_eh_frame i386_frame_pointer",
+        false => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
     };
     check("mixed-32", &[&format!("last {links} …")])
 }

@@ -25,20 +25,21 @@ tests![
 ];
 
 /// The functions that ftrace has patched, the kprobes, and the device.
-fn traces() -> Result<String> {
+fn footprint() -> Result<String> {
     shell("cat /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list; grep -c framewalk /proc/misc || true")
 }
 
 /// Checks that `load` fails, logs `message`, and leaves nothing behind.
 fn assert_refused(load: impl FnOnce() -> Result<()>, message: &str) -> Result<()> {
-    let before = traces()?;
+    let before = footprint()?;
     assert!(load().is_err());
     let logged = shell("dmesg | grep 'framewalk: cannot' | tail -n 1")?;
     assert!(logged.contains(message), "{logged}");
-    assert_eq!(traces()?, before);
+    assert_eq!(footprint()?, before);
     Ok(())
 }
 
+/// Loads a module that claims `function` as a live patch would.
 fn hold(function: &str) -> Result<String> {
     let holder = path("../holder.ko");
     shell(&format!("insmod {} function={function}", holder.display()))
@@ -103,7 +104,7 @@ fn unloading_under_sampling() -> Result<()> {
     kernel::require("ftrace_hooks")?;
     let stock_chain = || Subject::spawn(command("chain-frame-pointers"))?.next();
     module::unload()?;
-    let before = (traces()?, stock_chain()?);
+    let before = (footprint()?, stock_chain()?);
 
     let mut busy = Subject::spawn(command("chain 100000000"))?;
     let scope = Scope::Thread(busy.child.id());
@@ -119,7 +120,7 @@ fn unloading_under_sampling() -> Result<()> {
         }
         module::unload().context("rmmod")?;
     }
-    assert_eq!((traces()?, stock_chain()?), before);
+    assert_eq!((footprint()?, stock_chain()?), before);
     Ok(())
 }
 

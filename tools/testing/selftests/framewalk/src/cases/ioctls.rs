@@ -11,7 +11,14 @@ use anyhow::Result;
 use framewalk::{abi::*, Address, DebugFiles, Device, Process, Supply};
 use framewalk_testing::{cfi::EhFrame, output};
 use libc::*;
-use rustix::ioctl::Direction;
+use rustix::{
+    ioctl::Direction,
+    process::{pidfd_open, Pid, PidfdFlags},
+};
+use std::{
+    os::fd::{AsRawFd, OwnedFd},
+    process::Child,
+};
 
 tests![
     info,
@@ -71,6 +78,10 @@ fn layout_for_64_and_32_bits() -> Result<()> {
     output(&mut command("abi-32")).map(drop)
 }
 
+fn pidfd_of(child: &Child) -> Result<OwnedFd> {
+    Ok(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)
+}
+
 fn bad_arguments() -> Result<()> {
     let (raw, arena) = (Raw::open()?, Arena::new(4096));
     let section = EhFrame::native().fde(arena.start, 16, b"");
@@ -78,10 +89,7 @@ fn bad_arguments() -> Result<()> {
     let mut gone = command("chain")
         .stdin(std::process::Stdio::null())
         .spawn()?;
-    let pidfd = rustix::process::pidfd_open(
-        rustix::process::Pid::from_child(&gone),
-        rustix::process::PidfdFlags::empty(),
-    )?;
+    let pidfd = pidfd_of(&gone)?;
     gone.wait()?;
 
     let changed = |change: &dyn Fn(&mut framewalk_set_sections)| {
@@ -110,10 +118,7 @@ fn bad_arguments() -> Result<()> {
     assert_eq!(changed(&|r| (r.start, r.end) = (4096, 8192)), ENXIO);
     assert_eq!(changed(&|r| r.start += 32), ENODATA);
     assert_eq!(changed(&|r| r.pidfd = 1), EBADF);
-    assert_eq!(
-        changed(&|r| r.pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd)),
-        ESRCH
-    );
+    assert_eq!(changed(&|r| r.pidfd = pidfd.as_raw_fd()), ESRCH);
     assert_eq!(raw.set(&good), 0);
 
     let clear = framewalk_clear_sections {
@@ -168,10 +173,7 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
         Supply::Everything,
     )?
     .for_each(drop);
-    let pidfd = rustix::process::pidfd_open(
-        rustix::process::Pid::from_child(&subject.child),
-        rustix::process::PidfdFlags::empty(),
-    )?;
+    let pidfd = pidfd_of(&subject.child)?;
 
     let good = EhFrame::native().fde(pc, 16, b"").bytes;
     let sframe = |version: u8, abi: u8, functions: u8| {
@@ -211,7 +213,7 @@ fn bad_sections_keep_the_old_table() -> Result<()> {
         ),
         (FRAMEWALK_SECTION_EXIDX, &good, of_exidx),
     ] {
-        let pidfd = std::os::fd::AsRawFd::as_raw_fd(&pidfd);
+        let pidfd = pidfd.as_raw_fd();
         assert_eq!(
             raw.set(&framewalk_set_sections {
                 pidfd,

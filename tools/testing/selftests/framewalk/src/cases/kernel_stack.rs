@@ -65,17 +65,19 @@ fn a_walk_stops_for_want_of_it() -> Result<()> {
 /// Samples a thread that makes system calls in a signal handler, and returns the share of its walks
 /// that crossed the signal's frame.
 fn share_past_a_signal(trigger: Trigger<'static>) -> Result<f64> {
-    static STATE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+    static ENTERED: AtomicBool = AtomicBool::new(false);
+    static RELEASED: AtomicBool = AtomicBool::new(false);
     extern "C" fn handler(_: i32) {
-        STATE[0].store(true, Relaxed);
-        while !STATE[1].load(Relaxed) {
+        ENTERED.store(true, Relaxed);
+        while !RELEASED.load(Relaxed) {
             rustix::thread::sched_yield();
         }
     }
 
     let device = Device::open()?;
     device.attach(&Process::current())?;
-    STATE.iter().for_each(|flag| flag.store(false, Relaxed));
+    ENTERED.store(false, Relaxed);
+    RELEASED.store(false, Relaxed);
     let (sender, tid) = std::sync::mpsc::channel();
     let thread = std::thread::spawn(move || {
         framewalk_testing::pin(0).unwrap();
@@ -87,13 +89,13 @@ fn share_past_a_signal(trigger: Trigger<'static>) -> Result<f64> {
         }
     });
     let scope = Scope::Thread(tid.recv()?.as_raw_nonzero().get() as u32);
-    crate::eventually("the handler runs", || Ok(STATE[0].load(Relaxed)))?;
+    crate::eventually("the handler runs", || Ok(ENTERED.load(Relaxed)))?;
     let event = Event::open(trigger, scope, Mode::Immediate)?;
     let sampled = crate::eventually("there are samples", || {
         Ok(device.stats()?.all_walks() >= 100)
     });
     drop(event);
-    STATE[1].store(true, Relaxed);
+    RELEASED.store(true, Relaxed);
     thread.join().unwrap();
 
     let stats = sampled.and(Ok(device.stats()?))?;

@@ -53,6 +53,12 @@ fn fill(raw: &Raw, start: u64) -> (u64, i32) {
         .unwrap()
 }
 
+/// How many this process has.
+fn private_tables() -> Result<usize> {
+    let tables = Device::open()?.tables(&Process::current())?.tables;
+    Ok(tables.iter().filter(|table| table.private).count())
+}
+
 fn quotas() -> Result<()> {
     let arena = Arena::new(1 << 20);
     for (parameter, errno) in [
@@ -161,7 +167,15 @@ fn private_tables_are_charged_to_the_cgroup() -> Result<()> {
     Ok(())
 }
 
+/// Lets allocations that may sleep fail too, and keeps the failures out of the log.
+fn prepare_failslab() -> Result<()> {
+    crate::kernel::require("failslab")?;
+    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    Ok(())
+}
+
 /// Calls `f` with its first allocation failing, then its second, and so on until none is left.
+/// Only those count that `f` makes between two calls of its argument. Returns their number.
 fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> Result<u32> {
     use std::os::unix::fs::FileExt;
     let control = fs::OpenOptions::new()
@@ -190,8 +204,7 @@ fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> R
 }
 
 fn every_allocation_can_fail() -> Result<()> {
-    crate::kernel::require("failslab")?;
-    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    prepare_failslab()?;
     let (device, raw, me, arena) = (
         Device::open()?,
         Raw::open()?,
@@ -259,8 +272,7 @@ fn every_allocation_can_fail() -> Result<()> {
 
 /// The worker is caught in its first read of the file, which tells who it is.
 fn every_allocation_of_a_build_can_fail() -> Result<()> {
-    crate::kernel::require("failslab")?;
-    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    prepare_failslab()?;
     let (device, me) = (Device::open()?, Process::current());
     device.attach(&me)?;
     device.detach(&me)?;
@@ -292,9 +304,4 @@ fn every_allocation_of_a_build_can_fail() -> Result<()> {
     }
     assert!(refusals > 10 && device.stats()?.since(&before).failed_builds > 10);
     Ok(())
-}
-
-fn private_tables() -> Result<usize> {
-    let tables = Device::open()?.tables(&Process::current())?.tables;
-    Ok(tables.iter().filter(|table| table.private).count())
 }

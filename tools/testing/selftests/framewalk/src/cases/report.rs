@@ -30,7 +30,8 @@ tests![
 ];
 
 const PPROF: &str = "/usr/lib/go/pkg/tool/linux_amd64/pprof";
-/// Between the leaf and its caller, stock perf has that caller once more on arm64.
+/// The folded stack of the `profiled` subject's step `first`. On arm64, stock perf would have the
+/// leaf's caller twice.
 const FIRST: &str = ";main;shop::work<1>;shop::leaf<1>;shop::count";
 
 fn record(options: &str, command: &str) -> Result<String> {

@@ -3,7 +3,7 @@
 //! Shared tables: who causes them, who uses them, and when they go.
 
 use crate::{
-    chain::{assert_broken, assert_chain},
+    chain::{assert_broken, assert_chain, shape},
     script::framewalk_on,
     subject::{
         attached, command, fresh_chain, loader_with_copy, name, path, Subject, CHAIN, PLUGIN, PROBE,
@@ -14,7 +14,7 @@ use anyhow::Result;
 use framewalk::{Device, Process};
 use framewalk_testing::{
     module,
-    perf::{Event, Mode, Sample, Scope, Trigger},
+    perf::{Event, Mode, Scope, Trigger},
     pin, shell,
 };
 use std::{
@@ -46,14 +46,6 @@ fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
 
 fn first_sample_of_brief_programs() -> Result<()> {
     let files = ["brief", "libconstructor.so"].map(|name| (name, fs::read(path(name)).unwrap()));
-    // What ASLR leaves alone of a stack.
-    let shape = |sample: &Sample| {
-        sample
-            .user
-            .iter()
-            .map(|address| address % 4096)
-            .collect::<Vec<_>>()
-    };
 
     // One run waits at each probe, so that its stacks can be named. All others must be like it.
     let mut reference = Subject::spawn(attached(fresh_brief(&files)?)?)?;
@@ -61,7 +53,7 @@ fn first_sample_of_brief_programs() -> Result<()> {
     for chain in ["constructor ld.so", "in_child …", "in_thread libc"] {
         let sample = reference.sample()?;
         assert_chain(&name(&sample)?, chain)?;
-        expected.push(shape(&sample));
+        expected.push(shape(&sample.user));
     }
     reference.finish()?;
 
@@ -78,7 +70,7 @@ fn first_sample_of_brief_programs() -> Result<()> {
             .stdin(Stdio::null())
             .status()?
             .success());
-        let mut shapes: Vec<_> = event.take().iter().map(shape).collect();
+        let mut shapes: Vec<_> = event.take().iter().map(|it| shape(&it.user)).collect();
         assert!(shapes[0].len() >= 4, "run {run}: {shapes:x?}");
         shapes.retain(|shape| expected.iter().any(|probe| probe[0] == shape[0]));
         assert_eq!(shapes, expected, "run {run}");
