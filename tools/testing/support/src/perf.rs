@@ -45,16 +45,13 @@ pub enum Scope {
 pub enum Mode {
     Immediate,
     Deferred,
-    /// Immediately, and with the kernel's stack.
-    WithKernel,
     /// Not at all.
     Without,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Sample {
     pub pid: u32,
-    pub kernel: Vec<u64>,
     pub user: Vec<u64>,
 }
 
@@ -63,7 +60,6 @@ pub struct Event {
     ring: Ring,
     /// The samples that wait for their user stack.
     pending: Vec<(u64, Sample)>,
-    pub lost: u64,
     _anchor: Option<OwnedFd>,
 }
 
@@ -81,7 +77,6 @@ impl Event {
             // The judge knows when there is a sample, and a wake-up would cost it an interrupt.
             wakeup_events: (!matches!(trigger, Trigger::ContextSwitch)).into(),
             flags: match mode {
-                Mode::WithKernel => 0,
                 Mode::Deferred => EXCLUDE_CALLCHAIN_KERNEL | DEFER_CALLCHAIN | DEFER_OUTPUT,
                 Mode::Immediate | Mode::Without => EXCLUDE_CALLCHAIN_KERNEL,
             },
@@ -133,7 +128,6 @@ impl Event {
             ring: Ring::new(&fd, 256).context("mmap")?,
             fd,
             pending: Vec::new(),
-            lost: 0,
             _anchor,
         };
         if let Trigger::Tracepoint(_, Some(filter)) = trigger {
@@ -185,11 +179,10 @@ impl Event {
                     let mine = self.pending.iter().filter(|(waiting, _)| waiting == cookie);
                     samples.extend(mine.map(|(_, sample)| Sample {
                         user: user.to_vec(),
-                        ..sample.clone()
+                        pid: sample.pid,
                     }));
                     self.pending.retain(|(waiting, _)| waiting != cookie);
                 }
-                (RECORD_LOST, [_, _, count]) => self.lost += count,
                 _ => {}
             }
         }
@@ -200,10 +193,9 @@ impl Event {
         let marker = chain
             .iter()
             .position(|&entry| matches!(entry, CONTEXT_USER | CONTEXT_USER_DEFERRED));
-        let (kernel, user) = chain.split_at(marker.unwrap_or(chain.len()));
+        let user = &chain[marker.unwrap_or(chain.len())..];
         let mut sample = Sample {
             pid,
-            kernel: kernel.get(1..).unwrap_or_default().to_vec(),
             user: Vec::new(),
         };
         match user {

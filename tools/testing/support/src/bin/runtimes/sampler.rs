@@ -34,8 +34,6 @@ pub struct Batch {
     pub samples: Vec<Sample>,
     /// For every tick, its thread, its pc, and the sample that it has become.
     pub ticks: Vec<(u32, u64, Option<usize>)>,
-    /// The ticks that came before the last sample's returns had.
-    pub early: usize,
     /// What the module has counted at the stops that gave samples, and the ticks of those stops.
     pub counted_ticks: usize,
     pub walks: u64,
@@ -163,7 +161,6 @@ impl<'a> Sampler<'a> {
                     let chains = timers.get_mut(&tid).map(Timer::take).unwrap_or_default();
                     if watch.is_some() {
                         (batch.ticks).extend(chains.iter().map(|chain| (tid, chain[0], None)));
-                        batch.early += 1;
                         self.period = self.period.mul_f64(growth);
                     } else {
                         batch.counted_ticks += chains.len();
