@@ -8,7 +8,7 @@ use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
     rule::Rule,
-    walk::{Cache, Fallbacks, Mapping, Placed},
+    walk::{Cache, Fallbacks, Placed, Region},
     Address, End, FileOffset, Machine, Reg, SectionKind, Table, Task,
 };
 
@@ -71,7 +71,7 @@ impl Task for Made<'_> {
         Some(self.word(reg.0.into()) | (u64::from(is_sp) << 12))
     }
 
-    fn mapping(&self, address: Address) -> Option<Mapping<'_, Hosted>> {
+    fn mapping(&self, address: Address) -> Option<Region<'_, Hosted>> {
         let tables = [
             Some(Placed {
                 table: self.table,
@@ -79,7 +79,7 @@ impl Task for Made<'_> {
             }),
             None,
         ];
-        (address.0 < CODE_END).then_some(Mapping {
+        (address.0 < CODE_END).then_some(Region {
             code: Address(0)..Address(CODE_END),
             tables,
         })
