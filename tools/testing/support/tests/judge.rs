@@ -51,7 +51,7 @@ fn short_windows_with_frame_pointers() {
     with_frame_pointers(10_000);
 }
 
-/// No longer, since Go's start-up then gives way to goroutines that the judge cannot follow.
+/// In longer ones, Go's start-up would give way to goroutines that the judge cannot follow.
 #[test]
 #[ignore = "long"]
 fn long_windows_with_frame_pointers() {

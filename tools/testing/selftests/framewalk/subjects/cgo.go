@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+// Probes once, from C that Go has called.
 package main
 
 // #cgo CFLAGS: -O2 -fno-omit-frame-pointer

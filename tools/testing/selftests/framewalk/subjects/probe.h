@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
+/* How a subject has its stack sampled, and keeps its frames as they are written. */
 #ifndef PROBE_H
 #define PROBE_H
 

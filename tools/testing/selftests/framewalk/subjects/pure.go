@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+// Probes once, from Go alone.
 package main
 
 import "syscall"

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! In the guest: `bench-guest SUBJECTS [ratios]` measures what the module costs, or only its walks
-//! against the stock walker. `bench-guest` alone measures the size of perf.data. Under `-icount`, a nanosecond is an instruction.
+//! against the stock walker. `bench-guest` alone measures the size of perf.data.
+//! Under `-icount`, a nanosecond is an instruction.
 
 use anyhow::{ensure, Result};
 use framewalk::{Address, Device, End, Process};
@@ -17,6 +18,7 @@ use framewalk_testing::{
 };
 use std::{process::Command, time::Instant};
 
+/// The nanoseconds that the subject `program` prints for an operation, in the root in memory.
 fn timed(program: &str, operation: &str, count: u32) -> Result<f64> {
     let mut command = Command::new("chroot");
     Ok(output(

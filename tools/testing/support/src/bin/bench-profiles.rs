@@ -35,7 +35,7 @@ enum Part {
     Churn { minutes: u32 },
 }
 
-/// A process that ends with this value.
+/// A process that is killed when this is dropped.
 struct Running(Child);
 
 impl Drop for Running {

@@ -40,7 +40,8 @@ fn example(space: &Space, judge: &Judge<'_>, sample: &Sample, chain: &[u64], fau
     }
 }
 
-/// Prints so many kinds with an example, and some more without. A frame's method is the one that has left it.
+/// Prints `limit` kinds with an example, and some more without. A frame's method is the one that
+/// has left it.
 pub fn show(space: &Space, judge: &Judge<'_>, chains: &[(&Sample, &[u64])], limit: usize) {
     let mut kinds = BTreeMap::<String, Vec<_>>::new();
     for &(sample, chain) in chains {

@@ -9,7 +9,7 @@ pub struct Row {
     pub command: &'static [&'static str],
     /// The least share of right stacks, in percent.
     pub goal: Option<f64>,
-    /// The share that is called complete must be close to it.
+    /// The share that is called complete must be close to the share that is right.
     pub candid: bool,
     pub truth: Truth,
 }
