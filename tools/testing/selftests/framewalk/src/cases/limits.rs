@@ -2,17 +2,14 @@
 
 //! Limits on memory and work, and what happens when they or the machine say no.
 
-use super::{
-    access::as_user,
-    private::assert_tables,
-    shared::{fresh_chain, tables_of},
-};
 use crate::{
     cgroup::Cgroup,
     note,
     raw::{request, Arena, Raw},
     stalling::Stalling,
-    subject::{command, path, Subject, CHAIN, NOBODY},
+    subject::{command, fresh_chain, path, Subject, CHAIN},
+    tables::{assert_tables, tables_of},
+    user::{as_user, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{abi::*, Device, Process};
@@ -54,6 +51,12 @@ fn fill(raw: &Raw, start: u64) -> (u64, i32) {
         .map(|i| (i, set(start + (i << 14))))
         .find(|&(_, errno)| errno != 0)
         .unwrap()
+}
+
+/// How many this process has.
+fn private_tables() -> Result<usize> {
+    let tables = Device::open()?.tables(&Process::current())?.tables;
+    Ok(tables.iter().filter(|table| table.private).count())
 }
 
 fn quotas() -> Result<()> {
@@ -164,7 +167,15 @@ fn private_tables_are_charged_to_the_cgroup() -> Result<()> {
     Ok(())
 }
 
+/// Lets allocations that may sleep fail too, and keeps the failures out of the log.
+fn prepare_failslab() -> Result<()> {
+    crate::kernel::require("failslab")?;
+    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    Ok(())
+}
+
 /// Calls `f` with its first allocation failing, then its second, and so on until none is left.
+/// Only those count that `f` makes between two calls of its argument. Returns their number.
 fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> Result<u32> {
     use std::os::unix::fs::FileExt;
     let control = fs::OpenOptions::new()
@@ -193,8 +204,7 @@ fn with_each_allocation_failing(mut f: impl FnMut(&dyn Fn()) -> Result<()>) -> R
 }
 
 fn every_allocation_can_fail() -> Result<()> {
-    crate::kernel::require("failslab")?;
-    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    prepare_failslab()?;
     let (device, raw, me, arena) = (
         Device::open()?,
         Raw::open()?,
@@ -262,8 +272,7 @@ fn every_allocation_can_fail() -> Result<()> {
 
 /// The worker is caught in its first read of the file, which tells who it is.
 fn every_allocation_of_a_build_can_fail() -> Result<()> {
-    crate::kernel::require("failslab")?;
-    shell("cd /sys/kernel/debug/failslab; echo N > ignore-gfp-wait; echo 0 > verbose")?;
+    prepare_failslab()?;
     let (device, me) = (Device::open()?, Process::current());
     device.attach(&me)?;
     device.detach(&me)?;
@@ -295,9 +304,4 @@ fn every_allocation_of_a_build_can_fail() -> Result<()> {
     }
     assert!(refusals > 10 && device.stats()?.since(&before).failed_builds > 10);
     Ok(())
-}
-
-fn private_tables() -> Result<usize> {
-    let tables = Device::open()?.tables(&Process::current())?.tables;
-    Ok(tables.iter().filter(|table| table.private).count())
 }

@@ -2,16 +2,19 @@
 
 //! Shared tables: who causes them, who uses them, and when they go.
 
-use super::private::{assert_tables, framewalk};
 use crate::{
-    chain::{assert_broken, assert_chain},
-    subject::{attached, command, name, path, Subject, CHAIN, PLUGIN, PROBE},
+    chain::{assert_broken, assert_chain, shape},
+    script::framewalk_on,
+    subject::{
+        attached, command, fresh_chain, loader_with_copy, name, path, Subject, CHAIN, PLUGIN, PROBE,
+    },
+    tables::{assert_tables, tables_of},
 };
 use anyhow::Result;
 use framewalk::{Device, Process};
 use framewalk_testing::{
     module,
-    perf::{Event, Mode, Sample, Scope, Trigger},
+    perf::{Event, Mode, Scope, Trigger},
     pin, shell,
 };
 use std::{
@@ -31,15 +34,6 @@ tests![
     unused_tables_go,
 ];
 
-/// The tables of the file whose path ends in `name`.
-pub fn tables_of(name: &str) -> Result<usize> {
-    let tables = Device::open()?.shared_tables()?;
-    Ok(tables
-        .iter()
-        .filter(|table| table.error.is_none() && table.path.to_string().ends_with(name))
-        .count())
-}
-
 /// Copies `brief` and its library to new files.
 fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
     for (name, bytes) in files {
@@ -52,14 +46,6 @@ fn fresh_brief(files: &[(&str, Vec<u8>)]) -> Result<Command> {
 
 fn first_sample_of_brief_programs() -> Result<()> {
     let files = ["brief", "libconstructor.so"].map(|name| (name, fs::read(path(name)).unwrap()));
-    // What ASLR leaves alone of a stack.
-    let shape = |sample: &Sample| {
-        sample
-            .user
-            .iter()
-            .map(|address| address % 4096)
-            .collect::<Vec<_>>()
-    };
 
     // One run waits at each probe, so that its stacks can be named. All others must be like it.
     let mut reference = Subject::spawn(attached(fresh_brief(&files)?)?)?;
@@ -67,7 +53,7 @@ fn first_sample_of_brief_programs() -> Result<()> {
     for chain in ["constructor ld.so", "in_child …", "in_thread libc"] {
         let sample = reference.sample()?;
         assert_chain(&name(&sample)?, chain)?;
-        expected.push(shape(&sample));
+        expected.push(shape(&sample.user));
     }
     reference.finish()?;
 
@@ -84,7 +70,7 @@ fn first_sample_of_brief_programs() -> Result<()> {
             .stdin(Stdio::null())
             .status()?
             .success());
-        let mut shapes: Vec<_> = event.take().iter().map(shape).collect();
+        let mut shapes: Vec<_> = event.take().iter().map(|it| shape(&it.user)).collect();
         assert!(shapes[0].len() >= 4, "run {run}: {shapes:x?}");
         shapes.retain(|shape| expected.iter().any(|probe| probe[0] == shape[0]));
         assert_eq!(shapes, expected, "run {run}");
@@ -145,12 +131,6 @@ fn one_table_for_200_processes() -> Result<()> {
     Ok(())
 }
 
-/// A program of which there is no table yet.
-pub fn fresh_chain(name: &str) -> Result<Command> {
-    fs::copy(path("chain"), name)?;
-    Ok(Command::new(format!("./{name}")))
-}
-
 fn attach_and_detach() -> Result<()> {
     for detach in [false, true] {
         module::reload("")?;
@@ -158,9 +138,9 @@ fn attach_and_detach() -> Result<()> {
         command.env("PROGRAM", path("chain"));
         let mut subject = Subject::spawn(command)?;
         assert_broken(&subject.next()?)?;
-        assert!(framewalk("attach", &subject)?.contains("(loader)"));
+        assert!(framewalk_on("attach", &subject)?.contains("(loader)"));
         if detach {
-            framewalk("detach", &subject)?;
+            framewalk_on("detach", &subject)?;
         }
         subject.expect("leaf plugin call forked …")?;
         assert_eq!(subject.next()?.starts_with("inner middle outer"), !detach);
@@ -203,7 +183,7 @@ fn anybody_uses_a_table() -> Result<()> {
 
 /// Even a process that is not attached must not be left with the old one.
 fn changed_file_drops_its_table() -> Result<()> {
-    let first = super::private::loader_with_copy("first call")?;
+    let first = loader_with_copy("first call")?;
     let mut second = command("loader rewritten call");
     second.env("FIRST", fs::canonicalize("first.so")?);
     Subject::spawn(attached(first)?)?.expect_all(&[PLUGIN])?;
