@@ -89,7 +89,8 @@ fn download(url: &str, id: &[u8], path: &Path) -> Result<bool, Box<dyn Error>> {
         .ok()
         .and_then(|it| it.parse().ok());
     let timeout = Some(Duration::from_secs(timeout.unwrap_or(90))).filter(|it| !it.is_zero());
-    let client = http::client(url)
+    // A plain server can redirect to one with TLS.
+    let client = http::client(true)
         .timeout_recv_response(timeout)
         .timeout_per_read(timeout);
     let response = match client.build().new_agent().get(url).call() {

@@ -9,9 +9,9 @@ use ureq::{
     typestate::AgentScope,
 };
 
-/// A client for `url`. It trusts the machine's authorities, or those that `SSL_CERT_FILE` has.
-pub fn client(url: &str) -> ConfigBuilder<AgentScope> {
-    let found = (!url.starts_with("http:")).then(rustls_native_certs::load_native_certs);
+/// With `may_use_tls`, it trusts the machine's authorities, or those that `SSL_CERT_FILE` has.
+pub fn client(may_use_tls: bool) -> ConfigBuilder<AgentScope> {
+    let found = may_use_tls.then(rustls_native_certs::load_native_certs);
     let roots = found.iter().flat_map(|found| &found.certs);
     let roots = roots.map(|root| Certificate::from_der(root).to_owned());
     #[allow(

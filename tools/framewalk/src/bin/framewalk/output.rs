@@ -124,6 +124,11 @@ fn is_closed_pipe(error: &Error) -> bool {
     matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::BrokenPipe)
 }
 
+/// For output that must not take the place of a command's own status.
+pub fn despite_closed_pipe(result: Result) -> Result {
+    result.or_else(|error| is_closed_pipe(&error).then_some(()).ok_or(error))
+}
+
 /// A size, as in `12.3 KiB`.
 pub fn bytes(count: u64) -> String {
     indicatif::BinaryBytes(count).to_string()

@@ -184,8 +184,22 @@ pub fn read(file: impl Read) -> io::Result<Profile> {
             "it is the difference of two profiles; give those to --diff",
         ));
     }
+    if message
+        .as_ref()
+        .is_some_and(|it| frame_count(it) > MAX_SIZE)
+    {
+        return Err(io::Error::other("it has more than 268 million frames"));
+    }
     let profile = message.as_ref().and_then(convert);
     profile.ok_or(io::Error::other("it is gzipped, but no pprof profile"))
+}
+
+/// The frames of all samples. A location can stand for many, and be named many times.
+fn frame_count(message: &messages::Profile) -> u64 {
+    let lines = |it: &messages::Location| (it.id, it.lines.len() as u64);
+    let lines: FxHashMap<_, _> = message.locations.iter().map(lines).collect();
+    let ids = message.samples.iter().flat_map(|it| &it.location_ids);
+    ids.filter_map(|id| lines.get(id)).sum()
 }
 
 fn convert(message: &messages::Profile) -> Option<Profile> {
@@ -271,4 +285,23 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
         );
     }
     Some(profile)
+}
+
+#[cfg(test)]
+#[test]
+fn a_small_file_of_very_many_frames_is_refused() {
+    let message = messages::Profile {
+        locations: vec![messages::Location {
+            id: 1,
+            lines: (0..20_000).map(|_| Default::default()).collect(),
+            ..Default::default()
+        }],
+        samples: vec![messages::Sample {
+            location_ids: vec![1; 20_000],
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let error = read(&gzip(&message.encode_to_vec()).unwrap()[..]).err();
+    assert!(error.unwrap().to_string().contains("million frames"));
 }

@@ -9,7 +9,7 @@ use crate::{
     cli, cover, debuginfod,
     follow::Follower,
     names::Finder,
-    output::{Output, Status},
+    output::{despite_closed_pipe, Output, Status},
     profile::{Profile, Walk, OFF_CPU},
     report,
     rings::Scope,
@@ -124,17 +124,17 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
 
     let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
     let is_due = wants_files && (!profiles.is_empty() || status == Status::OK);
-    let files = is_due.then(|| report::write_files(formats, &profiles, None, &title, out));
+    let files = is_due.then(|| report::write_files(formats, &[data], &profiles, None, &title, out));
     if options.off_cpu && !wants_files && !out.json {
         for profile in &profiles {
-            report::show(profile, report::TOP, out)?;
+            despite_closed_pipe(report::show(profile, report::TOP, out))?;
         }
     }
     let (files, failure) = match files {
         Some(Err(error)) => (Vec::new(), Err(error)),
         files => (files.transpose()?.unwrap_or_default(), Ok(status)),
     };
-    summarise(own_share(machine, &profiles), files, out).and(failure)
+    despite_closed_pipe(summarise(own_share(machine, &profiles), files, out)).and(failure)
 }
 
 /// Attaches all that perf will sample, and returns the running processes that it is told of.

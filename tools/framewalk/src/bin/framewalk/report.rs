@@ -52,13 +52,12 @@ pub fn report(options: cli::Report, out: &mut Output) -> Result<Status> {
     let profiles = reader.read_all(inputs, out)?;
     // The old recording is from another time.
     reader.span = 0..u64::MAX;
-    let old = options
-        .diff
-        .map(|path| pair(&profiles, reader.read_all(&[path.clone()], out)?, &path));
+    let old = (options.diff.as_ref())
+        .map(|path| pair(&profiles, reader.read_all(&[path.clone()], out)?, path));
     let old = old.transpose()?;
 
     let title = Text::from(inputs[0].as_path());
-    let files = write_files(formats, &profiles, old.as_deref(), &title, out)?;
+    let files = write_files(formats, &all, &profiles, old.as_deref(), &title, out)?;
     let top = if options.top == 0 {
         usize::MAX
     } else {

@@ -5,7 +5,7 @@
 use crate::{
     child::{self, Outcome},
     cli,
-    output::{share, Output, Status, BOLD},
+    output::{despite_closed_pipe, share, Output, Status, BOLD},
 };
 use framewalk::{Device, End, Process, Result, Sampler, WalkLog, Walks};
 use serde::Serialize;
@@ -28,7 +28,7 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
         let (mut log, _sampler) = (WalkLog::start(true)?, Sampler::start(SAMPLES_PER_SECOND)?);
         let mut command = child::command(&options.command);
         return match child::supervise(&mut command, |_| (), || log.poll())? {
-            Outcome::Ended(status) => show(&log.take()?, out).map(|()| status),
+            Outcome::Ended(status) => despite_closed_pipe(show(&log.take()?, out)).map(|()| status),
             Outcome::NotStarted(status) => Ok(status),
         };
     }

@@ -103,7 +103,7 @@ impl Server {
             .map(HeaderValue::try_from)
             .transpose();
         // A redirection would turn the request into a GET, or take it to another server.
-        let client = http::client(url)
+        let client = http::client(!url.starts_with("http:"))
             .http_status_as_error(false)
             .max_redirects(0);
         Ok(Self {

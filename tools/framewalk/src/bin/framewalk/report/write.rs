@@ -19,35 +19,31 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Refuses to write over a recording, or two formats into one file.
-pub fn check_targets(formats: &Formats, inputs: &[&Path]) -> std::result::Result<(), String> {
+/// Refuses to write over one of `taken`, or over any recording.
+fn check_target(path: &Path, taken: &[&Path]) -> std::result::Result<(), &'static str> {
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     let absolute = |path: &Path| std::path::absolute(path).ok();
-    let mut taken: Vec<_> = inputs
-        .iter()
-        .copied()
-        .filter(|it| *it != Path::new("-"))
-        .collect();
+    let is_same =
+        |it: &&Path| absolute(it) == absolute(path) || (path.is_file() && inode(it) == inode(path));
+    if taken.iter().any(is_same) {
+        return Err("is named twice, and would be written over");
+    }
+    let mut start = [0; 8];
+    let read = path
+        .is_file()
+        .then(|| File::open(path)?.read_exact_at(&mut start, 0));
+    if read.is_some_and(|it| it.is_ok()) && samples::is_perf(&start) {
+        return Err("is a recording, and would be written over; name the file to write");
+    }
+    Ok(())
+}
+
+/// Refuses to write over a recording, or two formats into one file.
+pub fn check_targets(formats: &Formats, inputs: &[&Path]) -> std::result::Result<(), String> {
+    let mut taken = inputs.to_vec();
+    taken.retain(|it| *it != Path::new("-"));
     for (_, path) in formats.wanted() {
-        let is_same = |it: &&Path| {
-            absolute(it) == absolute(path) || (path.is_file() && inode(it) == inode(path))
-        };
-        if taken.iter().any(is_same) {
-            return Err(format!(
-                "{} is named twice, and would be written over",
-                Text::from(path)
-            ));
-        }
-        let mut start = [0; 8];
-        let read = path
-            .is_file()
-            .then(|| File::open(path)?.read_exact_at(&mut start, 0));
-        if read.is_some_and(|it| it.is_ok()) && samples::is_perf(&start) {
-            return Err(format!(
-                "{} is a recording, and would be written over; name the file to write",
-                Text::from(path)
-            ));
-        }
+        check_target(path, &taken).map_err(|why| format!("{} {why}", Text::from(path)))?;
         taken.push(path);
     }
     Ok(())
@@ -76,12 +72,15 @@ fn beside(path: &Path, event: &str) -> PathBuf {
 /// Writes a file for each format and event, and returns their names.
 pub fn write_files(
     formats: &Formats,
+    inputs: &[&Path],
     profiles: &[Profile],
     old: Option<&[Profile]>,
     title: &Text,
     out: &mut Output,
 ) -> Result<Vec<Text>> {
     let mut written = Vec::new();
+    let mut taken = inputs.to_vec();
+    taken.extend(formats.wanted().map(|(_, path)| path));
     for (format, named) in formats.wanted() {
         let is_stdout = named == Path::new("-");
         if profiles.is_empty() || (is_stdout && profiles.len() > 1) {
@@ -104,7 +103,9 @@ pub fn write_files(
             let path = if index == 0 {
                 named.into()
             } else {
-                beside(named, &event)
+                let path = beside(named, &event);
+                check_target(&path, &taken).map_err(|why| unusable(&path, why))?;
+                path
             };
             out.working(format!("writing {}", Text::from(path.as_path())));
             let old = old.map(|old| &old[index]);
@@ -149,4 +150,23 @@ fn further_files_have_the_same_stem() {
     ] {
         assert_eq!(beside(named.as_ref(), "x"), Path::new(further));
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_further_file_spares_an_input() {
+    let directory = tempfile::tempdir().unwrap();
+    let input = directory.path().join("app.faults.txt");
+    fs::write(&input, "kept").unwrap();
+    let formats = Formats {
+        folded: Some(directory.path().join("app.txt")),
+        ..Default::default()
+    };
+    let profiles = ["cycles", "faults"].map(|event| Profile {
+        event: event.into(),
+        ..Default::default()
+    });
+    let mut out = Output::new(true);
+    assert!(write_files(&formats, &[&input], &profiles, None, &"".into(), &mut out).is_err());
+    assert_eq!(fs::read(input).unwrap(), b"kept");
 }

@@ -34,23 +34,40 @@ pub fn read(path: &Path, events: &[(Name, Name)]) -> io::Result<Vec<Profile>> {
         ..Default::default()
     };
     let mut profiles: Vec<_> = events.iter().cloned().map(profile).collect();
-    let mut sample = Vec::new();
-    for line in perf
-        .stdout
-        .take()
-        .into_iter()
-        .flat_map(|it| BufReader::new(it).split(b'\n'))
-    {
-        match line?.trim_ascii() {
-            [] => _ = add(&mut profiles, &std::mem::take(&mut sample)),
-            line => sample.push(name(line)),
-        }
+    if let Some(text) = perf.stdout.take() {
+        add_all(&mut profiles, BufReader::new(text))?;
     }
     let status = perf.wait()?;
     status
         .success()
         .then_some(profiles)
         .ok_or(io::Error::other(status.to_string()))
+}
+
+/// A callchain has a line with a tab for each frame. Without one, the pc follows the event's name.
+fn add_all(profiles: &mut [Profile], text: impl BufRead) -> io::Result<()> {
+    let marks: Vec<_> = (profiles.iter().map(|it| format!(" {}: ", it.event))).collect();
+    let mut sample = Vec::new();
+    for line in text.split(b'\n') {
+        let line = line?;
+        let text = name(line.trim_ascii());
+        if line.starts_with(b"\t") {
+            sample.push(text);
+            continue;
+        }
+        add(profiles, &std::mem::take(&mut sample));
+        let end_of_head = |mark: &String| Some(text.find(mark)? + mark.len());
+        let (head, pc) = text.split_at(marks.iter().find_map(end_of_head).unwrap_or(text.len()));
+        sample.extend(
+            [head, pc]
+                .map(str::trim)
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .map(Name::from),
+        );
+    }
+    add(profiles, &sample);
+    Ok(())
 }
 
 /// Takes `THREAD PERIOD EVENT:`, and then `ADDRESS FUNCTION (FILE)` from the innermost on.
@@ -98,4 +115,24 @@ fn add(profiles: &mut [Profile], lines: &[Name]) -> Option<()> {
         },
     );
     Some(())
+}
+
+#[cfg(test)]
+#[test]
+fn samples_with_and_without_callchains() {
+    let mut profiles = [Profile {
+        event: "cpu-clock".into(),
+        ..Default::default()
+    }];
+    let text = "app 5 cpu-clock: \n\t 10 f (/app)\n\t 20 _start (/app)\n\n   app 7 cpu-clock:  10 f (/app)\n   app 7 cpu-clock:  30 g (/app)\n";
+    add_all(&mut profiles, text.as_bytes()).unwrap();
+    let [profile] = profiles;
+    assert_eq!(
+        (
+            profile.total().samples,
+            profile.total().weight,
+            profile.frames.len()
+        ),
+        (3, 19, 3)
+    );
 }
