@@ -2,12 +2,15 @@
 
 //! `framewalk collect`.
 
-use super::{
-    command::{fails, json, subject},
-    report::{fold, totals, weight_of},
+use crate::{
+    cgroup::Cgroup,
+    eventually,
+    profiles::{fold, totals, weight_of},
+    script::{assert_outcome, json, subject_line},
     server::{self, Request, Server},
+    subject::command,
+    Skip,
 };
-use crate::{cgroup::Cgroup, eventually, subject::command, Skip};
 use anyhow::{ensure, Context, Result};
 use framewalk_testing::shell;
 use serde_json::Value;
@@ -32,7 +35,7 @@ tests![
     push_waits_within_the_cap
 ];
 
-/// A process that ends with this value.
+/// A process that is killed when this is dropped.
 struct Running(Child);
 
 impl Drop for Running {
@@ -49,7 +52,10 @@ fn busy() -> Result<Running> {
 }
 
 /// It writes into `profiles` each second, and its warnings into `said`.
-struct Collector(Running, Lines<BufReader<ChildStdout>>);
+struct Collector {
+    process: Running,
+    lines: Lines<BufReader<ChildStdout>>,
+}
 
 impl Collector {
     fn start(options: &str) -> Result<Self> {
@@ -66,18 +72,22 @@ impl Collector {
             .stderr(fs::File::create("said")?)
             .spawn()?;
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Ok(Self(Running(child), lines))
+        Ok(Self {
+            process: Running(child),
+            lines,
+        })
     }
 
     /// What it says of its next profile.
     fn next(&mut self) -> Result<Value> {
         let line = self
-            .1
+            .lines
             .next()
             .with_context(|| fs::read_to_string("said").unwrap())?;
         Ok(serde_json::from_str(&line?)?)
     }
 
+    /// Reads on until one of its counters is at least `least`.
     fn until(&mut self, counter: &str, least: u64) -> Result<()> {
         eventually(counter, || {
             Ok(self.next()?["counters"][counter].as_u64() >= Some(least))
@@ -86,9 +96,9 @@ impl Collector {
 
     /// Returns its counters.
     fn stop(mut self) -> Result<BTreeMap<String, u64>> {
-        shell(&format!("kill {}", self.0 .0.id()))?;
-        let last: Value = serde_json::from_str(&self.1.last().context("no totals")??)?;
-        ensure!(self.0 .0.wait()?.success(), "it has failed");
+        shell(&format!("kill {}", self.process.0.id()))?;
+        let last: Value = serde_json::from_str(&self.lines.last().context("no totals")??)?;
+        ensure!(self.process.0.wait()?.success(), "it has failed");
         Ok(serde_json::from_value(last["counters"].clone())?)
     }
 }
@@ -117,7 +127,7 @@ fn samples(arguments: &str) -> Result<u64> {
 fn profiles_and_spans() -> Result<()> {
     let (_older, mut collector) = (busy()?, Collector::start("-F 49")?);
     collector.next()?;
-    fails(
+    assert_outcome(
         "framewalk collect -d profiles",
         1,
         &["another `framewalk collect`"],
@@ -125,7 +135,7 @@ fn profiles_and_spans() -> Result<()> {
     // This one, and its file, are gone before the profile is written.
     shell(&format!(
         "cp {} brief; ./brief second=700 jit=500; rm brief",
-        subject("profiled").replace("</dev/null", "")
+        subject_line("profiled").replace("</dev/null", "")
     ))?;
     let counters = collector.stop()?;
     let names = stored()?;
@@ -179,12 +189,12 @@ fn profiles_and_spans() -> Result<()> {
         samples(&format!("profiles --since {middle}"))?,
         each[1..].iter().sum::<u64>()
     );
-    fails(
+    assert_outcome(
         "framewalk report profiles --until 1h",
         1,
         &["no samples of that time"],
     );
-    fails(
+    assert_outcome(
         "echo framewalk profiles 2 > profiles/format; framewalk report profiles",
         1,
         &["its format is"],
@@ -193,8 +203,8 @@ fn profiles_and_spans() -> Result<()> {
 }
 
 fn cgroups_and_containers() -> Result<()> {
-    let controllers = fs::read_to_string("/proc/kallsyms")?;
-    controllers
+    let symbols = fs::read_to_string("/proc/kallsyms")?;
+    symbols
         .contains(" perf_cgroup_css_alloc")
         .then_some(())
         .ok_or(Skip("CONFIG_CGROUP_PERF"))?;
@@ -240,7 +250,7 @@ fn cap_and_sigkill() -> Result<()> {
     // The kernel kills it in the middle of a write, as abruptly as by SIGKILL.
     let (before, _busy) = (stored()?, busy()?);
     let limited = "ulimit -c 0; prlimit --fsize=100 framewalk collect -d profiles --interval 1 --duration 60 >/dev/null; exit $?";
-    fails(limited, 128 + libc::SIGXFSZ, &[]);
+    assert_outcome(limited, 128 + libc::SIGXFSZ, &[]);
     assert_eq!(stored()?, before);
 
     let mut collector = Collector::start("--max-size 12KiB")?;
@@ -300,10 +310,10 @@ fn the_unit() -> Result<()> {
     Ok(())
 }
 
-/// Its labels, and its profiles in base 64.
+/// A series of a push: its labels, and its profiles in base 64.
 type Series = (BTreeMap<String, String>, Vec<String>);
 
-/// Those of a request. This and `pyroscope` follow the server's documentation.
+/// The series of a well-formed request. This and `pyroscope` follow the server's documentation.
 fn series(request: &Request) -> Option<Vec<Series>> {
     let body: Value = serde_json::from_slice(&request.body).ok()?;
     let text = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(String::from);
@@ -347,14 +357,14 @@ fn push() -> Result<()> {
         (pyroscope(it, "Basic dXNlcjpwYSBzcw=="), b"{}".into())
     })?;
     let options = format!("--push {} --tenant team --credentials secret", server.url);
-    fails(
+    assert_outcome(
         &format!("framewalk collect {options}"),
         2,
         &["secret: No such file"],
     );
     fs::write("secret", "user:wrong\n")?;
     let _busy = busy()?;
-    fails(
+    assert_outcome(
         &format!("SSL_CERT_FILE=other.pem framewalk collect -d profiles --duration 1 {options}"),
         0,
         &["cannot push", "certificate", "1 waiting"],

@@ -3,8 +3,10 @@
 //! Each format and each toolchain's files.
 
 use crate::{
+    chain::shape,
     kernel,
     subject::{attached, check, command, path, Subject, CHAIN},
+    walks::uses,
     Skip, ARM, ARM64, X86,
 };
 use anyhow::{Context, Result};
@@ -38,15 +40,6 @@ fn chains(variants: &str) -> Result<()> {
     })
 }
 
-/// Checks that `f` has had at least `count` frames unwound by `method`.
-pub fn uses(method: Method, count: u64, f: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = Device::open()?.stats()?;
-    f()?;
-    let walked = Device::open()?.stats()?.since(&before);
-    assert!(walked.unwound(method) >= count, "{method:?}: {walked:?}");
-    Ok(())
-}
-
 fn compilers_and_linkers() -> Result<()> {
     if X86 {
         chains("chain-gold")?;
@@ -59,17 +52,8 @@ fn compilers_and_linkers() -> Result<()> {
 
 /// It has no symbols either, so its stack is held against that of the same code with them.
 fn no_section_headers() -> Result<()> {
-    let shape = |name| {
-        Ok::<_, anyhow::Error>(
-            Subject::start(name)?
-                .sample()?
-                .user
-                .iter()
-                .map(|at| at % 4096)
-                .collect::<Vec<_>>(),
-        )
-    };
-    assert_eq!(shape("chain-no-sections")?, shape("chain")?);
+    let shape_of = |name| anyhow::Ok(shape(&Subject::start(name)?.sample()?.user));
+    assert_eq!(shape_of("chain-no-sections")?, shape_of("chain")?);
     chains("chain")
 }
 
@@ -161,9 +145,9 @@ fn method_changes_at_every_frame() -> Result<()> {
 
 fn tasks_of_32_bits() -> Result<()> {
     check("chain-32", &[CHAIN; 2])?;
-    let links = match !X86 {
-        true => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
-        false => "i386_eh_frame i386_frame_pointer",
+    let links = match X86 {
+        true => "i386_eh_frame i386_frame_pointer",
+        false => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
     };
     check("mixed-32", &[&format!("last {links} …")])
 }
