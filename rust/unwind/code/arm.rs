@@ -38,6 +38,11 @@ pub(super) fn indexing(amount: i32, before: bool, writes_back: bool) -> (i32, i3
     (if_so(before), if_so(writes_back))
 }
 
+/// Gives up on an access that writes its address back to the pc, which is UNPREDICTABLE.
+pub(super) fn refuse_pc_step(base: Reg, writes_back: bool) -> Option<()> {
+    (base != PC || !writes_back).then_some(())
+}
+
 /// Loads or stores whole words. A load of the pc from the stack is a return.
 pub(super) fn words(transfer: Transfer, loads: bool, out: &mut Instruction) {
     out.effect = transfer.effect(loads);
@@ -81,18 +86,23 @@ pub(super) fn multiple(code: u32, out: &mut Instruction) -> Option<()> {
 }
 
 /// Coprocessors, and so floating point. Thumb has the same fields.
-pub(super) fn coprocessor(code: u32, out: &mut Instruction) {
+pub(super) fn coprocessor(code: u32, out: &mut Instruction) -> Option<()> {
     let (first, base, loads) = (reg(code, 12), reg(code, 16), bit(code, 20));
     if bit(code, 25) {
-        // With the pc's number, it writes the flags.
-        if loads && bit(code, 4) && first != PC {
+        // With the pc's number, `mrc` writes the flags. In floating point only `vmrs` of FPSCR does.
+        let is_float = matches!(bits(code, 8, 4), 9..=11);
+        let writes_flags = first == PC && (!is_float || code & 0x00ff_0f00 == 0x00f1_0a00);
+        if loads && bit(code, 4) && !writes_flags {
             out.clobbers = first.bit();
         }
     } else if bits(code, 21, 4) == 0b0010 {
         out.clobbers = if loads { first.bit() | base.bit() } else { 0 };
     } else if bit(code, 21) && !is_vector_extension(code) {
-        stepping(base, directed((code & 0xff) << 2, bit(code, 23)), 0, out);
+        // An empty list of registers is UNPREDICTABLE, and no other step of 0 is of any use.
+        let size = Some((code & 0xff) << 2).filter(|&size| size != 0)?;
+        stepping(base, directed(size, bit(code, 23)), 0, out);
     }
+    Some(())
 }
 
 /// ARMv8 has put arithmetic where the second set of coprocessor accesses was.
@@ -144,18 +154,18 @@ pub(super) fn decode(pc: Address, code: u32, out: &mut Instruction) -> Option<()
         _ if code >> 28 == 15 => unconditional(pc, code, out)?,
         // Not an `andeq` that anyone would write, but a literal.
         _ if code >> 16 == 0 && bits(code, 4, 8) != 0 || code == 0 => return None,
-        0b000 if code & 0x90 == 0x90 => multiply_or_narrow(code, out),
+        0b000 if code & 0x90 == 0x90 => multiply_or_narrow(code, out)?,
         0b000 | 0b001 if code & 0x0190_0000 == 0x0100_0000 => miscellaneous(code, out)?,
         0b000 | 0b001 => arithmetic(code, out),
         0b011 if bit(code, 4) => media(code, out),
-        0b010 | 0b011 => access(pc, code, out),
+        0b010 | 0b011 => access(pc, code, out)?,
         0b100 if bit(code, 22) => return None,
         0b100 => multiple(code, out)?,
         0b101 if bit(code, 24) => out.flow = Flow::Call(Some(target(pc, code))),
         0b101 => out.flow = Flow::Jump(target(pc, code)),
         // svc, whose result is in r0
         _ if bits(code, 24, 4) == 15 => out.clobbers = 1,
-        _ => coprocessor(code, out),
+        _ => coprocessor(code, out)?,
     }
     refuse_stray_jump(out)
 }
@@ -175,7 +185,7 @@ fn unconditional(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
             let thumb = (bits(code, 24, 1) << 1) | 1;
             out.flow = Flow::Call(Some(target(pc, code).plus(thumb.into())));
         }
-        0b1100..=0b1110 => coprocessor(code, out),
+        0b1100..=0b1110 => coprocessor(code, out)?,
         _ => return None,
     }
     Some(())
@@ -226,19 +236,21 @@ fn miscellaneous(code: u32, out: &mut Instruction) -> Option<()> {
 }
 
 /// Multiplications, exclusive accesses, and those of halfwords, signed bytes and pairs.
-fn multiply_or_narrow(code: u32, out: &mut Instruction) {
+fn multiply_or_narrow(code: u32, out: &mut Instruction) -> Option<()> {
     let (first, base, loads) = (reg(code, 12), reg(code, 16), bit(code, 20));
     let (kind, second) = (bits(code, 5, 2), first.bit() << 1);
     if kind == 0 {
         out.clobbers = match bits(code, 20, 5) {
             0b00100 | 0b01000..=0b01111 => first.bit() | base.bit(),
             ..=0b00111 => base.bit(),
+            // A pair that starts at an odd register is UNPREDICTABLE.
+            0b11011 if bit(code, 12) => return None,
             0b11011 => first.bit() | second,
             // A store that releases has no status.
             0b11000.. if !loads && !bit(code, 9) => 0,
             _ => first.bit(),
         };
-        return;
+        return Some(());
     }
     let is_pair = !loads && kind != 1;
     let loaded = match (loads, kind) {
@@ -247,6 +259,7 @@ fn multiply_or_narrow(code: u32, out: &mut Instruction) {
         _ => 0,
     };
     let writes_back = !bit(code, 24) || bit(code, 21);
+    refuse_pc_step(base, writes_back)?;
     let amount = directed((bits(code, 8, 4) << 4) | (code & 15), bit(code, 23));
     let (offset, step) = indexing(amount, bit(code, 24), writes_back);
     if !bit(code, 22) {
@@ -260,6 +273,7 @@ fn multiply_or_narrow(code: u32, out: &mut Instruction) {
     } else {
         stepping(base, step, loaded, out);
     }
+    Some(())
 }
 
 fn media(code: u32, out: &mut Instruction) {
@@ -273,10 +287,11 @@ fn media(code: u32, out: &mut Instruction) {
 }
 
 /// Loads and stores of words and bytes.
-fn access(pc: Address, code: u32, out: &mut Instruction) {
+fn access(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
     let (first, base, loads) = (reg(code, 12), reg(code, 16), bit(code, 20));
     let loaded = if loads { first.bit() } else { 0 };
     let writes_back = !bit(code, 24) || bit(code, 21);
+    refuse_pc_step(base, writes_back)?;
     let amount = directed(code & 0xfff, bit(code, 23));
     let (offset, step) = indexing(amount, bit(code, 24), writes_back);
     if code == 0xe5be_f008 {
@@ -289,9 +304,10 @@ fn access(pc: Address, code: u32, out: &mut Instruction) {
         }
     } else if bit(code, 22) {
         stepping(base, step, loaded, out);
-    } else if loads && base == PC && first != PC && !writes_back {
+    } else if loads && base == PC && first != PC {
         out.effect = Effect::Fetch(first, Some(relative(pc.plus(8), offset)));
     } else {
         words(Transfer::one(first, base, offset, step), loads, out);
     }
+    Some(())
 }

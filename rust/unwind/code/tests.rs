@@ -2,7 +2,7 @@
 
 //! Readings of a few instructions each.
 
-use super::{read, read_from_entry, Scratch, Start, Text, MAX_INSTRUCTIONS};
+use super::{instructions, read, read_from_entry, Scratch, Start, Text, MAX_INSTRUCTIONS};
 use crate::{
     arch::{Arch, Arm, Arm64, X86, X86_64},
     rule::{Expr, Restore, Rule},
@@ -48,6 +48,20 @@ fn assert_frame<A: Arch>(code: &[u8], thumb: bool, size: i32, ra: i32) -> Rule {
     let expected = (Expr::reg(A::MACHINE.sp(), size), Expr::saved_at(ra));
     assert_eq!((rule.cfa, rule.ra), expected);
     rule
+}
+
+/// Checks that the decoder knows an ARM instruction, or a long Thumb one, but not its neighbour.
+#[track_caller]
+fn assert_knows_only(thumb: bool, known: u32, unknown: u32) {
+    let knows = |code: u32| {
+        let bytes = code.rotate_left(if thumb { 16 } else { 0 }).to_le_bytes();
+        let from = Address(ORIGIN | u64::from(thumb));
+        instructions::<Arm>(&mut Bytes(&bytes), from)
+            .take(1)
+            .count()
+            == 1
+    };
+    assert_eq!((knows(known), knows(unknown)), (true, false));
 }
 
 #[test]
@@ -119,4 +133,50 @@ fn an_interpreter_is_left_by_a_branch_in_one_of_its_cases() {
     let code = dispatch.into_iter().chain(table).chain(cases);
     let code: Vec<u8> = code.flat_map(u16::to_le_bytes).collect();
     assert_frame::<Arm>(&code, true, 8, -4);
+}
+
+#[test]
+fn the_pc_is_no_base_to_write_back_to() {
+    // ldr r0, [pc, #0], and with a `!`
+    assert_knows_only(false, 0xe59f_0000, 0xe5bf_0000);
+    // strh r0, [r1], #0, and with the pc for r1
+    assert_knows_only(false, 0xe0c1_00b0, 0xe0cf_00b0);
+    // ldrd r0, r1, [pc, #0], and with a `!`
+    assert_knows_only(true, 0xe9df_0100, 0xe9ff_0100);
+    for thumb in [false, true] {
+        // ldc p14, c5, [pc, #0], and with a `!`
+        assert_knows_only(thumb, 0xed9f_5e00, 0xedbf_5e00);
+    }
+}
+
+#[test]
+fn an_empty_list_of_vectors_is_unknown() {
+    for thumb in [false, true] {
+        // vpush {d8}, and of nothing
+        assert_knows_only(thumb, 0xed2d_8b02, 0xed2d_8b00);
+    }
+}
+
+#[test]
+fn only_flags_can_take_the_place_of_the_pc() {
+    for thumb in [false, true] {
+        // vmrs APSR_nzcv, fpscr, and vmrs pc, fpsid
+        assert_knows_only(thumb, 0xeef1_fa10, 0xeef0_fa10);
+        // mrc p14, 0, APSR_nzcv, c0, c1, 0, and vmov.32 pc, d0[0]
+        assert_knows_only(thumb, 0xee10_fe11, 0xee10_fb10);
+    }
+}
+
+#[test]
+fn a_narrow_load_of_the_pc_must_be_a_preload() {
+    // pld [r1, #-4], and ldrb pc, [r1, #-4]!
+    assert_knows_only(true, 0xf811_fc04, 0xf811_fd04);
+    // pli [r1, #4], and ldrsbt pc, [r1, #4]
+    assert_knows_only(true, 0xf991_f004, 0xf911_fe04);
+}
+
+#[test]
+fn an_exclusive_pair_starts_at_an_even_register() {
+    // ldrexd r0, r1, [r4], and of r1 and r2
+    assert_knows_only(false, 0xe1b4_0f9f, 0xe1b4_1f9f);
 }

@@ -123,12 +123,12 @@ fn short(pc: Address, code: u32, it: &mut u8, out: &mut Instruction) -> Option<(
 fn long(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
     let (first, to) = (reg(code, 12), reg(code, 8));
     match code >> 24 {
-        0xe8 | 0xe9 if bit(code, 22) => pair(code, out),
+        0xe8 | 0xe9 if bit(code, 22) => pair(code, out)?,
         0xe8 | 0xe9 if bit(code, 24) == bit(code, 23) => return None,
         0xe8 | 0xe9 => arm::multiple(code, out)?,
         0xea | 0xeb => with_registers(code, out),
         0xef | 0xff => {}
-        0xec..=0xee | 0xfc..=0xfe => arm::coprocessor(code, out),
+        0xec..=0xee | 0xfc..=0xfe => arm::coprocessor(code, out)?,
         0xf0..=0xf7 if bit(code, 15) => control(pc, code, out)?,
         0xf0..=0xf7 => with_immediate(code, out),
         0xf9 if !bit(code, 20) => arm::vector_access(code, out),
@@ -142,9 +142,10 @@ fn long(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
 }
 
 /// Pairs, exclusive accesses and table branches.
-fn pair(code: u32, out: &mut Instruction) {
+fn pair(code: u32, out: &mut Instruction) -> Option<()> {
     let (first, second, base, loads) = (reg(code, 12), reg(code, 8), reg(code, 16), bit(code, 20));
     if bit(code, 24) || bit(code, 21) {
+        arm::refuse_pc_step(base, bit(code, 21))?;
         let amount = directed((code & 0xff) << 2, bit(code, 23));
         let (offset, step) = indexing(amount, bit(code, 24), bit(code, 21));
         let transfer = Transfer {
@@ -152,7 +153,7 @@ fn pair(code: u32, out: &mut Instruction) {
             ..Transfer::one(first, base, offset, step)
         };
         out.effect = transfer.effect(loads);
-        return;
+        return Some(());
     }
     match (bit(code, 23), loads, bits(code, 4, 4)) {
         (false, false, _) => out.clobbers = second.bit(),
@@ -164,6 +165,7 @@ fn pair(code: u32, out: &mut Instruction) {
         (true, true, 7 | 15) => out.clobbers = first.bit() | second.bit(),
         _ => out.clobbers = first.bit(),
     }
+    Some(())
 }
 
 // Operations with a register or an immediate.
@@ -253,6 +255,10 @@ fn access(pc: Address, code: u32, out: &mut Instruction) -> Option<()> {
     let (offset, step) = if base == PC || bit(code, 23) {
         (directed(code & 0xfff, bit(code, 23)), 0)
     } else if bit(code, 11) {
+        // Here a preload has a negative offset and no step. The other forms are UNPREDICTABLE.
+        if loads && !is_word && first == PC && bits(code, 8, 3) != 0b100 {
+            return None;
+        }
         indexing(
             directed(code & 0xff, bit(code, 9)),
             bit(code, 10),
