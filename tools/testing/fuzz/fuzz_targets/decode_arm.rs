@@ -100,12 +100,36 @@ impl Spelled<'_> {
         !is_lane && (address.ends_with('!') || address.contains("], ") && !address.contains('{'))
     }
 
+    /// Whether it is an access by a coprocessor that no processor has. ARMv7 reserves these
+    /// numbers. In ARMv8 the encoding is undefined, or vector arithmetic that Capstone mistakes.
+    fn is_reserved_access(&self) -> bool {
+        let coprocessor = self.operands.split(',').next().unwrap();
+        self.starts("ldc2 stc2") && matches!(coprocessor, "p8" | "p12" | "p13")
+    }
+
+    fn base(&self) -> u32 {
+        let address = self.operands.rsplit_once('[').unwrap().1;
+        self.register(address.split([',', ']', ':']).next().unwrap())
+    }
+
+    /// The registers that it writes, and leaves as they were for an unwinder.
+    fn idle(&self) -> u32 {
+        match () {
+            _ if self.steps_base() && self.number() == Some(0) => self.base(),
+            // A signature leaves the return address what it is.
+            _ if self.starts("paci pacd aut xpac") => self.machine.link().unwrap().bit(),
+            _ if self.is("mov movs") && self.operands.split(',').count() == 2 => {
+                self.registers(0, 1) & self.registers(1, 1)
+            }
+            _ => 0,
+        }
+    }
+
     fn written(&self) -> u32 {
         let is_arm = self.machine == Machine::Arm;
         let mut stepped = 0;
         if self.steps_base() {
-            let address = self.operands.rsplit_once('[').unwrap().1;
-            stepped = self.register(address.split([',', ']', ':']).next().unwrap());
+            stepped = self.base();
         } else if self.operands.contains("!,") {
             stepped = self.registers(0, 1);
         }
@@ -194,14 +218,16 @@ fn compare<A: Arch>(oracle: &Capstone, bytes: &[u8], thumb: bool) {
         operands: theirs.op_str().unwrap(),
     };
     let check = |what: &str, is_right: bool| {
-        if !is_right {
-            println!(
-                "BAD {what} {machine:?} {thumb} {} | {} | {bytes:02x?} {ours:x?}",
-                spelled.name, spelled.operands
-            );
-        }
+        assert!(
+            is_right,
+            "{what}: {machine:?}, Thumb {thumb}, {bytes:02x?} is `{} {}`, not {ours:x?}",
+            spelled.name, spelled.operands
+        );
     };
     check("length", usize::from(ours.length) == theirs.len());
+    if spelled.is_reserved_access() {
+        return;
+    }
     let Some(lead) = Lead::of(&ours) else {
         return;
     };
@@ -217,17 +243,20 @@ fn compare<A: Arch>(oracle: &Capstone, bytes: &[u8], thumb: bool) {
     let (sp, fp) = (machine.sp(), if thumb { Reg(7) } else { machine.fp() });
     let watched = sp.bit() | fp.bit() | machine.link().unwrap().bit();
     let (claimed, written) = (ours.writes(sp, fp) & watched, spelled.written() & watched);
-    let is_idle = spelled.number() == Some(0)
-        || spelled.starts("pac aut xpac")
-        || ours.flow == framewalk_unwind::code::instruction::Flow::Padding;
-    check("missed", written & !claimed == 0 || is_idle);
+    check("missed", written & !claimed & !spelled.idle() == 0);
     check("extra", claimed & !written == 0);
     if let (Some(ours), Some(theirs), true) = (
         sp_step(machine, &ours),
         spelled.sp_step(),
         claimed & sp.bit() != 0,
     ) {
-        check("step", ours == theirs as i32);
+        // Capstone overlooks the sign in ARM's `ldr rN, [sp], #-4`, and calls it a pop.
+        let code = u32::from_le_bytes(bytes.try_into().unwrap());
+        let is_false_pop = machine == Machine::Arm && !thumb && code & 0x0fff_0fff == 0x041d_0004;
+        check(
+            "step",
+            ours == if is_false_pop { -4 } else { theirs as i32 },
+        );
     }
 }
 
