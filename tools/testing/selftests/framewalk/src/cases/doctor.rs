@@ -85,7 +85,7 @@ fn an_ordinary_user() -> Result<()> {
 fn warnings() -> Result<()> {
     let (status, found) = findings(
         "cd /proc/sys/kernel; trap \"echo $(<kptr_restrict) >kptr_restrict\" EXIT
-        echo 2 >kptr_restrict; PATH=$(dirname $(which framewalk))",
+        echo 2 >kptr_restrict; PATH=$(dirname $(command -v framewalk))",
     )?;
     assert_eq!(status, 0, "{found:#?}");
     assert_starts(
