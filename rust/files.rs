@@ -3,10 +3,10 @@
 //! The owner of the state of every file: each step from one entry to the next is here.
 //!
 //! ```text
-//! unknown ── a worker ──> building ──> ready, or refused with a term
-//!    ^                       ^            │ the file's stamp changes
-//!    │                       └────────────┤ and somebody needs its rules
-//!    └────────────────────────────────────┘ and nobody does
+//! unknown -- a worker --> building --> ready, or refused with a term
+//!    ^                       ^            | the file's stamp changes
+//!    |                       +------------+ and somebody needs its rules
+//!    +------------------------------------+ and nobody does
 //! ```
 //!
 //! No process builds a table. It waits for a worker, for a bounded time, so it pays with neither

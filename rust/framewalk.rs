@@ -94,11 +94,11 @@ module! {
         },
         max_user_kb: u32 {
             default: u32::MAX,
-            description: "Limit on one user's tables and builds, in KiB (default: 512 MiB, or 1/16 of memory)",
+            description: "Limit on a user's tables and builds, in KiB (default: by memory)",
         },
         max_total_kb: u32 {
             default: u32::MAX,
-            description: "Limit on all tables and builds, in KiB (default: 2 GiB, or 1/4 of memory)",
+            description: "Limit on all tables and builds, in KiB (default: by memory)",
         },
         max_wait_ms: u32 {
             default: 2000,

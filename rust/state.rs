@@ -111,7 +111,8 @@ impl State {
     }
 
     /// Has the entry of `file` brought up to date, and with an `asker` a table built. It waits for
-    /// no longer than `max_wait_ms`. There is nobody to tell of a failure, but the listing shows it.
+    /// no longer than `max_wait_ms`. There is nobody to tell of a failure, but the listing shows
+    /// it.
     pub(crate) fn settle(&self, file: &File, mapped: Range<FileOffset>, asker: Option<Asker>) {
         let request = Request {
             file,

@@ -35,7 +35,8 @@ mod port {
     #[cfg(FRAMEWALK_STOCK)]
     use super::stock as kernel;
 
-    // To be asked for stacks, and told of new code, vDSOs, fork, exec and the end of an mm or inode.
+    // To be asked for stacks, and told of new code, vDSOs, fork, exec and the end of an mm or
+    // inode.
     pub(super) use kernel::{commit, Hooks};
     // In any context: what is mapped at an address, and what a uretprobe has replaced.
     pub(super) use kernel::{find_mapping, return_address};

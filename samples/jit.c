@@ -21,27 +21,27 @@
 #ifdef __x86_64__
 /* sub $24, %rsp; call *%rdi; add $24, %rsp; ret */
 static const uint8_t code[] = { 0x48, 0x83, 0xec, 24, 0xff, 0xd7, 0x48, 0x83, 0xc4, 24, 0xc3 };
-#define RA_COLUMN	16
+#define RA_COLUMN	"\x10"
 /* The CFA is rsp + 8, and the return address is at CFA - 8. */
-#define AT_ENTRY	0x0c, 7, 8, 0x90, 1
+#define AT_ENTRY	"\x0c\x07\x08\x90\x01"
 /* After 4 bytes the CFA is rsp + 32, and after 6 more rsp + 8. */
-#define IN_BODY		0x44, 0x0e, 32, 0x46, 0x0e, 8
+#define IN_BODY		"\x44\x0e\x20\x46\x0e\x08"
 #elif defined(__arm__)
 /* str lr, [sp, #-32]!; blx r0; ldr lr, [sp], #32; bx lr */
 static const uint32_t code[] = { 0xe52de020, 0xe12fff30, 0xe49de020, 0xe12fff1e };
-#define RA_COLUMN	14
+#define RA_COLUMN	"\x0e"
 /* The CFA is sp. */
-#define AT_ENTRY	0x0c, 13, 0
+#define AT_ENTRY	"\x0c\x0d\x00"
 /* After 4 bytes it is sp + 32, with lr at CFA - 32, and after 8 more as before. */
-#define IN_BODY		0x44, 0x0e, 32, 0x8e, 4, 0x48, 0x0e, 0, 0xce
+#define IN_BODY		"\x44\x0e\x20\x8e\x04\x48\x0e\x00\xce"
 #else
 /* str x30, [sp, #-32]!; blr x0; ldr x30, [sp], #32; ret */
 static const uint32_t code[] = { 0xf81e0ffe, 0xd63f0000, 0xf84207fe, 0xd65f03c0 };
-#define RA_COLUMN	30
+#define RA_COLUMN	"\x1e"
 /* The CFA is sp. */
-#define AT_ENTRY	0x0c, 31, 0
+#define AT_ENTRY	"\x0c\x1f\x00"
 /* After 4 bytes it is sp + 32, with x30 at CFA - 32, and after 8 more as before. */
-#define IN_BODY		0x44, 0x0e, 32, 0x9e, 4, 0x48, 0x0e, 0, 0xde
+#define IN_BODY		"\x44\x0e\x20\x9e\x04\x48\x0e\x00\xde"
 #endif
 
 /* One CIE and one FDE, with absolute addresses. A zero byte is DW_CFA_nop. */
@@ -65,12 +65,12 @@ int main(void)
 	struct eh_frame eh_frame = {
 		.cie_length = 20,
 		/* Version 1, no augmentation, code factor 1, data factor -8 */
-		.cie = { 1, 0, 1, 0x78, RA_COLUMN, AT_ENTRY },
+		.cie = "\x01\x00\x01\x78" RA_COLUMN AT_ENTRY,
 		.fde_length = sizeof(eh_frame) - offsetof(struct eh_frame, to_cie),
 		.to_cie = offsetof(struct eh_frame, to_cie),
 		.start = (uintptr_t)page,
 		.size = sizeof(code),
-		.instructions = { IN_BODY },
+		.instructions = IN_BODY,
 	};
 	struct framewalk_set_sections set = {
 		.pidfd = FRAMEWALK_SELF,

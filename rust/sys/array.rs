@@ -70,7 +70,8 @@ impl<T: Copy> Array<T> {
     pub(crate) fn reserve(&mut self, capacity: usize) -> Result<(), AllocError> {
         if capacity > self.capacity {
             let start = allocate(capacity, false)?;
-            // SAFETY: By the type invariants. The new array is larger, and takes the old one's place.
+            // SAFETY: By the type invariants. The new array is larger, and takes the old one's
+            // place.
             unsafe {
                 ptr::copy_nonoverlapping(self.start.as_ptr(), start.as_ptr(), self.len);
                 free(self.start, self.capacity);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work in the kernel's own threads, which belong to no cgroup, and which nobody can freeze or kill.
+//! Work in the kernel's own threads, which belong to no cgroup, and which nobody can freeze or
+//! kill.
 
 use super::{gfp, shim};
 use core::ptr::{self, NonNull};

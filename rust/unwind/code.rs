@@ -50,9 +50,9 @@ pub trait Text {
     /// multiple of eight, so they are all in one page.
     fn read(&mut self, address: Address) -> Option<u64>;
 
-    /// If a table has a plain rule for an instruction about to run at `address`, stores it in `rule`
-    /// and says so. This is asked only a few times in a search, at the targets of far jumps. The
-    /// address has no Thumb bit.
+    /// If a table has a plain rule for an instruction about to run at `address`, stores it in
+    /// `rule` and says so. This is asked only a few times in a search, at the targets of far jumps.
+    /// The address has no Thumb bit.
     fn rule_at(&mut self, address: Address, rule: &mut Rule) -> bool;
 }
 

@@ -23,7 +23,8 @@ fn pair_offset(insn: u32) -> i64 {
     extend_sign((insn >> 15).into(), 7) << 3
 }
 
-/// Whether `insn` at `pc` is one of the four of a PLT entry. Those of the PLT's header follow a push.
+/// Whether `insn` at `pc` is one of the four of a PLT entry. Those of the PLT's header follow a
+/// push.
 fn is_inside_plt_entry(memory: &impl Memory, pc: Address, insn: u32) -> bool {
     // adrp x16; ldr x17, [x16, #n]; add x16, x16, #n; br x17
     const ENTRY: [(u64, u32, u32); 4] = [

@@ -89,7 +89,8 @@ pub(super) fn multiple(code: u32, out: &mut Instruction) -> Option<()> {
 pub(super) fn coprocessor(code: u32, out: &mut Instruction) -> Option<()> {
     let (first, base, loads) = (reg(code, 12), reg(code, 16), bit(code, 20));
     if bit(code, 25) {
-        // With the pc's number, `mrc` writes the flags. In floating point only `vmrs` of FPSCR does.
+        // With the pc's number, `mrc` writes the flags. In floating point only `vmrs` of FPSCR
+        // does.
         let is_float = matches!(bits(code, 8, 4), 9..=11);
         let writes_flags = first == PC && (!is_float || code & 0x00ff_0f00 == 0x00f1_0a00);
         if loads && bit(code, 4) && !writes_flags {

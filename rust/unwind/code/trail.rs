@@ -119,8 +119,8 @@ impl Trail {
     }
 
     /// On i386, a function that returns a structure pops its address, and leaves the stack one word
-    /// short of its alignment at `next`. If the last call may be such, gives where it returns, and the
-    /// callee if that must show it: a first call can be misaligned by itself.
+    /// short of its alignment at `next`. If the last call may be such, gives where it returns, and
+    /// the callee if that must show it: a first call can be misaligned by itself.
     pub(super) fn may_have_popped<A: Arch>(
         &self,
         next: Option<Value>,

@@ -118,7 +118,8 @@ pub(crate) struct Builder<'a, E: Env> {
 }
 
 impl<'a, E: Env> Builder<'a, E> {
-    /// This and `finish` are not inlined, so that their locals are off the stack while decoders run.
+    /// This and `finish` are not inlined, so that their locals are off the stack while decoders
+    /// run.
     #[inline(never)]
     pub(crate) fn new(machine: Machine, segments: &'a [Segment]) -> Result<Self> {
         let origin = segments.iter().map(|s| s.offset).min().unwrap_or_default();
@@ -146,8 +147,8 @@ impl<'a, E: Env> Builder<'a, E> {
         Ok(builder)
     }
 
-    /// Takes the following rows as those of `format`, for the bytes that have no rule yet. They come
-    /// from `bytes` bytes of input.
+    /// Takes the following rows as those of `format`, for the bytes that have no rule yet. They
+    /// come from `bytes` bytes of input.
     pub(crate) fn begin(&mut self, format: Format, bytes: usize) -> Result {
         self.merge()?;
         (self.format, self.room) = (format, Range::default());

@@ -37,8 +37,8 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         let ra = frame.evaluate::<A>(task, &rule.ra, cfa)?;
         let sp = match rule.get(A::MACHINE.sp()) {
             Restore::By(expr) => Address(frame.evaluate::<A>(task, &expr, cfa)?.read::<A>(task)?),
-            // A frame includes its return address. The CFA of glibc's resolver on AArch64 leaves out
-            // the pair that the PLT has pushed.
+            // A frame includes its return address. The CFA of glibc's resolver on AArch64 leaves
+            // out the pair that the PLT has pushed.
             _ if self.needs_sp()
                 && !rule.signal
                 && rule.ra == Expr::saved_at(rule.ra.offset.max(0)) =>

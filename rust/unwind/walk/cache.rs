@@ -97,7 +97,8 @@ fn first_slot<A: Arch>(next: Address) -> u64 {
 
 #[expect(clippy::indexing_slicing, reason = "the indexes are masked")]
 impl Steps {
-    /// The short form for `key`, which is that of the byte before `next`, if it is in its first slot.
+    /// The short form for `key`, which is that of the byte before `next`, if it is in its first
+    /// slot.
     #[inline(always)]
     pub(super) fn hit<A: Arch>(&self, key: u64, next: Address) -> Option<&Step> {
         let slot = first_slot::<A>(next) as usize % SLOTS;
@@ -183,7 +184,8 @@ impl Memo<'_> {
         let look_up = || match regions.table_at(address) {
             Some((table, now)) if now == key || key >= TABLE_KEYS => table.step(now),
             None if key >= TABLE_KEYS => Step::NOTHING,
-            // The table has just been replaced. Others may still use its keys, and this is never wrong.
+            // The table has just been replaced. Others may still use its keys, and this is never
+            // wrong.
             _ => Step::SLOW,
         };
         let first = first_slot::<A>(address.plus(1));

@@ -53,7 +53,8 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// This and `restart` are not inlined, which keeps their copies of a frame off the walk's stack.
+    /// This and `restart` are not inlined, which keeps their copies of a frame off the walk's
+    /// stack.
     #[inline(never)]
     pub(super) fn top<A: Arch>(task: &impl Task) -> Self {
         let cursor = Cursor::top::<A>(task);

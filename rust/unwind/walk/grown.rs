@@ -52,7 +52,8 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         None
     }
 
-    /// Leaves `frame` by the rule at `interpreter`, if rules lead from there to the outermost frame.
+    /// Leaves `frame` by the rule at `interpreter`, if rules lead from there to the outermost
+    /// frame.
     /// `known` is from [`Self::sp_before_growth`].
     #[inline(never)]
     pub(super) fn leave_grown(

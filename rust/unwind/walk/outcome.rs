@@ -7,7 +7,10 @@ use super::rule::Format;
 
 /// Defines an enum whose variants have numbers from 0 on and names, and the list of them.
 macro_rules! numbered {
-    ($(#[$doc:meta])* $type:ident { $($(#[$about:meta])* $variant:ident = $number:literal, $name:expr;)* }) => {
+    (
+        $(#[$doc:meta])*
+        $type:ident { $($(#[$about:meta])* $variant:ident = $number:literal, $name:expr;)* }
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u8)]

@@ -91,7 +91,8 @@ impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
         (!Self::is_below_sp(frame, &record)).then_some((fp, record))
     }
 
-    /// Follows a frame pointer in the middle of a chain, unless the process has given cause to doubt.
+    /// Follows a frame pointer in the middle of a chain, unless the process has given cause to
+    /// doubt.
     #[inline(never)]
     pub(super) fn by_trusted_record(&mut self, frame: &mut Frame, has_no_rule: bool) -> Attempt {
         if !has_no_rule || !self.fallbacks.frame_pointer {

@@ -18,8 +18,8 @@ const SIZE: usize = 0x1000;
 const SP: Reg = Machine::X86_64.sp();
 const FP: Reg = Machine::X86_64.fp();
 
-/// What follows the call in a function: with a frame record, with 24 bytes and none, and in one that
-/// never returns. Then a leaf that has pushed nothing.
+/// What follows the call in a function: with a frame record, with 24 bytes and none, and in one
+/// that never returns. Then a leaf that has pushed nothing.
 const RECORD: &[u8] = b"\xc9\xc3";
 const FRAMELESS: &[u8] = b"\x48\x83\xc4\x18\xc3";
 const HALT: &[u8] = b"\xf4";

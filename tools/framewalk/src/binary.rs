@@ -93,7 +93,8 @@ impl Binary {
         Self::new(in_memory().map_err(Error::on(name.as_path()))?, name, None)
     }
 
-    /// Takes the image in `file` that has code among the `mapped` bytes, or else the one at its start.
+    /// Takes the image in `file` that has code among the `mapped` bytes, or else the one at its
+    /// start.
     pub fn new(file: File, path: Text, mapped: Option<Range<FileOffset>>) -> Result<Self> {
         let size = file.metadata().map_err(Error::on(path.as_path()))?.len();
         let cache = ReadCache::new(file.try_clone().map_err(Error::on(path.as_path()))?);

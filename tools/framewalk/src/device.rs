@@ -295,8 +295,8 @@ impl Device {
         sys::set_attached(&self.0, EVERYTHING, true).map_err(Process::current().error())
     }
 
-    /// Attaches a process, or else the machine, until this is dropped or the caller ends in any way.
-    /// No other attachment or detachment has an effect on that.
+    /// Attaches a process, or else the machine, until this is dropped or the caller ends in any
+    /// way. No other attachment or detachment has an effect on that.
     pub fn attach_while_open(&self, process: Option<&Process>) -> Result {
         let mut target = process.map_or(EVERYTHING, Process::target);
         target.flags |= abi::FRAMEWALK_WHILE_OPEN;

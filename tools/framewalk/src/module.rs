@@ -41,7 +41,8 @@ pub(crate) fn cure() -> String {
         "run `modprobe framewalk` as root".into()
     } else if !exists(&format!("/lib/modules/{release}")) {
         format!(
-            "there are no modules for Linux {release} here: in a container, load it on the host and \
+            "there are no modules for Linux {release} here: in a container, load it on the \
+                host and \
             pass /dev/framewalk in; after an upgrade, reboot"
         )
     } else if Device::is_kernel_patched() == Some(true) {

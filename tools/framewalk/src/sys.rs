@@ -99,7 +99,8 @@ pub(crate) fn list_tables(
         names_size: names.len() as u32,
         state: 0,
     };
-    // SAFETY: The type matches, and its pointers are to buffers of integers of at least those sizes.
+    // SAFETY: The type matches, and its pointers are to buffers of integers of at least those
+    // sizes.
     unsafe {
         ioctl(
             device,
@@ -131,7 +132,8 @@ pub fn interrupt_at_exit(command: &mut Command) {
     unsafe { command.pre_exec(arm) };
 }
 
-/// The return addresses outside the calling function, by the C library's unwinder. Only glibc has one.
+/// The return addresses outside the calling function, by the C library's unwinder. Only glibc has
+/// one.
 #[doc(hidden)]
 #[inline(always)]
 pub fn callers() -> Vec<u64> {

@@ -109,8 +109,7 @@ impl Instance {
         let instance = Self { path, janitor };
         fs::create_dir(&instance.path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Error::Refused {
-                reason:
-                    "tracefs is not mounted; run `mount -t tracefs tracefs /sys/kernel/tracing`",
+                reason: "tracefs is not mounted; run `mount -t tracefs nodev /sys/kernel/tracing`",
                 errno: libc::ENOENT,
             },
             _ => Error::on(TRACEFS)(error),
@@ -268,22 +267,33 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
     let has_debug_file = file.is_some_and(|file| file.binary.debug_frame.is_some());
     match End::ALL.into_iter().find(|end| end.name() == reason) {
         Some(End::DepthLimit) => "raise the sysctl kernel.perf_event_max_stack",
-        Some(End::UnreadableStack) => "if the stack is paged out, record with --call-graph fp,defer",
+        Some(End::UnreadableStack) => {
+            "if the stack is paged out, record with --call-graph \
+            fp,defer"
+        }
         Some(End::LostRegister) => "give the functions that this one calls an .eh_frame",
         Some(End::UnsupportedRule) => "simplify this function's CFI, or give it a frame pointer",
         Some(End::Uncertain) => {
-            "frames may be missing: attach the process, and give its code unwind tables or frame pointers"
+            "frames may be missing: attach the process, and give its code unwind tables or \
+            frame pointers"
         }
         Some(End::NoRule) => match found {
             _ if path.as_bytes().is_empty() && offset.0 == 0 => {
-                "JIT code: attach the process; else keep frame pointers (on a JVM, -XX:+PreserveFramePointer), or register its rules"
+                "JIT code: attach the process; else keep frame pointers (on a JVM, \
+                -XX:+PreserveFramePointer), or register its rules"
             }
-            _ if path.as_bytes().is_empty() => "the file has no table: use `framewalk run` or `framewalk attach`",
+            _ if path.as_bytes().is_empty() => {
+                "the file has no table: use `framewalk run` \
+                or `framewalk attach`"
+            }
             Some(Found::Rule(Format::DebugFrame)) if has_debug_file => {
                 "its rules are in a debug file: use `framewalk attach PID`, which supplies them"
             }
             Some(Found::Rule(_)) => "the module lacks the file's rules: see `framewalk status`",
-            _ => "install the file's debug package, or build with -fasynchronous-unwind-tables (in assembly, .cfi directives)",
+            _ => {
+                "install the file's debug package, or build with \
+                -fasynchronous-unwind-tables (in assembly, .cfi directives)"
+            }
         },
         _ => "the rule here does not fit the code: compare it with `framewalk dump`",
     }

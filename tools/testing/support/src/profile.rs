@@ -17,7 +17,10 @@ pub struct Profile {
 impl Profile {
     /// Samples the user time of `command`. `prefix` goes before perf.
     pub fn record(prefix: &str, mode: &str, command: &str) -> Result<Self> {
-        shell(&format!("{prefix} perf record -q -N -B -o /tmp/perf.data -m 1024 -e cpu-clock:u -F 499 {mode} -- {command} >/dev/null </dev/null"))?;
+        shell(&format!(
+            "{prefix} perf record -q -N -B -o /tmp/perf.data -m 1024 -e \
+            cpu-clock:u -F 499 {mode} -- {command} >/dev/null </dev/null"
+        ))?;
         Self::read("/tmp/perf.data")
     }
 
@@ -70,7 +73,8 @@ impl Profile {
             .count()
     }
 
-    /// The share of samples that reach `__libc_start_main`, or before that the dynamic linker's entry.
+    /// The share of samples that reach `__libc_start_main`, or before that the dynamic linker's
+    /// entry.
     pub fn percent_whole(&self) -> f64 {
         let is_entry = |(stack, file): &(&Vec<String>, &String)| {
             file.starts_with("ld-linux")

@@ -42,12 +42,12 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command with it and all its descendants covered
-    #[command(
-        after_help = "Examples:\n  framewalk run -- perf record -g ./app\n  perf record -g -- framewalk run -- ./app"
-    )]
+    #[command(after_help = "Examples:\n  framewalk run -- perf record -g ./app\n  \
+            perf record -g -- framewalk run -- ./app")]
     Run {
         /// The command and its arguments
-        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        #[arg(required = true, trailing_var_arg = true)]
+        #[arg(value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
 
@@ -85,21 +85,23 @@ pub enum Command {
 
     /// Profile a command with perf record -g, and say how many stacks were whole
     #[command(
-        after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  framewalk record -F 999 -a -- sleep 10\n  \
+        after_help = "Examples:\n  framewalk record --flamegraph app.svg -- ./app\n  \
+            framewalk record -F 999 -a -- sleep 10\n  \
         framewalk record --off-cpu -- ./app"
     )]
     Record(Record),
 
     /// Show where the time went, or write a profile for another tool; needs no module and no root
-    #[command(
-        after_help = "Examples:\n  framewalk report\n  framewalk report --flamegraph app.svg --pprof app.pb.gz\n  \
-        framewalk report --diff old.data new.data\n  framewalk report --since 1h /var/lib/framewalk/profiles"
-    )]
+    #[command(after_help = "Examples:\n  framewalk report\n  \
+            framewalk report --flamegraph app.svg --pprof app.pb.gz\n  \
+        framewalk report --diff old.data new.data\n  \
+        framewalk report --since 1h /var/lib/framewalk/profiles")]
     Report(Report),
 
     /// Sample the machine at a low rate, and keep or push a pprof profile for each interval
     #[command(after_help = "Examples:\n  framewalk collect\n  \
-        framewalk collect --push https://pyroscope.example --tenant team --credentials /etc/framewalk/credentials")]
+        framewalk collect --push https://pyroscope.example --tenant team \
+        --credentials /etc/framewalk/credentials")]
     Collect(Collect),
 
     /// Show the module's state and its tables
@@ -114,11 +116,10 @@ pub enum Command {
     Doctor,
 
     /// Show how walks ended, and where stacks break
-    #[command(
-        after_help = "Examples:\n  framewalk stats            Totals since the module was loaded\n  \
+    #[command(after_help = "Examples:\n  \
+        framewalk stats            Totals since the module was loaded\n  \
         framewalk stats --watch    The walks of running profilers, as they go\n  \
-        framewalk stats -- ./app   Sample one command"
-    )]
+        framewalk stats -- ./app   Sample one command")]
     Stats(Stats),
 
     /// Report how much of a file's code can be unwound; needs no module and no root
@@ -257,7 +258,8 @@ pub struct Report {
     /// Show so many functions and paths; 0 shows all
     #[arg(long, value_name = "COUNT", default_value_t = crate::report::TOP)]
     pub top: usize,
-    /// Take the profiles that end after this time, such as 2026-01-31T08:00:00Z, or 2h for two hours ago
+    /// Take the profiles that end after this time, such as 2026-01-31T08:00:00Z, or 2h for two
+    /// hours ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub since: Option<SystemTime>,
     /// Take the profiles that start before this time
@@ -325,8 +327,8 @@ pub struct Record {
 #[derive(Args)]
 pub struct Stats {
     /// Report every few seconds, until interrupted
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "2", conflicts_with = "command",
-        value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "2",
+        conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..))]
     pub watch: Option<u32>,
     /// A command to run and sample
     #[arg(last = true)]

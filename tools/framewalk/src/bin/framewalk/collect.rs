@@ -86,7 +86,9 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
         pusher.iter().for_each(Pusher::wake);
 
         let (samples, (path, size)) = (profile.total().samples, added.ok().unzip());
-        let value = json!({ "file": path, "bytes": size, "samples": samples, "counters": store.counters() });
+        let value = json!({
+            "file": path, "bytes": size, "samples": samples, "counters": store.counters(),
+        });
         if out.json || (path.is_some() && std::io::stdout().is_terminal()) {
             // A reader that has gone does not stop the work.
             let _ = out.item(&value, || {

@@ -92,7 +92,11 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     let status = match child::supervise(&mut perf, started, || Ok(()))? {
         Outcome::Ended(status) => status,
         Outcome::NotStarted(status) => {
-            out.note("hint", &"install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools");
+            out.note(
+                "hint",
+                &"install perf; on Debian and Ubuntu it is in the package \
+                linux-perf or linux-tools",
+            );
             return Ok(status);
         }
     };

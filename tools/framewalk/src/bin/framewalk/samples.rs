@@ -104,7 +104,8 @@ pub struct Samples {
     pub span: Option<(u64, u64)>,
     site_count: u32,
     owners: Set<Owner>,
-    /// By thread, the samples that wait for their user stack, and the one with which it left the CPU.
+    /// By thread, the samples that wait for their user stack, and the one with which it left the
+    /// CPU.
     deferred: FxHashMap<i32, Vec<Sample>>,
     waiting: FxHashMap<i32, Sample>,
     key: Vec<u32>,

@@ -37,7 +37,8 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
     out.item(&WithShare::new(&totals, &totals.walks), || {
         let mut text = summary(&totals.walks, &totals.frames);
         if totals.ended(End::Complete) < totals.all_walks() {
-            text += "\n\nTo see where stacks break: `framewalk stats -- COMMAND`, or `framewalk stats --watch` beside a profiler.";
+            text += "\n\nTo see where stacks break: `framewalk stats -- COMMAND`, or \
+                `framewalk stats --watch` beside a profiler.";
         }
         text
     })?;

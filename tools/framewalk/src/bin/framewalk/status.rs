@@ -100,7 +100,10 @@ fn process(device: &Device, process: &Process, out: &mut Output) -> Result {
     let bare: Vec<_> = bare.into_iter().map(|mapping| mapping.path).collect();
 
     let (pid, name) = (process.pid(), process.name());
-    let value = json!({ "pid": pid, "name": name, "attached": attached, "tables": found.tables, "without_table": bare });
+    let value = json!({
+        "pid": pid, "name": name, "attached": attached, "tables": found.tables,
+        "without_table": bare,
+    });
     out.item(&value, || {
         let state = if attached { "attached" } else { "not attached" };
         let mut text = format!("{pid} ({name}) is {state}\n\n{}", list(&found.tables));

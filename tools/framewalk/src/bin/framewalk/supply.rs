@@ -2,8 +2,8 @@
 
 //! Giving attached processes the `.debug_frame`s that the kernel cannot read by itself.
 //!
-//! Any user can have mapped a file that never answers, so the files are read in a thread that can be
-//! left behind.
+//! Any user can have mapped a file that never answers, so the files are read in a thread that can
+//! be left behind.
 
 use crate::output::Output;
 use framewalk::{DebugFiles, Device, Error, Mapping, Process, Registration, Result, Supply, Text};

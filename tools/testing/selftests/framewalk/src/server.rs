@@ -37,7 +37,8 @@ pub struct Server {
 /// Makes a certificate for the loopback address, and leaves it in `server.pem`.
 pub fn tls() -> Result<Arc<ServerConfig>> {
     shell(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem \
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj \
+            /CN=test -keyout key.pem \
         -out server.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
     )?;
     let chain = vec![CertificateDer::from_pem_file("server.pem")?];

@@ -223,5 +223,8 @@ pub const PLUGIN: &str = "leaf plugin call …";
 
 /// The stack of the `frames` subject's case `nested_signals`, given the words for its trampolines.
 pub fn nested(first: &str, second: &str) -> String {
-    format!("leaf handler {second} interrupted first_handler {first} interrupted nested_signals …")
+    format!(
+        "leaf handler {second} interrupted first_handler {first} interrupted \
+        nested_signals …"
+    )
 }

@@ -16,7 +16,7 @@ DROP_EH_FRAME = $(OBJCOPY) -R .eh_frame -R .eh_frame_hdr $@
 # $(call subject,name,sources,compiler and flags[,command to run afterwards])
 define subject_rule
 SUBJECTS += $(S)/$(1)
-$(S)/$(1): $(2) probe.h cases.h emit.h functions.inc subjects/Makefile $(HEADER) | $(S)
+$(S)/$(1): $(2) probe.h cases.h emit.h linked.h functions.inc subjects/Makefile $(HEADER) | $(S)
 	$(3) $$(CFLAGS) $$(FLAGS_$(1)) -o $$@ $$(filter %.c %.cc %.S %.o %.so,$$^)
 	$(4)
 endef

@@ -84,7 +84,8 @@ int main(void)
 	if (ioctl(fd, FRAMEWALK_SET_SECTIONS, &set) || ioctl(fd, FRAMEWALK_ATTACH, &target))
 		return 2;
 	if (ioctl(fd, FRAMEWALK_LIST_TABLES, &list) || list.state != FRAMEWALK_STATE_ATTACHED ||
-	    table.start != set.start || table.machine != info.machines[sizeof(long) == 4 && info.machines[1]])
+	    table.start != set.start ||
+	    table.machine != info.machines[sizeof(long) == 4 && info.machines[1]])
 		return 3;
 	if (ioctl(fd, FRAMEWALK_CLEAR_SECTIONS, &clear) || ioctl(fd, FRAMEWALK_DETACH, &target))
 		return 4;

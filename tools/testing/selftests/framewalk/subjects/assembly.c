@@ -6,18 +6,7 @@
 #include <unistd.h>
 
 #include "cases.h"
-
-typedef void function(void);
-
-void cfa_in_registers(function *next);
-void ra_in_register(function *next);
-void indexed_cfa(function *next);
-void over_masked_save(function *next);
-void on_other_stack(function *next, void *top);
-void irreducible(function *next);
-void bare_leaf(function *next);
-void bare_frame(function *next);
-void forged_return(function *next, unsigned long address);
+#include "linked.h"
 
 FRAME void leaf(void)
 {
@@ -51,8 +40,8 @@ FRAME void no_evidence(void)
 
 FRAME void other_stacks(void)
 {
-	static char below[8192] __attribute__((__aligned__(16)));
-	char above[8192] __attribute__((__aligned__(16)));
+	static _Alignas(16) char below[8192];
+	_Alignas(16) char above[8192];
 
 	on_other_stack(leaf, below + sizeof(below));
 	on_other_stack(leaf, above + sizeof(above));

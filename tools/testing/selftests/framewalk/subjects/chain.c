@@ -21,7 +21,7 @@ FRAME long inner(long rounds)
 
 /* In the builds with several executable segments, this has one of its own. */
 #ifdef FAR
-__attribute__((__section__(".far")))
+ATTRIBUTES(section(".far"))
 #endif
 FRAME long middle(long rounds)
 {

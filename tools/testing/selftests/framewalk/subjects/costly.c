@@ -20,13 +20,13 @@ struct kind {
 
 #define KIND(name, code, repeats) { name, code, sizeof(code) - 1, repeats }
 #define KINDS(name, code)							\
-	KIND(name, code, 0), KIND(name "-then-return", code, 30),		\
-	KIND(name "-then-late-return", code, 1500)
+	{ KIND(name, code, 0), KIND(name "-then-return", code, 30),		\
+	  KIND(name "-then-late-return", code, 1500) }
 
 #ifdef __x86_64__
 #define CALL "\xff\xd0"
 #define RETURN "\x5d\xc3"
-static const struct kind kinds[] = {
+static const struct kind kinds[][3] = {
 	KINDS("nops", "\x90"),
 	KINDS("prefixes", "\x66\x66\x66\x66\x66\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00"),
 	KINDS("branches", "\x74\x02\x75\x40"),
@@ -38,7 +38,7 @@ static const struct kind kinds[] = {
 #else
 #define CALL "\x00\x00\x3f\xd6"
 #define RETURN "\xfd\x7b\xc1\xa8\xc0\x03\x5f\xd6"
-static const struct kind kinds[] = {
+static const struct kind kinds[][3] = {
 	KINDS("nops", "\x1f\x20\x03\xd5"),
 	KINDS("branches", "\x00\x02\x00\x54"),
 	KINDS("jumps", "\x01\x00\x00\x14"),
@@ -74,7 +74,7 @@ static long now(void)
 
 static void run(const struct kind *kind)
 {
-	static void *stack[8192] __attribute__((__aligned__(16)));
+	static _Alignas(16) void *stack[8192];
 	char *code = mmap(NULL, SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	void **top = stack + 4096;
@@ -107,11 +107,13 @@ static void run(const struct kind *kind)
 
 int main(int argc, char **argv)
 {
-	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(**kinds); i++) {
+		const struct kind *kind = &kinds[i / 3][i % 3];
+
 		if (argc < 2)
-			puts(kinds[i].name);
-		else if (!strcmp(argv[1], kinds[i].name))
-			run(&kinds[i]);
+			puts(kind->name);
+		else if (!strcmp(argv[1], kind->name))
+			run(kind);
 	}
 	return 0;
 }

@@ -11,12 +11,9 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "linked.h"
 
 #define STACK_SIZE (64 << 10)
-#define USE(pointer) asm volatile("" : : "r"(pointer) : "memory")
-
-void call_lazily(void);
-
 FRAME void leaf(void)
 {
 	PROBE();
@@ -24,7 +21,7 @@ FRAME void leaf(void)
 
 FRAME void with_alloca(int size)
 {
-	char aligned[64] __attribute__((__aligned__(256)));
+	_Alignas(256) char aligned[64];
 
 	USE(__builtin_alloca(size));
 	USE(aligned);
@@ -34,7 +31,7 @@ FRAME void with_alloca(int size)
 
 FRAME void realigned(void)
 {
-	char aligned[64] __attribute__((__aligned__(128)));
+	_Alignas(128) char aligned[64];
 
 	USE(aligned);
 	with_alloca(100);
@@ -52,7 +49,7 @@ FRAME void megabytes(void)
 
 static jmp_buf escape;
 
-__attribute__((__noreturn__)) FRAME void never_returns(void)
+_Noreturn FRAME void never_returns(void)
 {
 	PROBE();
 	longjmp(escape, 1);
@@ -238,7 +235,7 @@ FRAME void fiber_entry(void)
 FRAME void fiber(void)
 {
 #ifdef __GLIBC__
-	static char memory[STACK_SIZE] __attribute__((__aligned__(16)));
+	static _Alignas(16) char memory[STACK_SIZE];
 	ucontext_t home, away;
 
 	/* It keeps this frame's registers, which must lead nowhere. */

@@ -5,8 +5,6 @@
  */
 #include "probe.h"
 
-#define USE(pointer) asm volatile("" : : "r"(pointer) : "memory")
-
 /* A leaf without a frame. */
 FRAME long fifth(long n)
 {

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "linked.h"
 #include "emit.h"
 
 #define SIZE (256 << 10)
@@ -188,7 +189,6 @@ FRAME void executes(void)
 /* Copies this program's code to anonymous memory at the same address. */
 FRAME void huge_text(void)
 {
-	extern char _init[], etext[];
 	char *start = (char *)((long)_init & -4096);
 	size_t size = (etext - start + 4095) & -4096;
 	char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -248,8 +248,8 @@ FRAME void hungry(void)
 {
 	size_t size = atol(getenv("KILOBYTES")) << 10;
 
-	must(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1,
-		  0) != MAP_FAILED, "mmap");
+	must(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
+		  -1, 0) != MAP_FAILED, "mmap");
 }
 
 FRAME void as_nobody(void)

@@ -52,14 +52,19 @@
 	WAIT();									\
 } while (0)
 
+#define ATTRIBUTES(...) __attribute__((__VA_ARGS__))
+
 /* A function that keeps its name and its frame. */
 #ifdef __clang__
-#define FRAME __attribute__((__noinline__, __used__))
+#define FRAME ATTRIBUTES(noinline, used)
 #else
-#define FRAME __attribute__((__noipa__, __used__))
+#define FRAME ATTRIBUTES(noipa, used)
 #endif
 
 /* Follows a call that must not become a jump. */
-#define KEEP() asm volatile("" ::: "memory")
+#define KEEP() ({ asm volatile("" ::: "memory"); })
+
+/* Keeps an object on the stack. */
+#define USE(pointer) ({ asm volatile("" : : "r"(pointer) : "memory"); })
 
 #endif /* PROBE_H */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "linked.h"
 
 #define SIZE 4096
 #define DATA (PROT_READ | PROT_WRITE)
@@ -38,7 +39,6 @@ VERSION(small, 32, 8);
 VERSION(large, 64, 24);
 asm(".text; .p2align 12; .type patched, %function; patched: .space 4096; .size patched, 4096");
 
-extern char small[], large[], patched[];
 static void *into_decoy;
 
 FRAME void leaf(void)

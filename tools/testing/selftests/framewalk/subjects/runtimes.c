@@ -1,22 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Drives the frames of runtimes-*.S. */
 #include "cases.h"
-
-typedef void function(void);
-
-/* What a runtime knows of a stack that is not running. */
-struct descriptor {
-	long id;
-	void *sp;
-};
-
-void lends_record(void);
-void on_child_stack(function *next, void *top, struct descriptor *parent);
-void takes_lock(function *next);
-void interpreter(function *next);
-void hides_zero(void);
-void calls_over_zero(function *next);
-void claims_to_be_outermost(function *next);
+#include "linked.h"
 
 FRAME void leaf(void)
 {
@@ -35,8 +20,8 @@ FRAME void block_copy(void)
 
 FRAME void effects(void)
 {
-	static char below[8192] __attribute__((__aligned__(16)));
-	char above[8192] __attribute__((__aligned__(16)));
+	static _Alignas(16) char below[8192];
+	_Alignas(16) char above[8192];
 	static struct descriptor parent;
 
 	on_child_stack(leaf, below + sizeof(below), &parent);

@@ -20,7 +20,7 @@ struct Guard {
 
 extern "C" FRAME void thrower(int round)
 {
-	Guard guard;
+	Guard cleanup;
 	std::map<std::string, int> counts;
 
 	for (int i = 0; i < 20; i++)

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "cases.h"
+#include "linked.h"
 #include "emit.h"
 
 #define ROUNDS 200
@@ -45,8 +46,6 @@ static long now(void)
 } while (0)
 
 static void *changing;
-
-FRAME void descend(int depth);
 
 /* Two functions with different frames take turns. */
 FRAME void pass_on(int depth)

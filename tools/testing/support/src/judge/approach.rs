@@ -87,8 +87,8 @@ pub struct Arrival {
 }
 
 /// Runs `command` to where it stops itself, or else to the first time that it is where a trial is
-/// after `ticks`. For that it waits in a loop for `patience` steps without getting deeper. `prepare`
-/// is given each new run.
+/// after `ticks`. For that it waits in a loop for `patience` steps without getting deeper.
+/// `prepare` is given each new run.
 pub fn approach(
     command: &mut Command,
     ticks: u64,

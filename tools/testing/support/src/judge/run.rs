@@ -134,8 +134,8 @@ impl Run {
         Ok(true)
     }
 
-    /// Runs through Go's scheduler at full speed, if that has just been entered, and no other thread
-    /// can come upon the breakpoint. To grow a stack there takes longer than a short window.
+    /// Runs through Go's scheduler at full speed, if that has just been entered, and no other
+    /// thread can come upon the breakpoint. To grow a stack there takes longer than a short window.
     pub fn skip_scheduler(&mut self) -> Result<bool> {
         let go = self.go.as_ref().filter(|_| self.tracee.holds_threads());
         let Some(back) = go.and_then(|go| go.way_back(&self.registers)) else {

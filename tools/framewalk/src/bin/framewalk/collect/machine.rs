@@ -51,7 +51,11 @@ impl Machine {
             Err(Error::Io { source, .. }) if source.raw_os_error() == Some(libc::EINVAL) => {
                 event = plain;
                 let rings = Rings::open(event, Scope::Machine)?;
-                out.note("warning", &"this kernel lacks CONFIG_CGROUP_PERF, so no sample has a cgroup or a container");
+                out.note(
+                    "warning",
+                    &"this kernel lacks CONFIG_CGROUP_PERF, so no sample \
+                    has a cgroup or a container",
+                );
                 rings
             }
             rings => rings?,

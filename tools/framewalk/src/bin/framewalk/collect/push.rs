@@ -106,7 +106,8 @@ impl Sending {
         Ok(())
     }
 
-    /// Returns whether the server has taken it. One that is empty, gone or damaged needs no request.
+    /// Returns whether the server has taken it. One that is empty, gone or damaged needs no
+    /// request.
     fn send(&mut self, entry: Entry) -> Result<bool, Failure> {
         match File::open(self.store.path(entry)).and_then(pprof::read) {
             // A request without samples would be rejected.

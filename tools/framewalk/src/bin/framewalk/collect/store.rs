@@ -26,7 +26,8 @@ use std::{
 const FORMAT: &str = "format";
 const VERSION: &str = "framewalk profiles 1";
 const COUNTERS: &str = "counters.json";
-/// Where a file is before it takes another's place, or while it is written if it cannot be nameless.
+/// Where a file is before it takes another's place, or while it is written if it cannot be
+/// nameless.
 const PARTIAL: &str = ".partial";
 const SUFFIX: &str = ".pb.gz";
 const UNSENT: &str = ".unsent";

@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn maps_as_runtimes_write_them() {
         let mut map = tempfile::tempfile().unwrap();
-        let lines = "10 10 old\n0x0000000000000018 0x8 void a.B::c(int, int)\r\nnonsense\n\n30\t1  JS:*f x.js:1";
+        let lines = "10 10 old\n0x0000000000000018 0x8 void a.B::c(int, \
+            int)\r\nnonsense\n\n30\t1  JS:*f x.js:1";
         map.write_all(lines.as_bytes()).unwrap();
         let found = super::functions(&map, &[0x30, 0x17, 0x18, 0x20]);
         let found: Vec<_> = found.iter().map(|it| it.as_deref()).collect();

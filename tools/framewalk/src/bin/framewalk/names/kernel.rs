@@ -38,7 +38,8 @@ impl RecordedKernel {
 
 pub struct Kernel {
     symbols: Symbols,
-    /// After a reboot: the recorded addresses of the kernel without its modules, and how far it has moved.
+    /// After a reboot: the recorded addresses of the kernel without its modules, and how far it has
+    /// moved.
     moved: Option<(Range<u64>, u64)>,
 }
 
@@ -71,8 +72,8 @@ impl Kernel {
                 moved = (*then != 0 && *then != start)
                     .then(|| (range.clone(), start.wrapping_sub(*then)));
             }
-            // Each function can have padding before it, with a symbol of its own. Those with a dollar
-            // sign mark ARM code, Thumb code and data.
+            // Each function can have padding before it, with a symbol of its own. Those with a
+            // dollar sign mark ARM code, Thumb code and data.
             if kind.starts_with(['t', 'T', 'w', 'W'])
                 && start != 0
                 && !function.starts_with("__pfx_")

@@ -124,7 +124,8 @@ fn samples_with_and_without_callchains() {
         event: "cpu-clock".into(),
         ..Default::default()
     }];
-    let text = "app 5 cpu-clock: \n\t 10 f (/app)\n\t 20 _start (/app)\n\n   app 7 cpu-clock:  10 f (/app)\n   app 7 cpu-clock:  30 g (/app)\n";
+    let text = "app 5 cpu-clock: \n\t 10 f (/app)\n\t 20 _start (/app)\n\n   \
+        app 7 cpu-clock:  10 f (/app)\n   app 7 cpu-clock:  30 g (/app)\n";
     add_all(&mut profiles, text.as_bytes()).unwrap();
     let [profile] = profiles;
     assert_eq!(

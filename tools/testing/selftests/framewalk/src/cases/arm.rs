@@ -123,8 +123,10 @@ fn pmu_samples_in_nmi() -> Result<()> {
 fn perf_adds_a_leafs_caller() -> Result<()> {
     let script = |mode: &str| {
         shell(&format!(
-            "framewalk run -- perf record -q -N -o perf.data -e raw_syscalls:sys_enter --filter 'id == 4000' {mode} {} </dev/null
-            perf script -F ip,sym | awk '$2 == \"inner\" {{ on = 1 }} on && n++ < 4 {{ print $2 }}' | xargs",
+            "framewalk run -- perf record -q -N -o perf.data -e raw_syscalls:sys_enter \
+                --filter 'id == 4000' {mode} {} </dev/null
+            perf script -F ip,sym | awk '$2 == \"inner\" {{ on = 1 }} on && n++ < 4 {{ \
+            print $2 }}' | xargs",
             path("chain").display()
         ))
     };
@@ -136,6 +138,7 @@ fn perf_adds_a_leafs_caller() -> Result<()> {
     }
     let immediate = script("-g")?;
     note(format!("perf record -g: {immediate}"));
-    assert!(["inner middle middle outer\n", "inner middle outer main\n"].contains(&&*immediate));
+    let doubled = format!("inner {}outer\n", "middle ".repeat(2));
+    assert!([&*doubled, "inner middle outer main\n"].contains(&&*immediate));
     Ok(())
 }

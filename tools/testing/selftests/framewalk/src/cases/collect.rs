@@ -249,7 +249,8 @@ fn cap_and_sigkill() -> Result<()> {
 
     // The kernel kills it in the middle of a write, as abruptly as by SIGKILL.
     let (before, _busy) = (stored()?, busy()?);
-    let limited = "ulimit -c 0; prlimit --fsize=100 framewalk collect -d profiles --interval 1 --duration 60 >/dev/null; exit $?";
+    let limited = "ulimit -c 0; prlimit --fsize=100 framewalk collect -d profiles \
+        --interval 1 --duration 60 >/dev/null; exit $?";
     assert_outcome(limited, 128 + libc::SIGXFSZ, &[]);
     assert_eq!(stored()?, before);
 

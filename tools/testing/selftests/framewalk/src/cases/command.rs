@@ -139,7 +139,8 @@ fn stats() -> Result<()> {
 fn stats_watch() -> Result<()> {
     let text = shell(&format!(
         "framewalk stats --watch 1 > watched & until [ -s watched ]; do sleep 0.2; done
-        framewalk run -- perf record -q -N -o perf.data -g -e raw_syscalls:sys_enter --filter 'id == 4000' {}
+        framewalk run -- perf record -q -N -o perf.data -g -e raw_syscalls:sys_enter \
+        --filter 'id == 4000' {}
         kill $!; wait $!; cat watched",
         subject_line("assembly unsupported")
     ))?;

@@ -303,7 +303,8 @@ fn ftrace() -> Result<()> {
     let instance = "cd /sys/kernel/tracing/instances";
     shell(&format!(
         "{instance}; mkdir user; cd user; echo 1 > options/userstacktrace
-        echo 'id == 4000' > events/raw_syscalls/sys_enter/filter; echo 1 > events/raw_syscalls/sys_enter/enable"
+        echo 'id == 4000' > events/raw_syscalls/sys_enter/filter; \
+        echo 1 > events/raw_syscalls/sys_enter/enable"
     ))?;
     let (program, expected) = match ARM {
         true => (

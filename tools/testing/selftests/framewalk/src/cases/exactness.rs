@@ -31,7 +31,8 @@ tests![
     the_judge_sees_bad_stacks
 ];
 
-const FRAMES: &str = "realigned megabytes jumps through_libc lazy_binding nested_signals stack_above stack_below first_instruction in_vdso libc_syscall";
+const FRAMES: &str = "realigned megabytes jumps through_libc lazy_binding nested_signals \
+    stack_above stack_below first_instruction in_vdso libc_syscall";
 
 fn prepare() -> Result<()> {
     crate::kernel::require("single_step")?;

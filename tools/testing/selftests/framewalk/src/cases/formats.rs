@@ -47,7 +47,10 @@ fn compilers_and_linkers() -> Result<()> {
     if !ARM {
         chains("chain-static-pie")?;
     }
-    chains("chain chain-no-pie chain-static chain-clang chain-lld chain-mold chain-no-hdr chain-segments")
+    chains(
+        "chain chain-no-pie chain-static chain-clang chain-lld chain-mold chain-no-hdr \
+        chain-segments",
+    )
 }
 
 /// It has no symbols either, so its stack is held against that of the same code with them.
@@ -147,7 +150,10 @@ fn tasks_of_32_bits() -> Result<()> {
     check("chain-32", &[CHAIN; 2])?;
     let links = match X86 {
         true => "i386_eh_frame i386_frame_pointer",
-        false => "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp thumb_ehabi arm_dwarf",
+        false => {
+            "thumb_eh_frame arm_clang_fp thumb_fp arm_ehabi thumb_dwarf arm_fp \
+            thumb_ehabi arm_dwarf"
+        }
     };
     check("mixed-32", &[&format!("last {links} …")])
 }
@@ -201,7 +207,11 @@ fn go_is_never_worse() -> Result<()> {
 fn node_is_never_worse() -> Result<()> {
     let node = || {
         let mut command = Command::new("node");
-        command.args(["-e", "const f = n => n ? f(n - 1) + 1 : os.getPriority(); f(5); fs.readSync(0, Buffer.alloc(1))"]);
+        command.args([
+            "-e",
+            "const f = n => n ? f(n - 1) + 1 : os.getPriority(); f(5); \
+            fs.readSync(0, Buffer.alloc(1))",
+        ]);
         command
     };
     let filter = format!("id == {}", libc::SYS_getpriority);

@@ -26,7 +26,10 @@ tests![
 
 /// The functions that ftrace has patched, the kprobes, and the device.
 fn footprint() -> Result<String> {
-    shell("cat /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list; grep -c framewalk /proc/misc || true")
+    shell(
+        "cat /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list; \
+        grep -c framewalk /proc/misc || true",
+    )
 }
 
 /// Checks that `load` fails, logs `message`, and leaves nothing behind.
@@ -92,7 +95,8 @@ fn beside_the_function_tracer() -> Result<()> {
     let instance = "/sys/kernel/tracing/instances/functions";
     shell(&format!(
         "mkdir {instance}; cd {instance}
-        sed 's/ .*//' ../../enabled_functions | xargs > set_ftrace_filter; echo function > current_tracer"
+        sed 's/ .*//' ../../enabled_functions | xargs > set_ftrace_filter; \
+        echo function > current_tracer"
     ))?;
     let checked = crate::subject::check("loader first forked", &["leaf plugin call forked …"]);
     let traced = shell(&format!("cat {instance}/trace; rmdir {instance}"))?;

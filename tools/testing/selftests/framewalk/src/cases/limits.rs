@@ -132,7 +132,8 @@ fn work_and_rules() -> Result<()> {
     };
     let long = [&b"\x0c\x07\x08\x90\x01"[..], &[0; 100_000]].concat();
 
-    // Many FDEs over one long CIE take linear time. Over more CIEs than are remembered, they are refused.
+    // Many FDEs over one long CIE take linear time. Over more CIEs than are remembered, they are
+    // refused.
     for (count, errno) in [(1, 0), (20, EFBIG)] {
         let cies = (0..count).fold(EhFrame::blank(), |section, _| section.cie(RA_COLUMN, &long));
         let size = cies.bytes.len() / count;

@@ -54,7 +54,7 @@ fn registered(command: Command) -> Result<Subject> {
 }
 
 fn register_and_clear() -> Result<()> {
-    let mut subject = Subject::spawn(command("loader first call call call"))?;
+    let mut subject = Subject::spawn(command(&format!("loader first{}", " call".repeat(3))))?;
     assert_broken(&subject.next()?)?;
     let report = framewalk_on("register", &subject)?;
     let vdso = kernel::has("vdso_rules").then_some("[vdso]");
@@ -95,7 +95,11 @@ fn exec_and_exit_drop_it() -> Result<()> {
 /// Each way puts a library with larger frames at the same address.
 fn never_for_another_file() -> Result<()> {
     for way in ["second", "rewritten", "replaced"] {
-        let mut subject = registered(loader_with_copy(&format!("first call call {way} call"))?)?;
+        let mut subject = registered(loader_with_copy(&format!(
+            "first {}{way} \
+            call",
+            "call ".repeat(2)
+        ))?)?;
         subject.expect(PLUGIN)?;
         let mut log = WalkLog::start(false)?;
         assert!(subject.next()?.starts_with("leaf plugin"));
@@ -160,7 +164,8 @@ fn compressed_debug_frame() -> Result<()> {
 /// A subject whose debug file is found by its build id, in a mount namespace that only it has.
 fn with_own_debug_file() -> Command {
     let mut command = Command::new("unshare");
-    let script = "mount -t tmpfs none /usr/lib/debug; install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
+    let script = "mount -t tmpfs none /usr/lib/debug; \
+        install -D $0.debug /usr/lib/debug/.build-id/c0/ffee.debug; exec $0";
     command
         .args(["-m", "sh", "-ec", script])
         .arg(path("chain-build-id"));

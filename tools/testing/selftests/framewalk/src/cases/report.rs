@@ -72,7 +72,10 @@ fn fold_firefox(file: &str) -> Result<String> {
 fn every_format_agrees_with_perf() -> Result<()> {
     record("", &subject_line("profiled first=600 second=200"))?;
     let (samples, weight) = recorded("perf.data")?;
-    let by_perf = shell("perf report --stdio -q -g none --no-children --no-inline -F sample,sym | awk '/shop::leaf<1>/ { print $1 }'")?;
+    let by_perf = shell(
+        "perf report --stdio -q -g none --no-children --no-inline -F sample,sym | \
+        awk '/shop::leaf<1>/ { print $1 }'",
+    )?;
     let in_leaf: u64 = by_perf.trim().parse()?;
     assert!(in_leaf > 20, "{in_leaf} of {samples}");
     let plain = fold("--no-inline")?;
@@ -148,7 +151,13 @@ fn pprof_reads_it() -> Result<()> {
 fn names() -> Result<()> {
     let odd = "$'a;<b>&\\e\\xff 1'";
     let (words, profiled) = (subject_line("words ever"), path("profiled"));
-    fs::write("script", format!("cp {profiled:?} {odd}; ./{odd} name=$'JS:*f</title>\\e[1m 7' jit=300; timeout 1 {words}; true"))?;
+    fs::write(
+        "script",
+        format!(
+            "cp {profiled:?} {odd}; \
+        ./{odd} name=$'JS:*f</title>\\e[1m 7' jit=300; timeout 1 {words}; true"
+        ),
+    )?;
     record(
         "--all-user --folded a.txt --flamegraph a.svg --firefox a.json --pprof a.pb.gz",
         "bash script",
@@ -164,7 +173,10 @@ fn names() -> Result<()> {
     }
     assert!(!folded.contains("_ZN") && !shell("framewalk report a.pb.gz")?.contains('\x1b'));
     assert!(fold_firefox("a.json")?.contains(r";jit;JS:*f</title>\u{1b}[1m 7 1"));
-    let titles = shell("python3 -S -c \"import xml.etree.ElementTree as x; print(*x.parse('a.svg').getroot().itertext())\"")?;
+    let titles = shell(
+        "python3 -S -c \"import xml.etree.ElementTree as x; \
+        print(*x.parse('a.svg').getroot().itertext())\"",
+    )?;
     assert!(titles.contains(r"JS:*f</title>\u{1b}[1m_7 ("), "{titles}");
     Ok(())
 }
@@ -204,7 +216,8 @@ fn containers() -> Result<()> {
     // Outside, another program has the same path.
     shell(&format!("mkdir inside; cp {:?} inside/app", path("chain")))?;
     let enter = |steps: &str| {
-        let mounts = "mount -t tmpfs none $PWD/inside; cp $0 inside/app; cd inside; mount -t tmpfs none /tmp";
+        let mounts = "mount -t tmpfs none $PWD/inside; cp $0 inside/app; cd inside; \
+            mount -t tmpfs none /tmp";
         format!(
             "unshare -mpf --kill-child sh -ec '{mounts}; exec ./app {steps}' {:?}",
             path("profiled")
@@ -240,7 +253,8 @@ fn containers() -> Result<()> {
     // One that is still running, recorded by perf itself.
     let folded = shell(&format!(
         "framewalk run -- {} & trap 'kill -9 $!' EXIT
-        until pid=$(grep -lx app /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3); [ -n \"$pid\" ]; do sleep 0.1; done
+        until pid=$(grep -lx app /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3); \
+        [ -n \"$pid\" ]; do sleep 0.1; done
         perf record {QUICKLY} -B -g -p $pid -e cpu-clock:u -F 199 -o live.data sleep 0.5
         framewalk report --no-inline --folded - live.data",
         enter("jit=1000000")
@@ -255,7 +269,10 @@ fn diff() -> Result<()> {
         &subject_line("profiled first=450 second=150"),
     )?;
     record("--all-user", &subject_line("profiled first=150 second=450"))?;
-    let report = json("framewalk report --json --no-inline --diff old.data --folded a.txt --flamegraph a.svg --pprof a.pb.gz")?;
+    let report = json(
+        "framewalk report --json --no-inline --diff old.data --folded a.txt \
+        --flamegraph a.svg --pprof a.pb.gz",
+    )?;
     let change = |name: &str| {
         let mut largest = report["by_own"].as_array().unwrap()[..2].iter();
         largest.find(|it| it["function"] == name).unwrap()["own_change"]
@@ -350,7 +367,11 @@ fn compressed_and_piped() -> Result<()> {
         recorded("packed.data")?
     );
     // A tracepoint brings its description into the stream.
-    shell(&format!("framewalk record {QUICKLY} -e raw_syscalls:sys_enter --filter 'id == 4000' -o - {} > piped", subject_line("chain")))?;
+    shell(&format!(
+        "framewalk record {QUICKLY} -e raw_syscalls:sys_enter --filter 'id == 4000' \
+        -o - {} > piped",
+        subject_line("chain")
+    ))?;
     assert_eq!(totals(&json(&format!("{report} - < piped"))?), (2, 2));
     Ok(())
 }

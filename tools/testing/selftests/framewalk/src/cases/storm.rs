@@ -116,8 +116,8 @@ impl Storm {
                     self.nmis.fetch_add(count, Relaxed);
                 }
             }
-            // On a busy host, an emulated sample can outlast its period, and no program gets to run.
-            // The events then rest for as long as the round was late.
+            // On a busy host, an emulated sample can outlast its period, and no program gets to
+            // run. The events then rest for as long as the round was late.
             let late = round
                 .elapsed()
                 .saturating_sub(Duration::from_millis(2 * ROUND_MS));
@@ -151,7 +151,8 @@ impl Storm {
 
     /// mmap, mremap, mprotect, dlopen, fork, threads, exec and exit, on files that come and go.
     fn run_programs(&self, name: &str) {
-        let cases = "first call moved forked threaded protected call rewritten call in_memfd call in_archive dlopened jit_pages executes";
+        let cases = "first call moved forked threaded protected call rewritten call \
+            in_memfd call in_archive dlopened jit_pages executes";
         self.repeat(0, || {
             let _ = fs::remove_file(name);
             fs::copy(path("first.so"), name)?;
