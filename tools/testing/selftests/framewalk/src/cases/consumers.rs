@@ -272,6 +272,8 @@ fn bpftrace_ustack() -> Result<()> {
         "BEGIN {{ print(\"ready\"); }} tracepoint:raw_syscalls:sys_enter /pid == {} && args.id == 4000/ {{ print(ustack(raw)); exit(); }}",
         subject.child.id()
     );
+    // The kernel drops the tracepoint on a CPU where a task was preempted while it read a BPF map.
+    let _ = framewalk_testing::pin(1);
     let mut tracer = Command::new("bpftrace")
         .args(["-q", "-B", "line", "-e", &program])
         .stdout(std::process::Stdio::piped())
