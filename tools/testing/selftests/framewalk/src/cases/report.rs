@@ -103,7 +103,8 @@ fn every_format_agrees_with_perf() -> Result<()> {
     let folded = fs::read_to_string("a.txt")?;
     assert_eq!(weight_of(&folded, ""), weight);
     assert_eq!(fold("a.pb.gz")?, folded);
-    assert!(fs::read_to_string("a.svg")?.contains(&format!("<title>all ({samples} samples, 100%)")));
+    let title = format!("<title>all ({samples} samples, 100%)");
+    assert!(fs::read_to_string("a.svg")?.contains(&title));
     let firefox = fold_firefox("a.json")?;
     assert_eq!(weight_of(&firefox, ""), samples);
     assert_eq!(
