@@ -22,13 +22,10 @@ static bool has_32_bit_addresses(void)
 #endif
 }
 
-/* Returns whether @area is code of one of the two kinds. The mmap lock is held. */
+/* Returns whether the code in @area is a regular file's, or may be a vDSO. The mmap lock is held. */
 bool framewalk_describe_code(void *area, struct framewalk_code *code)
 {
 	struct vm_area_struct *vma = area;
-
-	if (!(vma->vm_flags & VM_EXEC) || vma->vm_mm != current->mm)
-		return false;
 
 	code->file = vma->vm_file;
 	code->is_32_bit = has_32_bit_addresses();

@@ -25,7 +25,9 @@ pub(super) fn is_committed() -> bool {
 /// Lets tasks sleep inside the module, and finds the vDSOs of the running processes.
 pub(super) fn commit(backend: &impl Backend) {
     COMMITTED.store(true, Ordering::Release);
-    for (mm, _) in mm::of_all_threads() {
+    let lacks = |is_32_bit| !has_vdso(is_32_bit).load(Ordering::Relaxed);
+    let lacks_any = || lacks(true) || cfg!(CONFIG_64BIT) && lacks(false);
+    for (mm, _) in mm::of_all_threads().take_while(|_| lacks_any()) {
         // SAFETY: The reference is a user.
         unsafe { find_vdso(backend, mm.as_raw()) };
     }
@@ -76,7 +78,8 @@ unsafe extern "C" fn load<B: Backend>(code: *const shim::framewalk_code) {
     }
 }
 
-/// Takes note of a VMA that is new or has new permissions. Does not sleep.
+/// Takes note of an executable VMA of the current mm that is new or has new permissions. Does not
+/// sleep.
 ///
 /// # Safety
 ///

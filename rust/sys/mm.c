@@ -5,7 +5,6 @@
 #include <linux/cred.h>
 #include <linux/delay.h>
 #include <linux/file.h>
-#include <linux/framewalk.h>
 #include <linux/mm.h>
 #include <linux/pid_namespace.h>
 #include <linux/ptrace.h>
@@ -113,14 +112,19 @@ void framewalk_put_pid(void *pid)
 	put_pid(pid);
 }
 
-/* The mm of a process, or for NULL the caller's. This checks no permission. */
+/* The mm of a process. This checks no permission. */
 struct mm_struct *framewalk_mm_of(void *pid)
 {
 	struct task_struct *task;
 
 	guard(rcu)();
-	task = pid ? pid_task(pid, PIDTYPE_TGID) : current;
+	task = pid_task(pid, PIDTYPE_TGID);
 	return task ? get_task_mm(task) : NULL;
+}
+
+struct mm_struct *framewalk_own_mm(void)
+{
+	return get_task_mm(current);
 }
 
 int framewalk_mm_users(struct mm_struct *mm)

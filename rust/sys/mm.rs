@@ -2,10 +2,10 @@
 
 //! Address spaces and their mappings.
 
-use super::{narrow, port, shim, task};
+use super::{narrow, port, shim, task, uapi};
 use crate::unwind::{Address, FileOffset};
 use core::{ops::Range, ptr::NonNull};
-use kernel::{error::to_result, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef};
+use kernel::{bindings, error::to_result, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef};
 
 /// Names an address space while it has users. The number can be reused afterwards.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -134,7 +134,21 @@ pub(crate) enum Access {
 
 /// The address space of the process `pidfd`, or for `FRAMEWALK_SELF` the caller's.
 pub(crate) fn of_process(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    port::get_mm(pidfd, access)
+    match pidfd {
+        // SAFETY: The shim has no requirements, and returns what `adopt` takes.
+        uapi::FRAMEWALK_SELF => unsafe { adopt(shim::framewalk_own_mm()) },
+        _ => port::get_mm(pidfd, access),
+    }
+}
+
+/// Fails with `ESRCH` for null.
+///
+/// # Safety
+///
+/// `mm` is null, or a reference of the kind that `mmput()` drops, which the caller gives up.
+pub(super) unsafe fn adopt(mm: *mut bindings::mm_struct) -> Result<ARef<MmWithUser>> {
+    // SAFETY: By the safety requirements.
+    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
 }
 
 /// Whether `mm` has another user beside one thread and the caller.
@@ -148,9 +162,8 @@ pub(crate) fn of_all_threads() -> impl Iterator<Item = (ARef<MmWithUser>, u32)> 
     let (mut pid, mut uid) = (1, 0);
     core::iter::from_fn(move || {
         task::pause().ok()?;
-        // SAFETY: The pointers come from references.
-        let mm = NonNull::new(unsafe { shim::framewalk_next_mm(&mut pid, &mut uid) })?;
-        // SAFETY: It has returned a reference of the kind that mmput() drops.
-        Some((unsafe { ARef::from_raw(mm.cast()) }, uid))
+        // SAFETY: The pointers come from references, and the shim returns what `adopt` takes.
+        let mm = unsafe { adopt(shim::framewalk_next_mm(&mut pid, &mut uid)) };
+        Some((mm.ok()?, uid))
     })
 }

@@ -2,8 +2,11 @@
 
 //! From a process to its address space, if the caller has access to that very one.
 
-use super::{mm::MmId, shim, task};
-use core::ptr::{self, NonNull};
+use super::{
+    mm::{self, MmId},
+    shim, task,
+};
+use core::ptr::NonNull;
 use kernel::{error::from_err_ptr, mm::MmWithUser, prelude::*, sync::aref::ARef};
 
 /// # Invariants
@@ -23,14 +26,20 @@ impl Pid {
         self.0.as_ptr()
     }
 
+    /// The address space that the process has now. This checks no permission.
+    fn mm(&self) -> Result<ARef<MmWithUser>> {
+        // SAFETY: The pid is valid by the type invariants, and the shim returns what `adopt` takes.
+        unsafe { mm::adopt(shim::framewalk_mm_of(self.as_ptr())) }
+    }
+
     /// The process's address space, if it is the caller's own or `check` succeeds.
     pub(super) fn checked_mm(&self, check: impl Fn() -> Result) -> Result<ARef<MmWithUser>> {
-        let mut mm = mm_of(Some(self))?;
+        let mut mm = self.mm()?;
         while MmId::of(&mm) != MmId::current() {
             let verdict = check();
             // If the process has the same mm before and after, then the check was of that one, and
             // its number was not another's meanwhile.
-            let now = mm_of(Some(self))?;
+            let now = self.mm()?;
             if MmId::of(&now) == MmId::of(&mm) {
                 return verdict.map(|()| mm);
             }
@@ -46,16 +55,4 @@ impl Drop for Pid {
         // SAFETY: By the type invariants.
         unsafe { shim::framewalk_put_pid(self.as_ptr()) };
     }
-}
-
-/// The address space that a process, or else the caller, has now. This checks no permission.
-fn mm_of(pid: Option<&Pid>) -> Result<ARef<MmWithUser>> {
-    // SAFETY: The pid is valid by its type invariants, or null for the current task.
-    let mm = unsafe { shim::framewalk_mm_of(pid.map_or(ptr::null_mut(), Pid::as_ptr)) };
-    // SAFETY: The shim has returned a reference of the kind that mmput() drops.
-    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
-}
-
-pub(super) fn own_mm() -> Result<ARef<MmWithUser>> {
-    mm_of(None)
 }

@@ -119,6 +119,7 @@ int framewalk_next_vma(struct mm_struct *mm, unsigned long address, _Bool code,
 struct mm_struct *framewalk_next_mm(int *pid, __u32 *uid);
 void framewalk_put_pid(void *pid);
 struct mm_struct *framewalk_mm_of(void *pid);
+struct mm_struct *framewalk_own_mm(void);
 int framewalk_mm_users(struct mm_struct *mm);
 struct mm_struct *framewalk_current_mm(void);
 

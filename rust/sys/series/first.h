@@ -4,7 +4,6 @@
 #define FRAMEWALK_SERIES_FIRST_H
 
 #include <linux/unwind_user_backend.h>
-#include <uapi/linux/pidfd.h>
 
 #define SAME_PLACE(field) \
 	(offsetof(struct framewalk_mapping, field) == offsetof(struct unwind_user_mapping, field))
@@ -22,7 +21,7 @@ struct mm_struct *framewalk_get_mm(int pidfd, bool modify)
 {
 	int mode = modify ? PTRACE_MODE_ATTACH_REALCREDS : PTRACE_MODE_READ_REALCREDS;
 
-	return unwind_user_get_mm(pidfd == FRAMEWALK_SELF ? PIDFD_SELF_THREAD : pidfd, mode);
+	return unwind_user_get_mm(pidfd, mode);
 }
 
 #endif /* FRAMEWALK_SERIES_FIRST_H */

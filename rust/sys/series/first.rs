@@ -5,14 +5,11 @@
 
 use crate::sys::{
     backend::{instance, Backend},
-    mm::{Access, Mapping, Object},
+    mm::{self, Access, Mapping, Object},
     rcu_map::InRcu,
     shim,
 };
-use core::{
-    ptr::{self, NonNull},
-    slice,
-};
+use core::{ptr, slice};
 use kernel::{
     bindings, error::from_err_ptr, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef,
 };
@@ -33,7 +30,7 @@ pub(in super::super) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWith
     // SAFETY: It checks its arguments.
     let mm = from_err_ptr(unsafe { shim::framewalk_get_mm(pidfd, access == Access::Modify) })?;
     // SAFETY: It has returned a reference of the kind that mmput() drops.
-    Ok(unsafe { ARef::from_raw(NonNull::new(mm).ok_or(ESRCH)?.cast()) })
+    unsafe { mm::adopt(mm) }
 }
 
 pub(in super::super) fn commit(backend: &impl Backend) {

@@ -2,21 +2,12 @@
 
 //! How a backend learns of code and of processes.
 
-use crate::sys::{
-    backend::Backend,
-    code,
-    mm::Access,
-    pid::{self, Pid},
-    uapi,
-};
+use crate::sys::{backend::Backend, code, mm::Access, pid::Pid};
 use kernel::{bindings, mm::MmWithUser, prelude::*, sync::aref::ARef};
 
 pub(in super::super) use crate::sys::{code::commit, shim::framewalk_find_mapping as find_mapping};
 
 pub(in super::super) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    if pidfd == uapi::FRAMEWALK_SELF {
-        return pid::own_mm();
-    }
     // SAFETY: It checks its arguments, and returns a reference or an error.
     let check = || unsafe {
         Pid::from_raw(bindings::unwind_user_check_access(pidfd, access == Access::Modify).cast())

@@ -5,11 +5,7 @@
 //! The kernel's ptrace check is not exported, and a copy of it would miss Yama and the other
 //! security modules. Opening a process's `maps` or `mem` in procfs makes that very check.
 
-use crate::sys::{
-    mm::Access,
-    pid::{self, Pid},
-    shim, uapi,
-};
+use crate::sys::{mm::Access, pid::Pid, shim};
 use kernel::{error::to_result, mm::MmWithUser, prelude::*, sync::aref::ARef};
 
 /// Keeps the module's own mount of procfs. It outlives the device node.
@@ -47,9 +43,6 @@ fn check(pid: &Pid, access: Access) -> Result {
 }
 
 pub(in super::super) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    if pidfd == uapi::FRAMEWALK_SELF {
-        return pid::own_mm();
-    }
     // SAFETY: The shim checks its argument, and returns a reference or an error.
     let pid = unsafe { Pid::from_raw(shim::framewalk_get_pid(pidfd)) }?;
     pid.checked_mm(|| check(&pid, access))

@@ -6,6 +6,7 @@ use crate::sys::{
     backend::{instance, Backend},
     code,
     mm::MmId,
+    shim,
 };
 use core::ptr;
 use kernel::prelude::*;
@@ -18,7 +19,11 @@ pub(super) unsafe extern "C" fn mapped<B: Backend>(
     _: *mut c_void,
 ) -> *const c_void {
     // SAFETY: This is a hook, and the function is called with the mmap lock held.
-    unsafe { code::mapped::<B>(vma) };
+    unsafe {
+        if shim::framewalk_is_own_code(vma) {
+            code::mapped::<B>(vma);
+        }
+    }
     ptr::null()
 }
 

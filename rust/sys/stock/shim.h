@@ -22,6 +22,10 @@ void framewalk_remove_hooks(void *group);
 _Bool framewalk_pin_module(void);
 void framewalk_unpin_module(void);
 
+/* events.c */
+
+_Bool framewalk_is_own_code(void *vma);
+
 /* walk.c */
 
 /* The innermost frame of the current task. */
