@@ -46,6 +46,7 @@ pub use device::{Device, Info, Lack, Stats, TableInfo, Tables};
 pub use dump::{dump, dump_code, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
+pub use module::module_signer;
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
 pub use sys::{callers, interrupt_at_exit};

@@ -15,14 +15,21 @@ const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const DKMS: &str = "/var/lib/dkms/framewalk";
 const DKMS_KEY: &str = "/var/lib/dkms/mok.pub";
 
-fn modprobe(options: &[&str]) -> std::io::Result<Output> {
-    let mut command = Command::new("modprobe");
+/// Runs one of kmod's programs on the module.
+fn kmod(program: &str, options: &[&str]) -> std::io::Result<Output> {
+    let mut command = Command::new(program);
     command.env("PATH", SYSTEM_PATH).env("LC_ALL", "C");
     command.args(options).arg("framewalk").output()
 }
 
 fn is_installed() -> bool {
-    modprobe(&["--dry-run"]).is_ok_and(|output| output.status.success())
+    kmod("modprobe", &["--dry-run"]).is_ok_and(|output| output.status.success())
+}
+
+/// The name of the key that the installed module is signed with, which is empty if it is unsigned.
+pub fn module_signer() -> Option<Text> {
+    let output = kmod("modinfo", &["-F", "signer"]).ok()?;
+    (output.status.success()).then(|| output.stdout.trim_ascii().into())
 }
 
 fn may_load() -> bool {
@@ -79,7 +86,7 @@ pub(crate) fn load() -> Result {
     if !may_load() || !is_installed() {
         return Err(Error::NotLoaded);
     }
-    let output = modprobe(&[]).map_err(Error::on("modprobe"))?;
+    let output = kmod("modprobe", &[]).map_err(Error::on("modprobe"))?;
     if output.status.success() {
         return Ok(());
     }

@@ -25,12 +25,6 @@ fn field(path: &str, key: &str, separator: char) -> Option<String> {
     )
 }
 
-/// What a command prints, if it succeeds.
-fn said(command: &mut Command) -> Option<String> {
-    let output = command.output().ok().filter(|it| it.status.success())?;
-    Some(String::from_utf8_lossy(output.stdout.trim_ascii()).into())
-}
-
 pub fn system() -> Finding {
     let name = rustix::system::uname();
     let [release, machine] = [name.release(), name.machine()].map(|it| it.to_string_lossy());
@@ -58,8 +52,7 @@ pub fn signing() -> Finding {
     let reasons: Vec<_> = (reasons.into_iter())
         .filter_map(|(is_on, reason)| is_on.then_some(reason))
         .collect();
-    // An ordinary user's `PATH` does not have it.
-    let signer = said(Command::new("/sbin/modinfo").args(["-F", "signer", "framewalk"]));
+    let signer = framewalk::module_signer().map(|it| it.to_string());
     let signature = match signer.as_deref() {
         None => "is not installed",
         Some("") => "is not signed",
@@ -80,8 +73,9 @@ pub fn signing() -> Finding {
 }
 
 pub fn perf() -> Finding {
-    match said(Command::new("perf").arg("--version")) {
-        Some(version) => State::Ok.of(version),
+    let output = Command::new("perf").arg("--version").output().ok();
+    match output.filter(|it| it.status.success()) {
+        Some(output) => State::Ok.of(String::from_utf8_lossy(output.stdout.trim_ascii())),
         None => State::Warning.of("`framewalk record` needs perf; on Debian, install linux-perf"),
     }
 }
