@@ -87,8 +87,8 @@ impl Sending {
         }
     }
 
-    /// Sends them from the oldest on. One that is rejected is given up only if the server has just
-    /// taken another, since a server that is set up wrongly rejects them all.
+    /// Sends them from the oldest on. One that is rejected or unreadable is given up only if the
+    /// server has just taken another, since a server or a disk that is amiss fails them all.
     fn send_all(&mut self) -> Result<(), Failure> {
         let mut is_taking = false;
         while let Some((oldest, newest)) = self.store.waiting() {
@@ -117,10 +117,16 @@ impl Sending {
                 self.store.settle(entry, true);
                 return Ok(true);
             }
-            Err(error) if error.raw_os_error().is_some_and(|it| it != libc::ENOENT) => {
-                return Err(error.into())
-            }
-            Err(error) => self.give_up(entry, &error.to_string()),
+            Err(error) => match error.raw_os_error() {
+                None | Some(libc::ENOENT) => self.give_up(entry, &error.to_string()),
+                Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => return Err(error.into()),
+                Some(_) => {
+                    return Err(Failure {
+                        is_rejection: true,
+                        ..format!("a waiting profile cannot be read: {error}").into()
+                    })
+                }
+            },
         }
         Ok(false)
     }

@@ -29,7 +29,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Why a profile has not arrived.
 pub struct Failure {
     pub why: String,
-    /// The server says that the fault is the profile's, as when that is too old.
+    /// The fault seems to be the profile's, as when the server finds that too old.
     pub is_rejection: bool,
     /// It has asked for this pause.
     pub pause: Duration,

@@ -32,6 +32,7 @@ tests![
     full_disk,
     the_unit,
     push,
+    push_passes_what_cannot_be_read,
     push_waits_within_the_cap
 ];
 
@@ -402,6 +403,23 @@ fn push() -> Result<()> {
     assert_eq!(samples(&own)?, samples("profiles --only process=profiled")?);
     assert!(weight_of(&fold(&own)?, ";shop::leaf<1>") > 0);
     assert!(!fs::read_to_string("said")?.contains("wrong"));
+    Ok(())
+}
+
+fn push_passes_what_cannot_be_read() -> Result<()> {
+    let server = Server::start(None, |_| (200, b"{}".into()))?;
+    // Root may read any file, but no directory.
+    fs::create_dir_all("profiles/1-2.unsent.pb.gz")?;
+    let _busy = busy()?;
+    let mut collector = Collector::start(&format!("--push {}", server.url))?;
+    collector.until("dropped_rejected", 1)?;
+    let counters = collector.stop()?;
+    assert!(counters["sent"] > 0 && counters["dropped_rejected"] == 1);
+    let said = fs::read_to_string("said")?;
+    assert!(
+        said.contains("1-2.unsent.pb.gz will not be sent") && said.contains("Is a directory"),
+        "{said}"
+    );
     Ok(())
 }
 
