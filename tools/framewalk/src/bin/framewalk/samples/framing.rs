@@ -9,6 +9,7 @@ use byteorder::{ByteOrder, LittleEndian, ReadBytesExt};
 use std::{
     cell::Cell,
     io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom},
+    ops::Range,
 };
 
 /// The magic number of a little-endian recording, and the size of a pipe's header.
@@ -21,6 +22,7 @@ const HEADER_FEATURE: u32 = 80;
 const EVENT_DESC: u64 = 12;
 /// The ids of one event that fit in a record.
 const MAX_IDS: u64 = 8000;
+const ATTR_SIZES: Range<u64> = 80..1024;
 
 /// Fails unless the counts in an `EVENT_DESC` fit in it. The parser allocates by them unchecked.
 fn check_names(mut section: impl Read) -> io::Result<()> {
@@ -111,6 +113,8 @@ pub struct Layout {
     attr_size: u64,
     attrs: (u64, u64),
     data: (u64, u64),
+    /// The size of a section that perf leaves empty.
+    event_types: u64,
     features: u32,
     /// The place of `EVENT_DESC` among them.
     names: Option<usize>,
@@ -125,13 +129,14 @@ impl Layout {
             attr_size: words[2],
             attrs: (words[3], words[4]),
             data: (words[5], words[6]),
+            event_types: words[8],
             features: words[9..].iter().map(|word| word.count_ones()).sum(),
             names: ((words[9] >> EVENT_DESC) & 1 != 0)
                 .then(|| (words[9] % (1 << EVENT_DESC)).count_ones() as usize),
         })
     }
 
-    /// Whether the file has all that its header promises.
+    /// Whether the file has all that its sizes promise. The parser allocates by them unchecked.
     pub fn is_complete(&self, file: &mut (impl Read + Seek)) -> io::Result<bool> {
         let (length, end) = (
             file.seek(SeekFrom::End(0))?,
@@ -146,19 +151,43 @@ impl Layout {
         if sections
             .chunks(2)
             .any(|it| it[0].saturating_add(it[1]) > length)
+            || !self.has_whole_traces(file)?
         {
             return Ok(false);
         }
         let Some(&[start, size]) = self.names.and_then(|it| sections.chunks(2).nth(it)) else {
-            return Ok(true);
+            let has_attrs = ATTR_SIZES.contains(&self.attr_size) && self.attrs.1 <= length;
+            return Ok(has_attrs && self.event_types == 0);
         };
         file.seek(SeekFrom::Start(start))?;
         Ok(check_names(file.take(size)).is_ok())
     }
 
+    /// Whether the trace that follows each `AUXTRACE` record is within the data.
+    fn has_whole_traces(&self, file: &mut (impl Read + Seek)) -> io::Result<bool> {
+        file.seek(SeekFrom::Start(self.data.0))?;
+        let (mut left, mut start) = (self.data.1, [0; 16]);
+        while left != 0 && file.read_exact(&mut start).is_ok() {
+            let mut size = u64::from(LittleEndian::read_u16(&start[6..]));
+            if size < 8 {
+                // The parser stops here too.
+                break;
+            }
+            if LittleEndian::read_u32(&start) == AUXTRACE {
+                size = size.saturating_add(LittleEndian::read_u64(&start[8..]));
+                if size > left {
+                    return Ok(false);
+                }
+            }
+            left = left.saturating_sub(size);
+            file.seek_relative(size as i64 - 16)?;
+        }
+        Ok(true)
+    }
+
     /// The records that a pipe would have had.
     pub fn records(&self, mut file: impl Read + Seek) -> io::Result<impl Read> {
-        if !(80..1024).contains(&self.attr_size) {
+        if !ATTR_SIZES.contains(&self.attr_size) {
             return Err(ErrorKind::InvalidData.into());
         }
         let mut events = Vec::new();

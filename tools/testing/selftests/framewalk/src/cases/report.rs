@@ -387,7 +387,14 @@ fn damage() -> Result<()> {
     let (start, size) = (word(40), word(48));
     let mut killed = bytes[..start + size].to_vec();
     killed[48..56].fill(0);
+    // A record in the second half becomes an AUXTRACE, with a trace that no memory could hold.
+    let (mut traced, mut at) = (bytes.clone(), start);
+    while at < start + size * 3 / 4 {
+        at += usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]]));
+    }
+    traced[at..at + 16].copy_from_slice(&[71 | (48 << 48), 1 << 60].map(u64::to_le_bytes).concat());
     for (left, expected) in [
+        (&traced[..], 1..=all - 1),
         (&bytes[..start + size + 20], all..=all),
         (&killed, all..=all),
         (&bytes[..start + size - 1001], 1..=all - 1),
