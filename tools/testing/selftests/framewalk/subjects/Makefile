@@ -183,6 +183,7 @@ $(call subject,mixed-32,mixed.c $(addprefix $(S)/,arm_dwarf.o thumb_ehabi.o arm_
 	thumb_dwarf.o arm_ehabi.o thumb_fp.o arm_clang_fp.o thumb_eh_frame.o), \
 	$(CC32) -g -DFIRST=arm_dwarf $$(LINK32))
 else
+$(call subject,widths,widths.S,$(CC) -nostdlib -static)
 $(call subject,chain-gold,chain.c,$(CC) -fuse-ld=gold)
 $(call subject,chain-musl,chain.c,musl-gcc)
 $(call subject,frames-musl,frames.c,musl-gcc -static)

@@ -20,6 +20,8 @@ tests![
     musl,
     #[cfg(target_arch = "x86_64")]
     a_trace_in_its_interpreters_frame,
+    #[cfg(target_arch = "x86_64")]
+    one_function_at_two_widths,
     replaced_code_gets_its_own_rule,
     copied_text_needs_no_registering,
     it_switches_off,
@@ -77,6 +79,13 @@ fn a_trace_in_its_interpreters_frame() -> Result<()> {
         "leaf interpreter grows_frame …",
     ];
     check("runtimes grows_frame", &expected)
+}
+
+/// What a walk remembers of the one must not serve the other.
+#[cfg(target_arch = "x86_64")]
+fn one_function_at_two_widths() -> Result<()> {
+    let (wide, narrow) = ("leaf64 either wide _start", "leaf32 either narrow start32");
+    check("widths", &[wide, wide, narrow, narrow, wide])
 }
 
 fn replaced_code_gets_its_own_rule() -> Result<()> {
