@@ -58,7 +58,8 @@ $(HEADER): $(TOP)/include/uapi/linux/framewalk.h
 include subjects/Makefile
 
 $(OUTPUT)/selftest: FORCE
-	cargo build -q --release --locked --target $(RUST_TARGET) --workspace --bins --examples
+	cargo build -q --release --locked --target $(RUST_TARGET) --workspace \
+		--bin selftest --bin framewalk --example jit
 	install -C -t $(OUTPUT) $(addprefix $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/,$(PROGRAMS))
 
 .PHONY: all subjects run_tests clean FORCE
