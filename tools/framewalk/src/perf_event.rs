@@ -33,6 +33,7 @@ pub const SIGTRAP: u64 = 1 << 37;
 pub const DEFER_CALLCHAIN: u64 = 1 << 38;
 pub const DEFER_OUTPUT: u64 = 1 << 39;
 
+pub const RECORD_LOST: u32 = 2;
 pub const RECORD_SAMPLE: u32 = 9;
 pub const RECORD_CALLCHAIN_DEFERRED: u32 = 22;
 
