@@ -41,7 +41,9 @@ TRACE_EVENT(framewalk_walk,
 				   { FRAMEWALK_END_UNREADABLE_STACK, "unreadable_stack" },
 				   { FRAMEWALK_END_BAD_SP, "bad_sp" },
 				   { FRAMEWALK_END_BAD_PC, "bad_pc" },
-				   { FRAMEWALK_END_UNCERTAIN, "uncertain" }),
+				   { FRAMEWALK_END_UNCERTAIN, "uncertain" },
+				   { FRAMEWALK_END_OUT_OF_BUDGET, "out_of_budget" },
+				   { FRAMEWALK_END_KERNEL_ENTRY, "kernel_entry" }),
 		  __entry->frames, __get_str(methods), __entry->ip, __entry->offset,
 		  __get_str(path))
 );

@@ -51,9 +51,6 @@ use super::{
 /// After so many restarts all frames take the slow path, which keeps the walk linear.
 const RESTARTS: u8 = 3;
 
-/// The released name of [`Region`].
-pub type Mapping<'a, E> = Region<'a, E>;
-
 /// What the walk may do where code has no rule. [`Task::reads_code`] adds [`Method::Code`].
 #[derive(Clone, Copy, Debug)]
 pub struct Fallbacks {

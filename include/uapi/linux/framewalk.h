@@ -40,6 +40,8 @@
 #define FRAMEWALK_END_BAD_SP		6
 #define FRAMEWALK_END_BAD_PC		7
 #define FRAMEWALK_END_UNCERTAIN		8
+#define FRAMEWALK_END_OUT_OF_BUDGET	9
+#define FRAMEWALK_END_KERNEL_ENTRY	10
 #define FRAMEWALK_END_SLOTS		16
 
 /* Indexes of framewalk_set_sections.sections. */

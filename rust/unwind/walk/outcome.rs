@@ -77,6 +77,10 @@ numbered! {
         BadPc = 7, "bad_pc";
         /// It looks whole, but frames may be missing in the middle or at the end.
         Uncertain = 8, "uncertain";
+        /// A frame's code had to be read, and this CPU had used up its time for that.
+        OutOfBudget = 9, "out_of_budget";
+        /// The sample fell in the kernel's entry code, which had not saved the registers yet.
+        KernelEntry = 10, "kernel_entry";
     }
 }
 
@@ -131,7 +135,8 @@ macro_rules! check_against_header {
             UnsupportedRule = FRAMEWALK_END_UNSUPPORTED_RULE,
             LostRegister = FRAMEWALK_END_LOST_REGISTER,
             UnreadableStack = FRAMEWALK_END_UNREADABLE_STACK, BadSp = FRAMEWALK_END_BAD_SP,
-            BadPc = FRAMEWALK_END_BAD_PC, Uncertain = FRAMEWALK_END_UNCERTAIN);
+            BadPc = FRAMEWALK_END_BAD_PC, Uncertain = FRAMEWALK_END_UNCERTAIN,
+            OutOfBudget = FRAMEWALK_END_OUT_OF_BUDGET, KernelEntry = FRAMEWALK_END_KERNEL_ENTRY);
         const _: () = {
             let [header @ .., 0] = $abi::FRAMEWALK_METHOD_LETTERS else {
                 panic!()
