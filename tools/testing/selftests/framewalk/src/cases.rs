@@ -26,11 +26,16 @@ mod harm;
 mod hooks;
 mod hostile;
 mod ioctls;
+mod jit;
 mod kernel_stack;
 mod leases;
 mod limits;
 mod loading;
+mod machine;
+mod names;
+mod notes;
 mod private;
+mod recording;
 mod report;
 mod runtimes;
 mod settings;
@@ -41,7 +46,12 @@ pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The groups in which the module reads code, as it does by default. In the others that would make
 /// up for a table that is missing or wrong, and hide the fault.
-const READING_CODE: [&str; 10] = [
+const READING_CODE: [&str; 15] = [
+    "jit",
+    "machine",
+    "names",
+    "notes",
+    "recording",
     "code",
     "runtimes",
     "arm",
@@ -83,6 +93,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("formats", formats::TESTS),
         ("frames", frames::TESTS),
         ("code", code::TESTS),
+        ("jit", jit::TESTS),
         ("runtimes", runtimes::TESTS),
         #[cfg(target_arch = "aarch64")]
         ("arm", arm::TESTS),
@@ -90,7 +101,11 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("armv7", armv7::TESTS),
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
+        ("notes", notes::TESTS),
+        ("machine", machine::TESTS),
         ("command", command::TESTS),
+        ("recording", recording::TESTS),
+        ("names", names::TESTS),
         ("doctor", doctor::TESTS),
         ("report", report::TESTS),
         ("collect", collect::TESTS),

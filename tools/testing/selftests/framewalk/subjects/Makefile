@@ -214,4 +214,7 @@ $(S)/words: words.rs | $(S)
 $(S)/%-go: %.go probe.h | $(S)
 	CC=$(TRIPLE)-gcc CGO_ENABLED=1 GOARCH=$(subst x86_64,amd64,$(ARCH)) go build -o $@ $<
 
+# Those that serve one group of tests.
+include $(wildcard subjects/*.mk)
+
 subjects: $(SUBJECTS)
