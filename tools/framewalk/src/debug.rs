@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Finding separate debug files, and a `.debug_frame` that is compressed or in one of them. The
 //! kernel reads neither.

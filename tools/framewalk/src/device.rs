@@ -1,20 +1,14 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The module's ioctls.
 
 use crate::{
-    abi, sys, Address, End, Error, Format, Machine, Method, Process, Result, Sections, Text,
+    abi,
+    module::{self, DEVICE},
+    sys, Address, End, Error, Format, Machine, Method, Process, Result, Sections, Text,
 };
 use serde::Serialize;
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::ErrorKind,
-    ops::Range,
-    path::Path,
-};
-
-pub(crate) const PATH: &str = "/dev/framewalk";
+use std::{collections::BTreeMap, fs::File, io::ErrorKind, ops::Range, path::Path};
 
 const EVERYTHING: abi::framewalk_target = abi::framewalk_target {
     pidfd: 0,
@@ -184,11 +178,11 @@ pub struct Device(File);
 impl Device {
     /// Opens the device, or finds out why that cannot be done.
     pub fn open() -> Result<Self> {
-        File::open(PATH)
+        File::open(DEVICE)
             .map(Self)
             .map_err(|error| match error.kind() {
                 ErrorKind::PermissionDenied => Error::Permission {
-                    action: format!("open {PATH}"),
+                    action: format!("open {DEVICE}"),
                     cure: "run as root, or open it to a group with the sample udev rule",
                 },
                 _ if !matches!(
@@ -196,7 +190,7 @@ impl Device {
                     Some(libc::ENOENT | libc::ENODEV | libc::ENXIO)
                 ) =>
                 {
-                    Error::on(PATH)(error)
+                    Error::on(DEVICE)(error)
                 }
                 _ if Path::new("/sys/module/framewalk").exists() => Error::NoDevice,
                 _ => Error::NotLoaded,
@@ -206,15 +200,17 @@ impl Device {
     /// Opens the device, after loading the module if that is needed and the caller may.
     pub fn load() -> Result<Self> {
         match Self::open() {
-            Err(Error::NotLoaded) => crate::module::load().and_then(|()| Self::open()),
+            Err(Error::NotLoaded) if module::can_load() => {
+                module::load().map_err(Error::NotLoadable)?;
+                Self::open()
+            }
             opened => opened,
         }
     }
 
     /// Whether the running kernel has the patches, if it lists its symbols.
     pub fn is_kernel_patched() -> Option<bool> {
-        let symbols = fs::read_to_string("/proc/kallsyms").ok()?;
-        Some(symbols.contains(" unwind_user_register_backend\n"))
+        module::is_kernel_patched()
     }
 
     /// What the module can do.

@@ -1,8 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! What can go wrong, with its cause and its cure.
 
-use crate::Text;
+use crate::{module, Text};
 use framewalk_unwind as unwind;
 use std::{io, path::Path};
 
@@ -14,14 +14,11 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("the framewalk module is not loaded; {}", crate::module::cure())]
+    #[error("the framewalk module is not loaded; {}", module::cure())]
     NotLoaded,
     /// The kernel has refused to load it.
     #[error("the framewalk module is not loaded, and cannot be: {0}")]
     NotLoadable(String),
-    /// No function returns this, since the module also runs on a kernel without the patches.
-    #[error("this kernel is not patched for framewalk")]
-    NotPatched,
     #[error(
         "the module is loaded, but /dev/framewalk is missing; in a container, pass the device in"
     )]
@@ -107,7 +104,7 @@ impl Error {
             libc::ENODATA => refused("the sections have no rule for this code"),
             libc::ENXIO => refused("nothing is mapped at this address"),
             libc::ENOENT => refused("nothing is registered in this range"),
-            _ => Self::on(crate::device::PATH)(io::Error::from_raw_os_error(errno)),
+            _ => Self::on(module::DEVICE)(io::Error::from_raw_os_error(errno)),
         }
     }
 }

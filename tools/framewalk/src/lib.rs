@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Drives the framewalk kernel module, which gives perf, BPF and ftrace whole user stacks from
 //! programs without frame pointers.

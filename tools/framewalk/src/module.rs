@@ -1,8 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Loading the module, and the cure on this machine if that cannot be done.
 
-use crate::{Device, Error, Result, Text};
+use crate::Text;
 use rustix::thread::{capabilities, CapabilitySet};
 use std::{
     fs,
@@ -10,6 +10,7 @@ use std::{
     process::{Command, Output},
 };
 
+pub(crate) const DEVICE: &str = "/dev/framewalk";
 /// An ordinary user's `PATH` does not have kmod's programs.
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const DKMS: &str = "/var/lib/dkms/framewalk";
@@ -40,6 +41,12 @@ fn exists(path: &str) -> bool {
     Path::new(path).exists()
 }
 
+/// Whether the running kernel has the patches, if it lists its symbols.
+pub(crate) fn is_kernel_patched() -> Option<bool> {
+    let symbols = fs::read_to_string("/proc/kallsyms").ok()?;
+    Some(symbols.contains(" unwind_user_register_backend\n"))
+}
+
 /// What gets the module loaded on this machine.
 pub(crate) fn cure() -> String {
     let system = rustix::system::uname();
@@ -52,7 +59,7 @@ pub(crate) fn cure() -> String {
                 host and \
             pass /dev/framewalk in; after an upgrade, reboot"
         )
-    } else if Device::is_kernel_patched() == Some(true) {
+    } else if is_kernel_patched() == Some(true) {
         format!("install framewalk-module-{release}, or run `make install KDIR=...` in its source")
     } else if !exists(DKMS) {
         "install the package framewalk-dkms, which `make deb` makes".into()
@@ -81,12 +88,14 @@ fn cure_for_signature() -> String {
     }
 }
 
-/// Loads the module. Fails with [`Error::NotLoaded`] if it is not installed, or the caller may not.
-pub(crate) fn load() -> Result {
-    if !may_load() || !is_installed() {
-        return Err(Error::NotLoaded);
-    }
-    let output = kmod("modprobe", &[]).map_err(Error::on("modprobe"))?;
+/// Whether the module is installed, and the caller may load it.
+pub(crate) fn can_load() -> bool {
+    may_load() && is_installed()
+}
+
+/// Loads the module, or returns why the kernel has refused it, with the cure.
+pub(crate) fn load() -> Result<(), String> {
+    let output = kmod("modprobe", &[]).map_err(|error| format!("modprobe: {error}"))?;
     if output.status.success() {
         return Ok(());
     }
@@ -100,5 +109,5 @@ pub(crate) fn load() -> Result {
     } else {
         format!("{said}; `dmesg | grep framewalk` names the cause")
     };
-    Err(Error::NotLoadable(cure))
+    Err(cure)
 }

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Perf events and their ring buffers. No crate has them for 32-bit ARM.
 
@@ -33,7 +33,6 @@ pub const SIGTRAP: u64 = 1 << 37;
 pub const DEFER_CALLCHAIN: u64 = 1 << 38;
 pub const DEFER_OUTPUT: u64 = 1 << 39;
 
-pub const RECORD_LOST: u32 = 2;
 pub const RECORD_SAMPLE: u32 = 9;
 pub const RECORD_CALLCHAIN_DEFERRED: u32 = 22;
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Processes, and what /proc says about them.
 
@@ -126,7 +126,7 @@ impl Process {
 
     /// Its command name.
     pub fn name(&self) -> Text {
-        let comm = fs::read(self.proc("comm")).unwrap_or_default();
+        let comm = fs::read(format!("/proc/{}/comm", self.pid)).unwrap_or_default();
         comm.strip_suffix(b"\n").unwrap_or(&comm).into()
     }
 
@@ -186,8 +186,26 @@ impl Process {
             .join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    pub(crate) fn proc(&self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.pid).into()
+    /// The ids of its threads.
+    pub fn threads(&self) -> impl Iterator<Item = u32> {
+        let entries = fs::read_dir(format!("/proc/{}/task", self.pid));
+        let entries = entries.into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    }
+
+    /// Another of its threads, if the main thread has ended and the process goes on.
+    pub fn surviving_thread(&self) -> Option<u32> {
+        let program = |tid| fs::read_link(format!("/proc/{tid}/exe"));
+        let error = program(self.pid).err()?;
+        (error.kind() == ErrorKind::NotFound)
+            .then(|| self.threads().find(|&tid| program(tid).is_ok()))?
+    }
+
+    /// The path of one of its files in /proc. A main thread that has ended shows no memory and no
+    /// files, so the path is then another thread's.
+    pub fn proc(&self, name: &str) -> PathBuf {
+        let tid = self.surviving_thread().unwrap_or(self.pid);
+        format!("/proc/{tid}/{name}").into()
     }
 
     fn proc_error(&self, error: std::io::Error) -> Error {
