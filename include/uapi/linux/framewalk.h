@@ -253,6 +253,73 @@ struct framewalk_stats {
 	__u64	peak_bytes;
 };
 
+/* In framewalk_start_notes.flags: times are CLOCK_MONOTONIC, and not perf's default clock. */
+#define FRAMEWALK_NOTES_MONOTONIC	0x1
+
+#define FRAMEWALK_NOTES_MIN_BYTES	0x1000
+#define FRAMEWALK_NOTES_MAX_BYTES	0x1000000
+
+/**
+ * struct framewalk_start_notes - Give this open file a ring for notes
+ * @flags: 0 or FRAMEWALK_NOTES_MONOTONIC.
+ * @size: The ring's size in bytes: a power of two, from FRAMEWALK_NOTES_MIN_BYTES
+ *	to FRAMEWALK_NOTES_MAX_BYTES.
+ *
+ * Until the file is closed, each walk in a process that it has attached with
+ * FRAMEWALK_WHILE_OPEN leaves a note, whichever profiler asked for the walk.
+ */
+struct framewalk_start_notes {
+	__u32	flags;
+	__u32	size;
+};
+
+/**
+ * struct framewalk_read_notes - Take the oldest notes out of the ring
+ * @buffer: A pointer to room for them.
+ * @size: In, the bytes of room. Out, the bytes of the whole notes that were stored.
+ * @flags: 0.
+ * @lost: Out, how many notes have found the ring full since it was made.
+ *
+ * It does not wait for notes.
+ */
+struct framewalk_read_notes {
+	__u64	buffer;
+	__u32	size;
+	__u32	flags;
+	__u64	lost;
+};
+
+/* In framewalk_note.kind: a struct framewalk_walk_note. */
+#define FRAMEWALK_NOTE_WALK		1
+
+/**
+ * struct framewalk_note - The start of every note
+ * @kind: FRAMEWALK_NOTE_*. Readers skip the kinds that they do not know.
+ * @size: The bytes of the whole note, a multiple of 8. A kind can grow.
+ * @tid: The thread, in the pid namespace of the caller of START_NOTES, or 0 if
+ *	it is outside that.
+ * @time: In nanoseconds. It is close to that of the perf record that holds the
+ *	user callchain, and can be before or after it.
+ */
+struct framewalk_note {
+	__u16	kind;
+	__u16	size;
+	__u32	tid;
+	__u64	time;
+};
+
+/**
+ * struct framewalk_walk_note - How a walk ended
+ * @note: Its kind is FRAMEWALK_NOTE_WALK.
+ * @frames: The user addresses in the callchain, the sampled pc included.
+ * @end: FRAMEWALK_END_*.
+ */
+struct framewalk_walk_note {
+	struct framewalk_note note;
+	__u32	frames;
+	__u32	end;
+};
+
 #define FRAMEWALK_IOCTL_TYPE		0xF7
 
 #define FRAMEWALK_NR_GET_INFO		0x00
@@ -263,6 +330,8 @@ struct framewalk_stats {
 #define FRAMEWALK_NR_LIST_TABLES	0x05
 #define FRAMEWALK_NR_GET_STATS		0x06
 #define FRAMEWALK_NR_DROP_UNUSED	0x07
+#define FRAMEWALK_NR_START_NOTES	0x08
+#define FRAMEWALK_NR_READ_NOTES		0x09
 
 #define FRAMEWALK_GET_INFO \
 	_IOR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_GET_INFO, struct framewalk_info)
@@ -281,5 +350,9 @@ struct framewalk_stats {
 /* Frees the tables of files that nobody maps, and returns the number of files. */
 #define FRAMEWALK_DROP_UNUSED \
 	_IO(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_DROP_UNUSED)
+#define FRAMEWALK_START_NOTES \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_START_NOTES, struct framewalk_start_notes)
+#define FRAMEWALK_READ_NOTES \
+	_IOWR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_READ_NOTES, struct framewalk_read_notes)
 
 #endif /* _UAPI_LINUX_FRAMEWALK_H */

@@ -39,6 +39,10 @@ pub const FRAMEWALK_KERNEL_NO_DEFERRED: u32 = 2;
 pub const FRAMEWALK_KERNEL_NO_VDSO_RULES: u32 = 4;
 pub const FRAMEWALK_TABLE_PRIVATE: u32 = 1;
 pub const FRAMEWALK_STATE_ATTACHED: u32 = 1;
+pub const FRAMEWALK_NOTES_MONOTONIC: u32 = 1;
+pub const FRAMEWALK_NOTES_MIN_BYTES: u32 = 4096;
+pub const FRAMEWALK_NOTES_MAX_BYTES: u32 = 16777216;
+pub const FRAMEWALK_NOTE_WALK: u32 = 1;
 pub const FRAMEWALK_IOCTL_TYPE: u32 = 247;
 pub const FRAMEWALK_NR_GET_INFO: u32 = 0;
 pub const FRAMEWALK_NR_SET_SECTIONS: u32 = 1;
@@ -48,6 +52,8 @@ pub const FRAMEWALK_NR_DETACH: u32 = 4;
 pub const FRAMEWALK_NR_LIST_TABLES: u32 = 5;
 pub const FRAMEWALK_NR_GET_STATS: u32 = 6;
 pub const FRAMEWALK_NR_DROP_UNUSED: u32 = 7;
+pub const FRAMEWALK_NR_START_NOTES: u32 = 8;
+pub const FRAMEWALK_NR_READ_NOTES: u32 = 9;
 pub type __u8 = ::std::os::raw::c_uchar;
 pub type __u16 = ::std::os::raw::c_ushort;
 pub type __s32 = ::std::os::raw::c_int;
@@ -146,4 +152,33 @@ pub struct framewalk_stats {
     pub tables: __u64,
     pub table_bytes: __u64,
     pub peak_bytes: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_start_notes {
+    pub flags: __u32,
+    pub size: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_read_notes {
+    pub buffer: __u64,
+    pub size: __u32,
+    pub flags: __u32,
+    pub lost: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_note {
+    pub kind: __u16,
+    pub size: __u16,
+    pub tid: __u32,
+    pub time: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct framewalk_walk_note {
+    pub note: framewalk_note,
+    pub frames: __u32,
+    pub end: __u32,
 }
