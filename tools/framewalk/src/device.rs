@@ -173,7 +173,7 @@ pub(crate) fn format_names(set: u32) -> Vec<&'static str> {
 
 /// `/dev/framewalk`. While it is open, the module cannot be unloaded.
 #[derive(Debug)]
-pub struct Device(File);
+pub struct Device(pub(crate) File);
 
 impl Device {
     /// Opens the device, or finds out why that cannot be done.

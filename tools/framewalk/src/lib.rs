@@ -28,6 +28,7 @@ mod device;
 mod dump;
 mod error;
 mod module;
+mod notes;
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod perf_event;
@@ -47,9 +48,10 @@ pub use dump::{dump, dump_code, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
 pub use module::module_signer;
+pub use notes::WalkNote;
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
-pub use sys::{callers, interrupt_at_exit};
+pub use sys::{callers, inherit_no_files, interrupt_at_exit};
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
 

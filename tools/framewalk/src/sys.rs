@@ -117,6 +117,42 @@ pub(crate) fn drop_unused(device: &File) -> Raw<u32> {
     unsafe { ioctl(device, Direction::None, FRAMEWALK_NR_DROP_UNUSED, &mut ()) }
 }
 
+pub(crate) fn start_notes(device: &File, mut request: framewalk_start_notes) -> Raw<()> {
+    let number = FRAMEWALK_NR_START_NOTES;
+    // SAFETY: The type matches, and has no pointers.
+    unsafe { ioctl(device, Direction::Write, number, &mut request) }.map(drop)
+}
+
+pub(crate) fn read_notes(device: &File, buffer: &mut [u8]) -> Raw<framewalk_read_notes> {
+    let mut request = framewalk_read_notes {
+        buffer: buffer.as_mut_ptr() as u64,
+        size: buffer.len() as u32,
+        ..Default::default()
+    };
+    let number = FRAMEWALK_NR_READ_NOTES;
+    // SAFETY: The type matches, and its pointer is to at least that many bytes.
+    unsafe { ioctl(device, Direction::ReadWrite, number, &mut request) }.map(|_| request)
+}
+
+/// Has the program of `command` start with no open file but its standard streams.
+#[doc(hidden)]
+pub fn inherit_no_files(command: &mut Command) {
+    let mark = || {
+        // SAFETY: It only sets flags on descriptors, which stay open until the exec.
+        unsafe {
+            libc::syscall(
+                libc::SYS_close_range,
+                3,
+                u32::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            )
+        };
+        Ok(())
+    };
+    // SAFETY: The closure only makes a system call.
+    unsafe { command.pre_exec(mark) };
+}
+
 /// Has the program of `command` get SIGINT when the thread that starts it ends, in whatever way.
 pub fn interrupt_at_exit(command: &mut Command) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal, Signal};

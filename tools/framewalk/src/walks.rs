@@ -266,10 +266,18 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
     let found = file.map(|file| file.table.find(offset, &mut Rule::default()));
     let has_debug_file = file.is_some_and(|file| file.binary.debug_frame.is_some());
     match End::ALL.into_iter().find(|end| end.name() == reason) {
-        Some(End::DepthLimit) => "raise the sysctl kernel.perf_event_max_stack",
+        Some(End::DepthLimit) => "stop all profilers, and raise the sysctl kernel.perf_event_max_stack",
         Some(End::UnreadableStack) => {
             "if the stack is paged out, record with --call-graph \
             fp,defer"
+        }
+        Some(End::OutOfBudget) => {
+            "this CPU had used up its time for reading code without unwind tables: sample less \
+            often, or give this code tables or frame pointers (on a JVM, -XX:+PreserveFramePointer)"
+        }
+        Some(End::KernelEntry) => {
+            "the sample fell in the kernel's entry code, where there is no user stack yet: to leave \
+            such samples out, sample user code alone (-e cycles:u) or by a timer (-e cpu-clock)"
         }
         Some(End::LostRegister) => "give the functions that this one calls an .eh_frame",
         Some(End::UnsupportedRule) => "simplify this function's CFI, or give it a frame pointer",
