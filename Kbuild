@@ -7,14 +7,6 @@ endif
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
 framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,code file memory mm sample shim worker)
 
-# The first release of the series does the work of code.c itself.
-ifeq ($(framewalk-stock)$(CONFIG_VMA_SNAPSHOT),)
-framewalk-y := $(filter-out %/code.o,$(framewalk-y))
-framewalk-defines := -DFRAMEWALK_FIRST_SERIES
-ccflags-y += $(framewalk-defines)
-rustflags-y += --cfg FRAMEWALK_FIRST_SERIES
-endif
-
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 # The shims stand for inline functions, and some run for each frame.
 ccflags-remove-y += $(CC_FLAGS_FTRACE)
@@ -34,7 +26,7 @@ quiet_cmd_framewalk_bindgen = BINDGEN $@
 $(obj)/uapi_generated.rs: $(src)/include/uapi/linux/framewalk.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
-$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h $(src)/rust/sys/stock/shim.h FORCE
+$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h $(src)/rust/sys/port/stock/shim.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
 quiet_cmd_framewalk_cpp = CPP     $@

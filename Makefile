@@ -52,7 +52,7 @@ test:
 
 test-long:
 	@tools/vm/bootstrap system
-	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series first-series in-tree install packages selftests stock arm) -- --long $(TESTS)
+	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests stock arm) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

@@ -3,34 +3,50 @@
 //! What the module does on each of the kernel's events.
 
 use crate::{
-    build::{self, Order},
-    entry::{Asker, Entry},
-    quota::User,
-    state::State,
+    ioctl::device::Device,
+    sample::walker,
+    state::ModuleState,
     sys::{
         backend::Backend,
         inode_map::InodeMap,
-        mm::{Mapping, MmId, Object},
+        mm::{MappedRange, MmId, Object},
         rcu_map::InRcu,
         sample::Sample,
     },
+    tables::{
+        build::{self, BuildOrder},
+        entry::{FileEntry, Requester},
+        quota::User,
+    },
     unwind::{Address, FileOffset},
-    walker,
 };
-use kernel::{fs::File, prelude::*, sync::rcu};
+use kernel::{
+    fs::File,
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
-fn asker(is_attached: bool) -> Option<Asker> {
-    is_attached.then(|| Asker {
+fn requester(is_attached: bool) -> Option<Requester> {
+    is_attached.then(|| Requester {
         user: User::current(),
-        insists: false,
+        force_retry: false,
     })
 }
 
-impl Backend for State {
-    type File = Entry;
+impl Backend for ModuleState {
+    type File = FileEntry;
+    type Device = Device;
+
+    fn open(this: Arc<Self>) -> Result<Device> {
+        Device::open(this)
+    }
+
+    fn ioctl(device: &Device, cmd: u32, arg: usize) -> Result<isize> {
+        device.ioctl(cmd, arg)
+    }
 
     #[inline]
-    fn files(&self) -> &InodeMap<Entry> {
+    fn files(&self) -> &InodeMap<FileEntry> {
         &self.files.entries
     }
 
@@ -48,31 +64,32 @@ impl Backend for State {
     }
 
     #[inline(always)]
-    fn file_mapped(&self, file: &File, mapping: &Mapping, rcu: InRcu<'_>) -> bool {
+    fn file_mapped(&self, file: &File, mapping: &MappedRange, rcu: InRcu<'_>) -> bool {
         let attached = self.is_current_attached(rcu);
         match self.files.entries.get(mapping.object, rcu) {
             Some(_) => self
                 .files
-                .is_unsettled(file, mapping.offsets(), asker(attached)),
+                .needs_request(file, mapping.offsets(), requester(attached)),
             None => attached,
         }
     }
 
-    fn file_load(&self, file: &File, mapping: &Mapping) {
+    fn file_load(&self, file: &File, mapping: &MappedRange) {
         let attached = self.is_current_attached(InRcu::new(&rcu::read_lock()));
-        self.settle(file, mapping.offsets(), asker(attached));
+        self.request_table(file, mapping.offsets(), requester(attached));
     }
 
     fn vdso_found(&self, object: Object, image: &'static [u8]) {
-        let order = || Order {
+        let order = || BuildOrder {
             mapped: FileOffset(0)..FileOffset(image.len() as u64),
             search_far: false,
             options: self.settings.options(false),
             user: User::ROOT,
         };
         let build = || {
-            self.files
-                .on_tab(User::ROOT, |tab| build::part(image, order(), tab))
+            self.files.with_reservation(User::ROOT, |reservation| {
+                build::part(image, order(), reservation)
+            })
         };
         if let Err(error) = self.vdsos.add(object, build) {
             pr_notice!("a vDSO has no table: {:?}\n", error);

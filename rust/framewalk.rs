@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Unwinds user stacks for perf, BPF and ftrace, without frame pointers.
+//!
+//! Imports point one way, from left to right, and no files form a circle:
+//!
+//! ```text
+//! events -> ioctl, sample -> state -> process -> tables -> settings, env, epoch -> sys -> unwind
+//! ```
 
 #![deny(unsafe_code)]
 #![deny(
@@ -11,39 +17,26 @@
     clippy::unwrap_used
 )]
 
-mod attachment;
-mod build;
-mod current;
-mod device;
-mod entry;
 mod env;
 mod epoch;
 mod events;
-mod files;
-mod info;
-mod listing;
-mod processes;
-mod quota;
-mod ranges;
-mod sections;
+mod ioctl;
+mod process;
+mod sample;
 mod settings;
-mod sized;
-mod slots;
 mod state;
-mod sweep;
 #[allow(unsafe_code)]
 mod sys;
+mod tables;
 // The same files make a cargo crate, which has more users.
 #[allow(dead_code, unreachable_pub, unused_imports)]
 #[path = "unwind/lib.rs"]
 mod unwind;
-mod vdsos;
-mod version;
-mod walker;
 
 use kernel::{prelude::*, sync::Arc};
-use state::State;
-use sys::{backend::Registration, gfp, Node};
+use process::attachment::Holder;
+use state::ModuleState;
+use sys::{gfp, registration::Registration};
 
 module! {
     type: Framewalk,
@@ -107,38 +100,32 @@ module! {
     },
 }
 
-/// Fields are dropped in this order: the device needs the backend.
 struct Framewalk {
-    _device: Node<device::Device>,
-    backend: Registration<State>,
-    state: Arc<State>,
+    backend: Registration<ModuleState>,
+    state: Arc<ModuleState>,
 }
 
 impl Framewalk {
-    /// This and the next are not inlined, which keeps their locals off the stack while the vDSO is
-    /// compiled.
+    /// It is not inlined, which keeps its locals off the stack while the vDSO is compiled.
     #[inline(never)]
-    fn register(module: &'static ThisModule) -> Result<Self> {
-        let state = Arc::new(State::new(settings::Settings::load()?)?, gfp())?;
-        let backend = Registration::new(state.clone(), module)?;
-        Ok(Self {
-            _device: Node::register()?,
-            backend,
-            state,
-        })
+    fn register() -> Result<Self> {
+        let state = Arc::new(ModuleState::new(settings::Settings::load()?)?, gfp())?;
+        let backend = Registration::new(state.clone())?;
+        Ok(Self { backend, state })
     }
 
+    /// It is not inlined, for the stack's sake too.
     #[inline(never)]
     fn attach_all(&self) {
-        if let Err(error) = self.state.attach(None, attachment::Holder::Lasting) {
+        if let Err(error) = self.state.attach(None, Holder::Lasting) {
             pr_notice!("some running processes have no tables: {:?}\n", error);
         }
     }
 }
 
 impl kernel::Module for Framewalk {
-    fn init(module: &'static ThisModule) -> Result<Self> {
-        let this = Self::register(module)?;
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        let this = Self::register()?;
         // From here on other tasks can be inside the module, so loading it must not fail.
         this.backend.commit();
         if module_parameters::attach_all.value() {

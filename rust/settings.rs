@@ -5,7 +5,7 @@
 use crate::{
     env::Kernel,
     module_parameters as parameters,
-    sys::{self, gfp, task},
+    sys::{gfp, memory, task},
     unwind::{arch, limits, walk::Fallbacks, Env, Format, Method, Options},
 };
 use kernel::prelude::*;
@@ -18,7 +18,7 @@ pub(crate) type Native = arch::Arm64;
 #[cfg(CONFIG_ARM)]
 pub(crate) type Native = arch::Arm;
 
-/// That of 32-bit tasks.
+/// The instruction set of 32-bit tasks.
 #[cfg(CONFIG_X86_64)]
 pub(crate) type Compat = arch::X86;
 #[cfg(any(CONFIG_ARM, CONFIG_ARM64))]
@@ -83,7 +83,7 @@ impl Settings {
             u32::MAX => most.min(share_of_memory),
             kb => bytes(kb),
         };
-        let memory = sys::memory_bytes();
+        let memory = memory::total_bytes();
         Ok(Self {
             fallbacks: Fallbacks {
                 frame_pointer: parameters::frame_pointer.value(),

@@ -3,21 +3,26 @@
 //! All of the module's state.
 
 use crate::{
-    attachment::{Holder, MachineAttachment},
-    entry::{Asker, Entry},
-    files::{Files, Request, Wait},
-    processes::Processes,
-    quota::User,
+    process::{
+        attachment::{Holder, Lease, MachineAttachment},
+        registry::Processes,
+    },
     settings::Settings,
-    sweep::Sweep,
     sys::{
-        file, gfp,
-        mm::{self, Access, MmId, Object},
+        access, file, gfp,
+        mm::{Access, MmId, Object},
         percpu::PerCpu,
         rcu_map::InRcu,
     },
+    tables::{
+        entry::{FileEntry, Requester},
+        files::Files,
+        quota::User,
+        request::{TableRequest, Wait},
+        sweep::Sweep,
+        vdsos::Vdsos,
+    },
     unwind::FileOffset,
-    vdsos::Vdsos,
 };
 use core::ops::Range;
 use kernel::{
@@ -27,7 +32,7 @@ use kernel::{
     sync::{aref::ARef, rcu, Arc},
 };
 
-pub(crate) struct State {
+pub(crate) struct ModuleState {
     pub(crate) files: Arc<Files>,
     pub(crate) processes: Processes,
     pub(crate) vdsos: Vdsos,
@@ -36,7 +41,7 @@ pub(crate) struct State {
     pub(crate) machine: MachineAttachment,
 }
 
-impl State {
+impl ModuleState {
     pub(crate) fn new(settings: Settings) -> Result<Self> {
         let settings = Arc::new(settings, gfp())?;
         Ok(Self {
@@ -51,12 +56,30 @@ impl State {
 
     /// What is known of the object that a mapping maps. Any context.
     #[inline]
-    pub(crate) fn entry<'a>(&'a self, object: Object, rcu: InRcu<'a>) -> Option<&'a Arc<Entry>> {
+    pub(crate) fn entry<'a>(
+        &'a self,
+        object: Object,
+        rcu: InRcu<'a>,
+    ) -> Option<&'a Arc<FileEntry>> {
         if object == Object::ANONYMOUS {
             return None;
         }
         let file = self.files.entries.get(object, rcu);
         file.or_else(|| self.vdsos.get(object, rcu))
+    }
+
+    /// Whether a walk of the current task may use the tables of `entry`. Any context.
+    #[inline]
+    pub(crate) fn may_use(&self, entry: &FileEntry, _rcu: InRcu<'_>) -> bool {
+        !entry.version.is_stale()
+    }
+
+    /// Ends all that `lease` has attached.
+    pub(crate) fn close(&self, lease: &Arc<Lease>) {
+        if lease.close() {
+            self.processes.forget(lease);
+        }
+        self.machine.set(Holder::File(lease), false);
     }
 
     /// Attaches or detaches a process, and returns its address space.
@@ -66,11 +89,11 @@ impl State {
         holder: Holder<'_>,
         attached: bool,
     ) -> Result<ARef<MmWithUser>> {
-        let mut mm = mm::of_process(pidfd, Access::Read)?;
+        let mut mm = access::mm_of(pidfd, Access::Read)?;
         loop {
             self.processes.set_attached(&mm, holder, attached)?;
             // An exec may have passed the old setting on meanwhile.
-            let now = mm::of_process(pidfd, Access::Read)?;
+            let now = access::mm_of(pidfd, Access::Read)?;
             if MmId::of(&now) == MmId::of(&mm) {
                 return Ok(mm);
             }
@@ -110,17 +133,23 @@ impl State {
         self.machine.holds() || file::is_run_by(file, &needs)
     }
 
-    /// Has the entry of `file` brought up to date, and with an `asker` a table built. It waits for
+    /// Has the entry of `file` brought up to date, and with a `requester` a table built. It waits for
     /// no longer than `max_wait_ms`. There is nobody to tell of a failure, but the listing shows
     /// it.
-    pub(crate) fn settle(&self, file: &File, mapped: Range<FileOffset>, asker: Option<Asker>) {
-        let request = Request {
+    pub(crate) fn request_table(
+        &self,
+        file: &File,
+        mapped: Range<FileOffset>,
+        requester: Option<Requester>,
+    ) {
+        let request = TableRequest {
+            files: &self.files,
             file,
             mapped,
-            asker,
+            requester,
             is_needed: &|| self.is_needed(file),
         };
         let wait = Wait::for_one(self.settings.max_wait_ms);
-        let _ = Files::obtain(&self.files, &request, wait);
+        let _ = request.obtain(wait);
     }
 }

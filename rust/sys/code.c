@@ -30,7 +30,9 @@ bool framewalk_describe_code(void *area, struct framewalk_code *code)
 	code->file = vma->vm_file;
 	code->is_32_bit = has_32_bit_addresses();
 	describe_vma(vma->vm_mm, vma, &code->mapping);
-	return code->file ? S_ISREG(file_inode(code->file)->i_mode) : !!vma->vm_private_data;
+	if (!code->file)
+		return vma->vm_private_data;
+	return S_ISREG(file_inode(code->file)->i_mode) && is_code(vma->vm_flags, true);
 }
 
 struct pending {

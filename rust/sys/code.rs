@@ -4,7 +4,7 @@
 
 use super::{
     backend::{instance, Backend},
-    mm::{self, Mapping, Object},
+    mm::{self, MappedRange, Object},
     rcu_map::InRcu,
     shim,
 };
@@ -72,7 +72,7 @@ unsafe extern "C" fn load<B: Backend>(code: *const shim::framewalk_code) {
         if code.file.is_null() {
             find_vdso(backend, shim::framewalk_current_mm());
         } else {
-            let mapping = Mapping::from_raw(&code.mapping);
+            let mapping = MappedRange::from_raw(&code.mapping);
             backend.file_load(File::from_raw_file(code.file), &mapping);
         }
     }
@@ -95,7 +95,7 @@ pub(super) unsafe fn mapped<B: Backend>(vma: *mut c_void) {
                 !has_vdso(code.is_32_bit).load(Ordering::Relaxed)
             } else {
                 let (file, guard) = (File::from_raw_file(code.file), rcu::read_lock());
-                let mapping = Mapping::from_raw(&code.mapping);
+                let mapping = MappedRange::from_raw(&code.mapping);
                 instance::<B>().file_mapped(file, &mapping, InRcu::new(&guard))
             };
             if wanted {

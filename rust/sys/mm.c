@@ -14,12 +14,7 @@
 #include <linux/user_namespace.h>
 
 #include "shim.h"
-
-#ifdef FRAMEWALK_FIRST_SERIES
-#include "series/first.h"
-#else
 #include "vma.h"
-#endif
 
 static long lock_owner(struct mm_struct *mm)
 {
@@ -69,7 +64,7 @@ int framewalk_next_vma(struct mm_struct *mm, unsigned long address, bool code,
 	if (vma) {
 		describe_vma(mm, vma, mapping);
 		result->file = vma->vm_file ? get_file(vma->vm_file) : NULL;
-		result->executable = vma->vm_flags & VM_EXEC;
+		result->executable = is_code(vma->vm_flags, vma->vm_file);
 		result->shared = vma->vm_flags & VM_MAYSHARE;
 	}
 	mmap_read_unlock(mm);

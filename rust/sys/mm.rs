@@ -2,7 +2,7 @@
 
 //! Address spaces and their mappings.
 
-use super::{narrow, port, shim, task, uapi};
+use super::{shim, task, user::narrow};
 use crate::unwind::{Address, FileOffset};
 use core::{ops::Range, ptr::NonNull};
 use kernel::{bindings, error::to_result, fs::File, mm::MmWithUser, prelude::*, sync::aref::ARef};
@@ -44,13 +44,13 @@ impl Object {
 
 /// A copy of what a VMA maps.
 #[derive(Clone)]
-pub(crate) struct Mapping {
+pub(crate) struct MappedRange {
     pub(crate) addresses: Range<Address>,
     pub(crate) offset: FileOffset,
     pub(crate) object: Object,
 }
 
-impl Mapping {
+impl MappedRange {
     #[inline]
     pub(super) fn from_raw(raw: &shim::framewalk_mapping) -> Self {
         Self {
@@ -77,7 +77,7 @@ impl Mapping {
 
 /// A mapping with its permissions and its file.
 pub(crate) struct Vma {
-    pub(crate) mapping: Mapping,
+    pub(crate) mapping: MappedRange,
     pub(crate) file: Option<ARef<File>>,
     pub(crate) executable: bool,
     pub(crate) shared: bool,
@@ -88,8 +88,8 @@ pub(crate) fn next_vma(mm: &MmWithUser, address: Address) -> Result<Option<Vma>>
     find_vma(mm, address, false)
 }
 
-/// The same, or with `code` the first executable one. It may stop short of that, to let go of the
-/// lock. Fails with `ETIMEDOUT` if another task does not.
+/// The first VMA that ends after `address`, or with `code` the first executable one. It may stop
+/// short of that, to let go of the lock. Fails with `ETIMEDOUT` if another task keeps the lock.
 fn find_vma(mm: &MmWithUser, address: Address, code: bool) -> Result<Option<Vma>> {
     let (mut mapping, mut vma) = (Default::default(), shim::framewalk_vma::default());
     let address = narrow(address.0);
@@ -103,7 +103,7 @@ fn find_vma(mm: &MmWithUser, address: Address, code: bool) -> Result<Option<Vma>
     // SAFETY: The shim has taken a reference for us. The file's position is never used.
     let file = NonNull::new(vma.file).map(|file| unsafe { ARef::from_raw(file.cast()) });
     Ok(Some(Vma {
-        mapping: Mapping::from_raw(&mapping),
+        mapping: MappedRange::from_raw(&mapping),
         file,
         executable: vma.executable,
         shared: vma.shared,
@@ -130,15 +130,6 @@ pub(crate) enum Access {
     Read,
     /// To attach to it with ptrace.
     Modify,
-}
-
-/// The address space of the process `pidfd`, or for `FRAMEWALK_SELF` the caller's.
-pub(crate) fn of_process(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    match pidfd {
-        // SAFETY: The shim has no requirements, and returns what `adopt` takes.
-        uapi::FRAMEWALK_SELF => unsafe { adopt(shim::framewalk_own_mm()) },
-        _ => port::get_mm(pidfd, access),
-    }
 }
 
 /// Fails with `ESRCH` for null.

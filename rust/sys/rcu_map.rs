@@ -25,6 +25,15 @@ use kernel::{
 /// The buckets of a map that has an entry for each file or process.
 pub(super) const MANY: usize = 1 << 14;
 
+/// Spreads keys over `BUCKETS`, a power of two from 2 on.
+#[inline(always)]
+pub(crate) fn hash<const BUCKETS: usize>(key: usize) -> usize {
+    let bits = const { u64::BITS - BUCKETS.ilog2() };
+    (key as u64)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        .wrapping_shr(bits) as usize
+}
+
 /// Proof of being inside an RCU read-side critical section for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct InRcu<'a>(PhantomData<&'a *mut ()>);
@@ -76,10 +85,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
 
     #[inline]
     fn bucket_of(&self, key: usize) -> usize {
-        let bits = const { u64::BITS - BUCKETS.ilog2() };
-        (key as u64)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .wrapping_shr(bits) as usize
+        hash::<BUCKETS>(key)
     }
 
     /// The nodes of a bucket, each with the link that points to it.
@@ -107,6 +113,13 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
         nodes
             .find(|(_, node)| node.key == key)
             .map(|(_, node)| &node.value)
+    }
+
+    /// All keys and values. Any context.
+    #[inline]
+    pub(crate) fn iter<'a>(&'a self, rcu: InRcu<'a>) -> impl Iterator<Item = (usize, &'a V)> {
+        let nodes = (0..BUCKETS).flat_map(move |bucket| self.nodes(bucket, rcu));
+        nodes.map(|(_, node)| (node.key, &*node.value))
     }
 
     /// A reference of one's own to the value for `key`.
@@ -191,7 +204,7 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
         Ok(is_new && self.replace(key, None, value, gfp())?)
     }
 
-    /// The same, without sleeping.
+    /// As [`Self::insert`], without sleeping.
     pub(crate) fn insert_atomic(&self, key: usize, value: Arc<V>) -> Result<bool> {
         self.replace(key, None, value, gfp_atomic())
     }

@@ -4,34 +4,15 @@
 
 #include <linux/framewalk.h>
 #include <linux/mm.h>
+#include <linux/sched/clock.h>
 #include <linux/sched/task_stack.h>
+#include <linux/timekeeping.h>
 #include <linux/uaccess.h>
 #include <linux/uprobes.h>
 
+#include "compat.h"
 #include "shim.h"
-
-#if !defined(FRAMEWALK_STOCK) && !defined(FRAMEWALK_FIRST_SERIES)
-#include <linux/vma_snapshot.h>
-
 #include "vma.h"
-
-/* Under RCU. */
-bool framewalk_find_mapping(unsigned long address, struct framewalk_mapping *mapping)
-{
-	struct vma_snapshot vma;
-
-	if (!vma_snapshot_current(address, &vma) || !(vma.flags & VM_EXEC))
-		return false;
-
-	*mapping = (struct framewalk_mapping){
-		.start	= vma.start,
-		.end	= vma.end,
-		.offset	= (u64)vma.pgoff << PAGE_SHIFT,
-		.object	= vma.inode ?: vdso_of(current->mm, vma.start, vma.special),
-	};
-	return true;
-}
-#endif
 
 #define CREATE_TRACE_POINTS
 #include "trace.h"
@@ -110,24 +91,14 @@ bool framewalk_has_stack(unsigned long bytes)
 void framewalk_get_context(struct framewalk_context *context)
 {
 	struct mm_struct *mm = current->mm;
-	unsigned int changes = 0;
 
-	/* While a change is under way, either state is right. Its end moves the count again. */
-#if defined(FRAMEWALK_STOCK) && defined(CONFIG_PER_VMA_LOCK)
-	/* Linux 6.12 has no function for this, and an int or a seqcount_t by release. */
-	static_assert(offsetof(seqcount_t, sequence) == 0);
-	/* Pairs with the barrier in vma_end_write_all(). */
-	changes = smp_load_acquire((unsigned int *)&mm->mm_lock_seq);
-#elif !defined(FRAMEWALK_STOCK)
-	mmap_lock_speculate_try_begin(mm, &changes);
-#endif
 	*context = (struct framewalk_context){
 		.mm		= mm,
 		.initial_sp	= READ_ONCE(mm->start_stack),
 		.code_mask	= U64_MAX,
 		.user_mask	= TASK_SIZE_MAX | ~PAGE_MASK,
 		.birth		= current->group_leader->start_time + current->self_exec_id,
-		.changes	= changes,
+		.changes	= count_of_changes(mm),
 		.counts_changes	= IS_ENABLED(CONFIG_PER_VMA_LOCK),
 		.cpu		= smp_processor_id(),
 		.tracing	= trace_framewalk_walk_enabled(),
@@ -142,19 +113,51 @@ void framewalk_get_context(struct framewalk_context *context)
 #endif
 }
 
-/* Under RCU. The answer holds until the count of changes moves on. */
-bool framewalk_is_read_only(unsigned long address)
+static bool may_be_code(struct mm_struct *mm, const struct vma_snapshot *vma)
 {
-#if defined(FRAMEWALK_STOCK) || defined(FRAMEWALK_FIRST_SERIES)
-	MA_STATE(mas, &current->mm->mm_mt, address, address);
-	struct vm_area_struct *vma = mas_walk(&mas);
+	const unsigned long needed = VM_WRITE | VM_MAYEXEC;
+	const unsigned long excluded = VM_EXEC | VM_GROWSDOWN | VM_IO | VM_PFNMAP;
+	bool is_heap = vma->start < READ_ONCE(mm->brk) && vma->end > READ_ONCE(mm->start_brk);
 
-	return vma && !(READ_ONCE(vma->vm_flags) & (VM_WRITE | VM_MAYSHARE));
-#else
+	/* Shared anonymous memory has an inode. A private mapping of a file is a program's data. */
+	return (vma->flags & (needed | excluded)) == needed && !is_heap &&
+	       (!vma->inode || (vma->flags & VM_SHARED));
+}
+
+/*
+ * Returns the FRAMEWALK_VMA_* of the VMA at @address, which hold until the
+ * count of changes moves on, or 0 if there is none. Under RCU.
+ */
+u32 framewalk_vma_at(unsigned long address, struct framewalk_mapping *mapping)
+{
+	struct mm_struct *mm = current->mm;
 	struct vma_snapshot vma;
 
-	return vma_snapshot_current(address, &vma) && !(vma.flags & (VM_WRITE | VM_MAYSHARE));
+	if (!vma_snapshot_current(address, &vma))
+		return 0;
+
+	*mapping = (struct framewalk_mapping){
+		.start	= vma.start,
+		.end	= vma.end,
+		.offset	= (u64)vma.pgoff << PAGE_SHIFT,
+		.object	= vma.inode ?: vdso_of(mm, vma.start, vma.special),
+	};
+	return (is_code(vma.flags, vma.inode) ? FRAMEWALK_VMA_CODE : 0) |
+	       (vma.flags & (VM_WRITE | VM_MAYSHARE) ? 0 : FRAMEWALK_VMA_READ_ONLY) |
+	       (may_be_code(mm, &vma) ? FRAMEWALK_VMA_MAY_BE_CODE : 0);
+}
+
+#ifndef FRAMEWALK_STOCK
+unsigned long framewalk_return_address(unsigned long address, unsigned long slot)
+{
+	return unwind_user_return_address(address, slot);
+}
 #endif
+
+/* The clocks that perf has for CLOCK_MONOTONIC, and by default. Any context. */
+u64 framewalk_nanoseconds(bool monotonic)
+{
+	return monotonic ? ktime_get_mono_fast_ns() : local_clock();
 }
 
 u64 framewalk_vector_granules(void)

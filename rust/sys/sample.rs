@@ -3,18 +3,17 @@
 //! The current task as a walk sees it, in any context up to NMI.
 
 use super::{
-    backend::Backend,
-    mm::{Mapping, MmId},
-    narrow, port,
+    mm::{MappedRange, MmId},
     rcu_map::InRcu,
     registers::Registers,
     shim,
+    user::narrow,
 };
 use crate::unwind::{arch::Memory, walk::Epoch, Address, End, FileOffset, Reg};
-use core::{cell::Cell, mem::MaybeUninit};
+use core::{cell::Cell, mem::MaybeUninit, ops::Range};
 
 /// What the kernel has found out about a task whose stack it wants.
-pub(super) struct Request {
+pub(super) struct WalkRequest {
     /// Its `struct pt_regs`.
     pub(super) regs: *const Registers,
     /// In place of the instruction pointer in there.
@@ -51,7 +50,7 @@ pub(crate) struct Trace<'a> {
     pub(crate) offset: FileOffset,
 }
 
-/// Has `backend` store the return addresses in `entries`. Returns how many it has stored, or the
+/// Has `walk` store the return addresses in `entries`. Returns how many it has stored, or the
 /// address that must be faulted in first.
 ///
 /// # Safety
@@ -60,9 +59,9 @@ pub(crate) struct Trace<'a> {
 /// `request` has that task's registers.
 #[inline(always)]
 pub(super) unsafe fn serve(
-    backend: &impl Backend,
-    request: Request,
+    request: WalkRequest,
     entries: &mut [u64],
+    walk: impl FnOnce(&Sample<'_>, &mut [u64]) -> Result<usize, Address>,
 ) -> Result<usize, Address> {
     let mut context = MaybeUninit::uninit();
     // INVARIANT: By the safety requirements.
@@ -81,7 +80,7 @@ pub(super) unsafe fn serve(
         may_fault: request.may_fault,
         fault: Cell::new(Address(0)),
     };
-    let count = backend.walk(&sample, entries)?;
+    let count = walk(&sample, entries)?;
     Ok(count.min(entries.len()))
 }
 
@@ -116,8 +115,7 @@ impl Sample<'_> {
     /// Whether it takes a change of the mappings to write to the one at `address`.
     #[inline]
     pub(crate) fn is_read_only(&self, address: Address) -> bool {
-        // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        unsafe { shim::framewalk_is_read_only(narrow(address.0)) }
+        self.vma(address, shim::FRAMEWALK_VMA_READ_ONLY).is_some()
     }
 
     /// Whether the task runs 32-bit code on a 64-bit kernel.
@@ -176,13 +174,38 @@ impl Sample<'_> {
         unsafe { shim::framewalk_has_stack(bytes) }
     }
 
-    /// The executable mapping that holds `address`.
+    /// The mapping that holds `address`, if it has this one of `FRAMEWALK_VMA_*`.
     #[inline]
-    pub(crate) fn mapping(&self, address: Address) -> Option<Mapping> {
+    fn vma(&self, address: Address, property: u32) -> Option<MappedRange> {
         let mut raw = shim::framewalk_mapping::default();
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        let found = unsafe { port::find_mapping(narrow(address.0), &mut raw) };
-        found.then(|| Mapping::from_raw(&raw))
+        let properties = unsafe { shim::framewalk_vma_at(narrow(address.0), &mut raw) };
+        (properties & property != 0).then(|| MappedRange::from_raw(&raw))
+    }
+
+    /// The executable mapping that holds `address`. A device's memory is never code.
+    #[inline]
+    pub(crate) fn mapping(&self, address: Address) -> Option<MappedRange> {
+        self.vma(address, shim::FRAMEWALK_VMA_CODE)
+    }
+
+    /// The mapping that holds `address`, if it is not executable but could be a JIT's code that is
+    /// writable for a moment. The stack of a thread other than the first looks the same.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn writable_mapping(&self, address: Address) -> Option<Range<Address>> {
+        Some(
+            self.vma(address, shim::FRAMEWALK_VMA_MAY_BE_CODE)?
+                .addresses,
+        )
+    }
+
+    /// Nanoseconds on this CPU's clock, which is perf's default one.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn now(&self) -> u64 {
+        // SAFETY: The shim only reads a clock that is safe in NMI.
+        unsafe { shim::framewalk_nanoseconds(false) }
     }
 
     #[inline]
@@ -198,7 +221,7 @@ impl Sample<'_> {
         }
         let (ra, slot) = (narrow(ra.0), narrow(slot.0));
         // SAFETY: By the type invariants this runs under RCU, in a task with an mm.
-        let real = unsafe { port::return_address(ra, slot) };
+        let real = unsafe { shim::framewalk_return_address(ra, slot) };
         Address(real as u64)
     }
 

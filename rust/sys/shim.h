@@ -23,6 +23,13 @@ struct framewalk_mapping {
 	const void *object;
 };
 
+/* What framewalk_vma_at() says of a VMA. It is executable, and not a device's memory. */
+#define FRAMEWALK_VMA_CODE		0x1
+/* It takes a change of the mappings to write to it. */
+#define FRAMEWALK_VMA_READ_ONLY		0x2
+/* It is not executable, but could be a JIT's code that is writable for a moment. */
+#define FRAMEWALK_VMA_MAY_BE_CODE	0x4
+
 /* Small enough to be returned in two 64-bit registers. */
 struct framewalk_word {
 	__u64 value;
@@ -95,8 +102,9 @@ struct framewalk_word framewalk_read_u32(unsigned long address);
 struct framewalk_word framewalk_read_u64(unsigned long address);
 void framewalk_get_context(struct framewalk_context *context);
 _Bool framewalk_has_stack(unsigned long bytes);
-_Bool framewalk_find_mapping(unsigned long address, struct framewalk_mapping *mapping);
-_Bool framewalk_is_read_only(unsigned long address);
+__u32 framewalk_vma_at(unsigned long address, struct framewalk_mapping *mapping);
+unsigned long framewalk_return_address(unsigned long address, unsigned long slot);
+__u64 framewalk_nanoseconds(_Bool monotonic);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 
@@ -141,9 +149,9 @@ int framewalk_start_workers(void);
 void framewalk_stop_workers(void);
 int framewalk_spawn(void (*run)(void *data), void *data, struct file *file);
 void **framewalk_job_slot(void);
-__u32 framewalk_news(void);
-void framewalk_announce(void);
-int framewalk_wait_for_news(__u32 seen, __u32 milliseconds);
+__u32 framewalk_wake_ups(void);
+void framewalk_wake_all(void);
+int framewalk_wait_for_wake_up(__u32 seen, __u32 milliseconds);
 __u64 framewalk_milliseconds(void);
 
 unsigned long framewalk_memory_bytes(void);
@@ -155,10 +163,7 @@ _Bool framewalk_pause(void);
 const char *framewalk_unwinder_parameter(void);
 
 #ifdef FRAMEWALK_STOCK
-#include "stock/shim.h"
-#endif
-#ifdef FRAMEWALK_FIRST_SERIES
-struct mm_struct *framewalk_get_mm(int pidfd, _Bool modify);
+#include "port/stock/shim.h"
 #endif
 
 #endif /* FRAMEWALK_SHIM_H */

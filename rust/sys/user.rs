@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What user space sees: an open file of the device, and the bytes of the ioctls' structs.
+//! User addresses, and the bytes of the ioctls' structs.
 
-use super::{narrow, uapi};
+use super::uapi;
 use core::{ptr, slice};
 use kernel::prelude::*;
 
-/// An open file of `/dev/framewalk`. It is dropped when the file is closed.
-pub(crate) trait Device: Send + Sync + Sized + 'static {
-    fn open() -> Result<Self>;
-
-    fn ioctl(&self, cmd: u32, arg: usize) -> Result<isize>;
+/// An address as the kernel holds it. One that does not fit becomes one that no user can have.
+#[inline(always)]
+pub(super) fn narrow(address: u64) -> usize {
+    usize::try_from(address).unwrap_or(usize::MAX)
 }
 
 /// A pointer that an ioctl's struct holds.

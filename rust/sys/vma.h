@@ -29,19 +29,19 @@ static inline const void *vdso_of(struct mm_struct *mm, unsigned long start, con
 #endif
 }
 
-static inline void describe_addresses(const struct vm_area_struct *vma,
-				      struct framewalk_mapping *mapping)
+/* To read a device's register can change it. The areas of uprobes have VM_IO too, but no file. */
+static inline bool is_code(unsigned long flags, bool has_file)
 {
-	mapping->start = READ_ONCE(vma->vm_start);
-	mapping->end = READ_ONCE(vma->vm_end);
-	mapping->offset = (u64)READ_ONCE(vma->vm_pgoff) << PAGE_SHIFT;
+	return (flags & VM_EXEC) && !(has_file && (flags & (VM_IO | VM_PFNMAP)));
 }
 
 /* For a stable VMA. */
 static inline void describe_vma(struct mm_struct *mm, const struct vm_area_struct *vma,
 				struct framewalk_mapping *mapping)
 {
-	describe_addresses(vma, mapping);
+	mapping->start = vma->vm_start;
+	mapping->end = vma->vm_end;
+	mapping->offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
 	if (vma->vm_file)
 		mapping->object = file_inode(vma->vm_file);
 	else

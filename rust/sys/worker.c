@@ -45,7 +45,7 @@ static void run_job(struct work_struct *work)
 	put_cred(job->cred);
 	kfree(job);
 	module_put(THIS_MODULE);
-	framewalk_announce();
+	framewalk_wake_all();
 }
 
 int framewalk_spawn(void (*run)(void *data), void *data, struct file *file)
@@ -73,23 +73,23 @@ void **framewalk_job_slot(void)
 }
 
 static DECLARE_WAIT_QUEUE_HEAD(waiters);
-static atomic_t news;
+static atomic_t wake_ups;
 
-u32 framewalk_news(void)
+u32 framewalk_wake_ups(void)
 {
-	return atomic_read_acquire(&news);
+	return atomic_read_acquire(&wake_ups);
 }
 
-void framewalk_announce(void)
+void framewalk_wake_all(void)
 {
-	atomic_inc_return(&news);
+	atomic_inc_return(&wake_ups);
 	wake_up_all(&waiters);
 }
 
-int framewalk_wait_for_news(u32 seen, u32 milliseconds)
+int framewalk_wait_for_wake_up(u32 seen, u32 milliseconds)
 {
 	long timeout = msecs_to_jiffies(milliseconds);
-	long left = wait_event_killable_timeout(waiters, framewalk_news() != seen, timeout);
+	long left = wait_event_killable_timeout(waiters, framewalk_wake_ups() != seen, timeout);
 
 	return left < 0 ? -EINTR : 0;
 }

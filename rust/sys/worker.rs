@@ -3,7 +3,7 @@
 //! Work in the kernel's own threads, which belong to no cgroup, and which nobody can freeze or
 //! kill.
 
-use super::{gfp, shim};
+use super::{gfp, shim, time::Instant};
 use core::ptr::{self, NonNull};
 use kernel::{error::to_result, fs::File, prelude::*};
 
@@ -12,7 +12,7 @@ pub(crate) struct Workers(());
 
 impl Workers {
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: The module has one `State`, and so one of these.
+        // SAFETY: The module has one `ModuleState`, and so one of these.
         to_result(unsafe { shim::framewalk_start_workers() }).map(|()| Self(()))
     }
 
@@ -71,4 +71,31 @@ pub(super) fn may_allocate(bytes: usize) -> bool {
     // SAFETY: The slot is null, or has the meter of a call of `metered` that has not returned.
     let meter = meter_slot().and_then(|slot| unsafe { slot.read().cast::<Meter<'_>>().as_ref() });
     meter.is_none_or(|meter| meter(bytes))
+}
+
+/// A place in the queue that is woken whenever a build ends. Join it before looking at what you
+/// would wait for, so that no wake-up is missed.
+pub(crate) struct BuildWaitQueue(u32);
+
+impl BuildWaitQueue {
+    pub(crate) fn join() -> Self {
+        // SAFETY: It has no requirements.
+        Self(unsafe { shim::framewalk_wake_ups() })
+    }
+
+    /// Wakes all who wait.
+    pub(crate) fn wake_all() {
+        // SAFETY: It has no requirements.
+        unsafe { shim::framewalk_wake_all() };
+    }
+
+    /// Sleeps until the queue is woken. Fails if `deadline` has passed, or the task is being killed.
+    pub(crate) fn wait(self, deadline: Instant) -> Result {
+        let left = deadline.0.saturating_sub(Instant::now().0);
+        if left == 0 {
+            return Err(ETIMEDOUT);
+        }
+        // SAFETY: It has no requirements.
+        to_result(unsafe { shim::framewalk_wait_for_wake_up(self.0, left.min(60_000) as u32) })
+    }
 }

@@ -39,7 +39,7 @@ debian-x86_64 | debian-arm64 | backports-x86_64) STOCK=$CACHE/roots/$KERNEL-$ARC
 esac
 
 LINUX=$CACHE/linux
-PATCHES=${PATCHES:-$TOP/patches}
+PATCHES=$TOP/patches
 # Everything built for one guest. $STAGE becomes its /usr/local.
 GUEST=$ARCH${THUMB:+-thumb}${DEBUG:+-debug}${STOCK:+-$KERNEL}
 OUT=$CACHE/$GUEST

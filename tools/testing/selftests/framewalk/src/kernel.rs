@@ -34,8 +34,7 @@ pub fn has(row: &str) -> bool {
         }
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
         "fanotify" => fs::exists("/proc/sys/fs/fanotify").unwrap(),
-        // The first release of the series has neither this function nor the fix.
-        "late_samples" => contains("/proc/kallsyms", " vma_snapshot_current\n"),
+        "late_samples" => !KERNEL.stock && has("deferred"),
         "i386" => X86,
         "sframe" | "single_step" | "go_records" => !ARM,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),

@@ -30,14 +30,15 @@ const NARROW: Bounds = Bounds {
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 19] = [
+const MAY_CALL: [&str; 20] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
     "__x86_",
     "__stack_chk_fail",
     "vma_snapshot_current",
-    "unwind_user_find_mapping",
+    "local_clock",
+    "sched_clock",
     "unwind_user_return_address",
     "__get_user_",
     "__aeabi_idiv",
@@ -187,7 +188,7 @@ fn deepest<'a>(
     let bytes = match all.get(name) {
         Some(function) if function.recurses => {
             ensure!(
-                name.contains("framewalk::ranges::Node"),
+                name.contains("framewalk::process::ranges::Node"),
                 "recursion in {name}"
             );
             below + function.frame * TREE_HEIGHT
@@ -239,7 +240,7 @@ fn main() -> Result<()> {
     // The backend's callback, or the hooks on a stock kernel.
     let is_entry = |name: &&String| {
         (name.contains("Callbacks") && name.ends_with("::walk"))
-            || name.starts_with("framewalk::sys::stock::walk::for_")
+            || name.starts_with("framewalk::sys::port::stock::walk::for_")
     };
     let (mut reached, mut bytes) = (BTreeMap::new(), 0);
     for entry in all.keys().filter(is_entry) {

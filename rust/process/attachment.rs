@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a process, or the machine, is attached: until further notice, or while some file is open.
+
+use crate::{epoch, sys::gfp};
+use core::sync::atomic::{
+    AtomicBool, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// The open files that can have one process attached at once.
+const LEASES: usize = 64;
+
+/// What one open file of the device has attached for as long as it is open.
+#[derive(Default)]
+pub(crate) struct Lease {
+    closed: AtomicBool,
+    has_machine: AtomicBool,
+    has_had_process: AtomicBool,
+}
+
+impl Lease {
+    /// Ends its hold on processes, and returns whether it has ever had any.
+    pub(crate) fn close(&self) -> bool {
+        self.closed.store(true, SeqCst);
+        self.has_had_process.load(Relaxed)
+    }
+}
+
+/// Which attachment a request is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Holder<'a> {
+    Lasting,
+    File(&'a Arc<Lease>),
+}
+
+/// A process's reasons. Its descendants get a copy.
+#[derive(Clone, Default)]
+pub(crate) struct Attachment {
+    lasting: bool,
+    leases: Option<Arc<KVec<Arc<Lease>>>>,
+}
+
+impl Attachment {
+    #[inline]
+    fn all_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+        self.leases.iter().flat_map(|leases| leases.iter())
+    }
+
+    #[inline]
+    fn open_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+        self.all_leases()
+            .filter(|lease| !lease.closed.load(Relaxed))
+    }
+
+    /// Whether `lease`, open or closed, is one of the reasons. Any context.
+    #[inline]
+    pub(crate) fn has(&self, lease: &Arc<Lease>) -> bool {
+        self.all_leases().any(|own| Arc::ptr_eq(own, lease))
+    }
+
+    /// Any context.
+    #[inline]
+    pub(crate) fn holds(&self) -> bool {
+        self.lasting || self.open_leases().next().is_some()
+    }
+
+    pub(crate) fn set(&mut self, holder: Holder<'_>, attached: bool) -> Result {
+        let Holder::File(own) = holder else {
+            self.lasting = attached;
+            return Ok(());
+        };
+        own.has_had_process.store(true, Relaxed);
+        let mut leases = KVec::new();
+        let others = self.open_leases().filter(|lease| !Arc::ptr_eq(lease, own));
+        for lease in Iterator::chain(others, attached.then_some(own)) {
+            leases.push(lease.clone(), gfp())?;
+        }
+        if leases.len() > LEASES {
+            return Err(EBUSY);
+        }
+        self.leases = Some(Arc::new(leases, gfp())?);
+        Ok(())
+    }
+}
+
+/// The machine's reasons.
+#[derive(Default)]
+pub(crate) struct MachineAttachment {
+    lasting: AtomicBool,
+    /// How many there are, that one included.
+    count: AtomicUsize,
+}
+
+impl MachineAttachment {
+    /// Any context.
+    #[inline]
+    pub(crate) fn holds(&self) -> bool {
+        self.count.load(Relaxed) != 0
+    }
+
+    pub(crate) fn set(&self, holder: Holder<'_>, attached: bool) {
+        let flag = match holder {
+            Holder::Lasting => &self.lasting,
+            Holder::File(lease) => &lease.has_machine,
+        };
+        let has_changed = match (flag.swap(attached, SeqCst), attached) {
+            (false, true) => self.count.fetch_add(1, SeqCst) == 0,
+            (true, false) => self.count.fetch_sub(1, SeqCst) == 1,
+            _ => false,
+        };
+        if has_changed {
+            epoch::advance_all();
+        }
+    }
+}

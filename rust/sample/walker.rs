@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One walk: the choice of the instruction set, the counters and the tracepoint.
+
+use super::task::Current;
+use crate::{
+    settings::{Compat, Native},
+    state::ModuleState,
+    sys::{
+        mm::Object,
+        percpu::Counters,
+        sample::{Sample, Trace},
+    },
+    unwind::{
+        walk::{walk_in, Observer},
+        Address, End, FileOffset, Method,
+    },
+};
+
+/// The methods of one walk. They count only once it is certain not to be repeated.
+struct FrameCounts<'a> {
+    frames: [u32; Method::ALL.len()],
+    /// The set of methods that have any.
+    used: u32,
+    /// Room for the tracepoint's letters, if it is on.
+    letters: &'a mut [u8],
+    written: usize,
+}
+
+impl FrameCounts<'_> {
+    #[cold]
+    #[inline(never)]
+    fn write_letters(&mut self, method: Method, count: usize) {
+        for slot in self.letters.iter_mut().skip(self.written).take(count) {
+            *slot = method.letter();
+            self.written = self.written.wrapping_add(1);
+        }
+    }
+
+    #[inline]
+    fn commit(&self, end: End, counters: &Counters) {
+        let mut left = self.used;
+        while left != 0 {
+            let method = left.trailing_zeros() as usize;
+            if let (Some(counter), Some(&count)) =
+                (counters.frames.get(method), self.frames.get(method))
+            {
+                counter.add(count.into());
+            }
+            left &= left.wrapping_sub(1);
+        }
+        if let Some(counter) = counters.walks.get(end as usize) {
+            counter.add(1);
+        }
+    }
+}
+
+impl Observer for FrameCounts<'_> {
+    #[inline]
+    fn frames(&mut self, method: Method, count: usize) {
+        if let Some(frames) = self.frames.get_mut(method as usize) {
+            *frames = frames.wrapping_add(count as u32);
+            self.used |= 1 << method as u32;
+        }
+        if !self.letters.is_empty() {
+            self.write_letters(method, count);
+        }
+    }
+
+    fn restart(&mut self) {
+        (self.frames, self.written) = Default::default();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn trace(
+    state: &ModuleState,
+    sample: &Sample<'_>,
+    chain: &[u64],
+    end: End,
+    counts: &FrameCounts<'_>,
+) {
+    let ip = chain.last().map_or(sample.pc(), |&ra| Address(ra));
+    let mapping = sample
+        .mapping(ip)
+        .filter(|mapping| mapping.object != Object::ANONYMOUS);
+    let entry = mapping
+        .as_ref()
+        .and_then(|mapping| state.entry(mapping.object, sample.rcu()));
+    sample.trace(&Trace {
+        end,
+        frames: chain.len(),
+        methods: counts.letters.get(..counts.written).unwrap_or_default(),
+        ip,
+        path: entry.map_or(&[], |entry| &entry.version.name.path),
+        offset: FileOffset(mapping.map_or(0, |mapping| ip.since(mapping.origin()))),
+    });
+}
+
+/// Stores the current task's return addresses and counts them, or names an address to fault in.
+#[inline(always)]
+pub(crate) fn walk(
+    state: &ModuleState,
+    sample: &Sample<'_>,
+    entries: &mut [u64],
+) -> Result<usize, Address> {
+    let mut result = Ok(0);
+    state.cpus.enter(sample, |counters, space, letters| {
+        let mut counts = FrameCounts {
+            frames: Default::default(),
+            used: 0,
+            letters: if sample.is_traced() { letters } else { &mut [] },
+            written: 0,
+        };
+        let fallbacks = state.settings.fallbacks;
+        let (count, end) = if !sample.has_least_stack() {
+            (0, End::DepthLimit)
+        } else if sample.is_compat() {
+            let task = Current::<true> { sample, state };
+            walk_in::<Compat, _>(&task, fallbacks, space, entries, &mut counts)
+        } else {
+            let task = Current::<false> { sample, state };
+            walk_in::<Native, _>(&task, fallbacks, space, entries, &mut counts)
+        };
+
+        if let Some(fault) = sample.curable_fault().filter(|_| end.is_broken()) {
+            result = Err(fault);
+            return;
+        }
+        counts.commit(end, counters);
+        // A walk that the tracepoint itself has caused must not fire it again.
+        if !counts.letters.is_empty() {
+            trace(
+                state,
+                sample,
+                entries.get(..count).unwrap_or_default(),
+                end,
+                &counts,
+            );
+        }
+        result = Ok(count);
+    });
+    result
+}

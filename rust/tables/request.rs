@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A mapping's request for its table: it takes the file from one state to the next, and waits.
+//!
+//! ```text
+//! unknown -- a worker --> building --> ready, or refused with a policy for retries
+//!    ^                       ^            | the file's stamp changes
+//!    |                       +------------+ and somebody needs its rules
+//!    +------------------------------------+ and nobody does
+//! ```
+//!
+//! No process builds a table. It waits for a worker, for a bounded time, so it pays with neither
+//! memory nor processor time, and to freeze or kill it holds up no other.
+
+use super::{
+    entry::{Build, FileEntry, Part, Refusal, Requester, Status},
+    files::Files,
+    job::{EndOnDrop, Job},
+    quota::User,
+};
+use crate::{
+    epoch,
+    sys::{file::Stamp, mm::Object, task, time::Instant, worker::BuildWaitQueue},
+    unwind::FileOffset,
+};
+use core::ops::Range;
+use kernel::{fs::File, prelude::*, sync::Arc};
+
+/// A part of a file that has been mapped.
+pub(crate) struct TableRequest<'a> {
+    pub(crate) files: &'a Arc<Files>,
+    pub(crate) file: &'a File,
+    pub(crate) mapped: Range<FileOffset>,
+    /// `None` for a process that is not attached. It only must not get old rules.
+    pub(crate) requester: Option<Requester>,
+    /// Says whether anybody needs the rules that the file has had.
+    pub(crate) is_needed: &'a dyn Fn() -> bool,
+}
+
+/// How long a request waits.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    /// For no build that is older, in milliseconds.
+    pub(crate) patience: u64,
+    pub(crate) deadline: Instant,
+    /// Only until its build has begun.
+    pub(crate) for_start: bool,
+}
+
+impl Wait {
+    /// To the end of one build that takes no longer than `patience`.
+    pub(crate) fn for_one(patience: u64) -> Self {
+        Self {
+            patience,
+            deadline: Instant::now().plus(patience),
+            for_start: false,
+        }
+    }
+}
+
+/// How far a request has got.
+enum Progress {
+    /// There is a table, or none is wanted, or this is why there is none.
+    Done(Result),
+    Building(Arc<Build>),
+    /// There is no slot, or no memory yet. The youngest build that is in the way began then.
+    Queued(Instant),
+}
+
+impl TableRequest<'_> {
+    /// Sees a request through. Returns its build if it has waited only for that to begin.
+    pub(crate) fn obtain(&self, wait: Wait) -> Result<Option<Arc<Build>>> {
+        let deadline = wait.deadline;
+        if self.changed_entry().is_some() {
+            epoch::advance_runners_of(self.file);
+        }
+        // After a build has failed, to force a retry would start the next.
+        let mut requester = self.requester;
+        let result = loop {
+            let queue = BuildWaitQueue::join();
+            // When the build that it has to wait for began, and whether that is another file's.
+            let (since, is_queued) = match self.advance(requester) {
+                Err(EAGAIN) if !deadline.has_passed() && task::pause().is_ok() => continue,
+                Err(error) => break Err(error),
+                Ok(Progress::Done(result)) => break result,
+                Ok(Progress::Building(build)) if wait.for_start => return Ok(Some(build)),
+                Ok(Progress::Building(build)) => {
+                    requester
+                        .iter_mut()
+                        .for_each(|requester| requester.force_retry = false);
+                    (build.since, false)
+                }
+                Ok(Progress::Queued(since)) => (since, true),
+            };
+            match (
+                queue.wait(deadline.min(since.plus(wait.patience))),
+                requester,
+            ) {
+                (Ok(()), _) if !deadline.has_passed() => {}
+                (Err(ETIMEDOUT), Some(requester)) if is_queued => {
+                    break self.refuse(Refusal::for_now(EBUSY, requester.user));
+                }
+                (result, _) => break result.and(Err(ETIMEDOUT)),
+            }
+        };
+        // The caller goes on to run the file, and must not do so with the rules of other contents.
+        if let Some(entry) = self.changed_entry() {
+            entry.version.suspend();
+            epoch::advance_runners_of(self.file);
+        }
+        result.map(|()| None)
+    }
+
+    /// The file's entry, if the file has changed since that was made.
+    fn changed_entry(&self) -> Option<Arc<FileEntry>> {
+        let entry = self.files.entries.get_owned(Object::of_file(self.file));
+        entry.filter(|entry| entry.stamp != Stamp::of(self.file))
+    }
+
+    /// Takes the next step for a request. Fails with `EAGAIN` if another task has taken one.
+    fn advance(&self, requester: Option<Requester>) -> Result<Progress> {
+        let (file, stamp) = (self.file, Stamp::of(self.file));
+        let requester = requester.filter(|_| !self.files.settings.formats.is_empty());
+        let mut known = self.files.entries.get_owned(Object::of_file(file));
+
+        if let Some(old) = known.as_ref().filter(|old| !old.is_current(stamp)) {
+            match old.build() {
+                Some(build) => return Ok(Progress::Building(build.clone())),
+                None if old.has_rules() && (self.is_needed)() => {
+                    return self.start(old, None);
+                }
+                None if requester.is_some_and(|requester| old.is_search_paused(requester)) => {
+                    old.version.retire();
+                    epoch::advance_runners_of(file);
+                    return Ok(Progress::Done(Err(ENOEXEC)));
+                }
+                None => known = Some(self.files.renew(file)?),
+            }
+        }
+        let Some(requester) = requester else {
+            return Ok(Progress::Done(Ok(())));
+        };
+        let entry = known.map_or_else(|| self.files.renew(file), Ok)?;
+        Ok(
+            match entry.status(&self.mapped, requester, &self.files.quota) {
+                Status::Unknown => self.start(&entry, Some(requester.user))?,
+                Status::WaitingForMemory => {
+                    Progress::Queued(self.files.slots.youngest(requester.user))
+                }
+                Status::Building(build) => Progress::Building(build.clone()),
+                Status::Ready => Progress::Done(Ok(())),
+                Status::Refused(error) => Progress::Done(Err(error)),
+            },
+        )
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Result {
+        let part = || Part {
+            offsets: self.mapped.clone(),
+            table: Err(refusal),
+        };
+        let _ = self
+            .files
+            .change(self.file, |_| true, |entry| entry.add_part(part()));
+        Err(refusal.error)
+    }
+
+    /// Has a worker build the mapped part for `user`, or else what the file had before it changed.
+    fn start(&self, entry: &Arc<FileEntry>, user: Option<User>) -> Result<Progress> {
+        let (adds, user) = (user.is_some(), user.unwrap_or(entry.payer));
+        let Some(slot) = self.files.slots.claim(user) else {
+            return Ok(Progress::Queued(self.files.slots.youngest(user)));
+        };
+        let spawn = || {
+            let build = Build::new(self.mapped.clone())?;
+            let begin = |entry: &mut FileEntry| {
+                entry.building = Some(build.clone());
+                Ok(())
+            };
+            let job = Job {
+                entry: self
+                    .files
+                    .change(self.file, |now| Arc::ptr_eq(now, entry), begin)?,
+                file: self.file.into(),
+                _slot: slot,
+                files: self.files.clone(),
+                user,
+                adds,
+                build: EndOnDrop(build.clone()),
+            };
+            self.files.workers.spawn(self.file, move || job.run())?;
+            Ok(Progress::Building(build))
+        };
+        // Others may be waiting for the slot, or for the build.
+        spawn().inspect_err(|_| BuildWaitQueue::wake_all())
+    }
+}
