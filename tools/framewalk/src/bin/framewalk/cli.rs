@@ -2,13 +2,12 @@
 
 //! The command line.
 
-use clap::{Args, Parser, Subcommand, ValueHint};
-use framewalk::DebugFiles;
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+use crate::{
+    debug_options::DebugOptions,
+    report::{self, Formats},
 };
+use clap::{Args, Parser, Subcommand, ValueHint};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,7 +66,7 @@ pub enum Command {
         #[command(flatten)]
         targets: Targets,
         #[command(flatten)]
-        debug: Debug,
+        debug: DebugOptions,
     },
 
     /// Stop building tables for processes, or for the whole machine
@@ -80,7 +79,7 @@ pub enum Command {
         /// The process
         pid: u32,
         #[command(flatten)]
-        debug: Debug,
+        debug: DebugOptions,
     },
 
     /// Profile a command with perf record -g, and say how many stacks were whole
@@ -96,7 +95,7 @@ pub enum Command {
             framewalk report --flamegraph app.svg --pprof app.pb.gz\n  \
         framewalk report --diff old.data new.data\n  \
         framewalk report --since 1h /var/lib/framewalk/profiles")]
-    Report(Report),
+    Report(Box<report::Options>),
 
     /// Sample the machine at a low rate, and keep or push a pprof profile for each interval
     #[command(after_help = "Examples:\n  framewalk collect\n  \
@@ -132,7 +131,7 @@ pub enum Command {
         #[arg(long, value_name = "PERCENT", value_parser = percent)]
         min_coverage: Option<f64>,
         #[command(flatten)]
-        debug: Debug,
+        debug: DebugOptions,
     },
 
     /// Print a file's rules, as readelf --debug-dump=frames-interp does
@@ -147,7 +146,7 @@ pub enum Command {
         #[arg(long)]
         code: bool,
         #[command(flatten)]
-        debug: Debug,
+        debug: DebugOptions,
     },
 
     /// Free the tables of files that no process maps
@@ -177,105 +176,6 @@ pub struct Targets {
     /// Every process on the machine
     #[arg(long)]
     pub all: bool,
-}
-
-#[derive(Args)]
-pub struct Debug {
-    /// A separate debug file, beside those that build ids and debug links lead to
-    #[arg(id = "debug-file", long, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-}
-
-impl Debug {
-    /// Those files, the usual places, and debuginfod.
-    pub fn places(self) -> framewalk::Result<DebugFiles> {
-        DebugFiles::with(self.files).map(crate::debuginfod::with_servers)
-    }
-}
-
-#[derive(Args, Default)]
-pub struct Formats {
-    /// Draw a flame graph into this SVG file
-    #[arg(long, value_name = "FILE")]
-    pub flamegraph: Option<PathBuf>,
-    /// Write a line for each stack, as flame graph tools take them
-    #[arg(long, value_name = "FILE")]
-    pub folded: Option<PathBuf>,
-    /// Write a profile for pprof
-    #[arg(long, value_name = "FILE")]
-    pub pprof: Option<PathBuf>,
-    /// Write a profile for the Firefox Profiler
-    #[arg(long, value_name = "FILE")]
-    pub firefox: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Flamegraph,
-    Folded,
-    Pprof,
-    Firefox,
-}
-
-impl Formats {
-    /// The file of the option with this name.
-    pub fn named(&mut self, option: &[u8]) -> Option<&mut Option<PathBuf>> {
-        match option {
-            b"--flamegraph" => Some(&mut self.flamegraph),
-            b"--folded" => Some(&mut self.folded),
-            b"--pprof" => Some(&mut self.pprof),
-            b"--firefox" => Some(&mut self.firefox),
-            _ => None,
-        }
-    }
-
-    pub fn wanted(&self) -> impl Iterator<Item = (Format, &Path)> {
-        let all = [
-            (Format::Flamegraph, &self.flamegraph),
-            (Format::Folded, &self.folded),
-            (Format::Pprof, &self.pprof),
-            (Format::Firefox, &self.firefox),
-        ];
-        all.into_iter()
-            .filter_map(|(format, path)| Some((format, path.as_deref()?)))
-    }
-
-    pub fn use_stdout(&self) -> bool {
-        self.wanted().any(|(_, path)| path == Path::new("-"))
-    }
-}
-
-#[derive(Args)]
-pub struct Report {
-    /// Recordings by perf, pprof profiles, or directories of `framewalk collect`, to be added up
-    #[arg(default_value = "perf.data", value_name = "FILE")]
-    pub inputs: Vec<PathBuf>,
-    #[command(flatten)]
-    pub formats: Formats,
-    /// Compare with this earlier recording
-    #[arg(long, value_name = "OLD", conflicts_with = "firefox")]
-    pub diff: Option<PathBuf>,
-    /// Show so many functions and paths; 0 shows all
-    #[arg(long, value_name = "COUNT", default_value_t = crate::report::TOP)]
-    pub top: usize,
-    /// Take the profiles that end after this time, such as 2026-01-31T08:00:00Z, or 2h for two
-    /// hours ago
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub since: Option<SystemTime>,
-    /// Take the profiles that start before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub until: Option<SystemTime>,
-    /// Take the samples with this process, thread, host, cgroup or container
-    #[arg(long, value_name = "LABEL=VALUE", value_parser = label)]
-    pub only: Vec<(String, String)>,
-    /// Look for files under this directory too, such as a container's root
-    #[arg(long, value_name = "DIRECTORY")]
-    pub root: Vec<PathBuf>,
-    /// Leave out inlined functions and source lines, and read no DWARF
-    #[arg(long)]
-    pub no_inline: bool,
-    #[command(flatten)]
-    pub debug: Debug,
 }
 
 #[derive(Args)]
@@ -351,21 +251,6 @@ fn length(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(366 * 86400);
     (length.ok().filter(|it| allowed.contains(it)))
         .ok_or("give a time from a second to a year, such as 15s or 2m".into())
-}
-
-fn time(text: &str) -> Result<SystemTime, String> {
-    let ago = humantime::parse_duration(text.trim_end_matches(" ago")).ok();
-    let ago = ago.and_then(|ago| SystemTime::now().checked_sub(ago));
-    ago.or(humantime::parse_rfc3339(text).ok()).ok_or(
-        "give a time in UTC, such as 2026-01-31T08:00:00Z, or how long ago, such as 2h".into(),
-    )
-}
-
-fn label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text
-        .split_once('=')
-        .ok_or("give a label and its value, such as process=nginx")?;
-    Ok((key.into(), value.into()))
 }
 
 fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {

@@ -14,9 +14,9 @@ pub use store::profiles_in;
 use crate::{
     child, cli, cover,
     output::{bytes, Output, Status},
-    pprof,
 };
 use framewalk::{Device, Result, Text};
+use framewalk_profile::format::pprof;
 use machine::Machine;
 use push::Pusher;
 use pyroscope::Server;

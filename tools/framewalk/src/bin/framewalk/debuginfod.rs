@@ -1,10 +1,11 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Fetching files by build id from the servers in `DEBUGINFOD_URLS`, into the cache that gdb and
 //! perf use too.
 
-use crate::{files, http, output::Output};
+use crate::{http, output::Output};
 use framewalk::DebugFiles;
+use framewalk_profile::files;
 use std::{
     env,
     error::Error,
@@ -54,7 +55,7 @@ fn cache() -> Option<PathBuf> {
 /// The path of the `debuginfo` or the `executable` with a build id.
 pub fn fetch(id: &[u8], kind: &str) -> Option<PathBuf> {
     SERVERS.first()?;
-    let name = format!("{}/{kind}", files::hex(id));
+    let name = format!("{}/{kind}", hex::encode(id));
     let path = cache()?.join(&name);
     match path.metadata() {
         Ok(meta) if meta.len() != 0 => return Some(path),

@@ -5,13 +5,13 @@
 //! Nothing waits for that, so a process is unwound without them for a moment.
 
 use crate::{
-    debuginfod,
-    names::Kept,
+    debuginfod, names,
     output::{Output, Status},
     rings::{Event, Rings, Scope},
     supply::{Memory, Supplier},
 };
 use framewalk::{DebugFiles, Device, Error, Process, Result};
+use framewalk_profile::names::Kept;
 use indexmap::IndexSet;
 use linux_perf_data::linux_perf_event_reader::EventRecord;
 use std::{
@@ -103,7 +103,7 @@ impl Follower {
             let supplier = Supplier::following(device, debug.clone(), memory.clone());
             for process in recent.iter().rev().flat_map(|&pid| Process::open(pid)) {
                 if recording.is_some() {
-                    self.kept.add_from(&process);
+                    names::keep_files(&self.kept, &process);
                 }
                 if supplier.catch_up(&process, &mut out) {
                     due.insert(process.pid());

@@ -4,8 +4,7 @@
 
 use crate::{
     cover::warn_of_unused,
-    files::unusable,
-    output::{bytes, share, Output, Status, BOLD},
+    output::{bytes, share, unusable, Output, Status, BOLD},
 };
 use framewalk::{Address, Binary, Coverage, DebugFiles, Function, Result, Text};
 use serde_json::json;

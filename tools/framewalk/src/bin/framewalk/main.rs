@@ -8,20 +8,17 @@ mod child;
 mod cli;
 mod collect;
 mod cover;
+mod debug_options;
 mod debuginfod;
 mod doctor;
-mod files;
 mod follow;
 mod http;
 mod inspect;
 mod names;
 mod output;
-mod pprof;
-mod profile;
 mod record;
 mod report;
 mod rings;
-mod samples;
 mod stats;
 mod status;
 mod supply;
@@ -40,7 +37,7 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
         Command::Detach(targets) => cover::detach(&targets, out),
         Command::Register { pid, debug } => cover::register(pid, &debug.places()?, out),
         Command::Record(options) => record::record(options, out),
-        Command::Report(options) => report::report(options, out),
+        Command::Report(options) => report::report(*options, out),
         Command::Collect(options) => collect::collect(&options, out),
         Command::Status { pid } => status::status(pid, out),
         Command::Doctor => doctor::doctor(out),

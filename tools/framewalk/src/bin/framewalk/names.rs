@@ -1,167 +1,84 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The functions at the sites of some code, and whether a stack that ends there is whole.
+//! What naming needs of this machine: debug files, the vDSO, and running processes.
 
-mod elf;
-mod ends;
-mod finder;
-mod inlined;
-mod jit;
-mod kept;
-mod kernel;
-mod symbols;
-
-pub use finder::Finder;
-pub use kept::Kept;
-pub use kernel::RecordedKernel;
-pub use symbols::demangle;
-
-use crate::{
-    output::Output,
-    profile::{name, Frame, Map, Name, KERNEL},
-    samples::{Code, CodeId, Sites, Witness},
+use crate::debuginfod;
+use framewalk::{Binary, DebugFiles, Mapping, Process};
+use framewalk_profile::{
+    code::{RunningMapping, RunningProcess},
+    names::{Finder, Kept, Supplier},
 };
-use elf::Elf;
-use kernel::Kernel;
 use std::{
-    fs::File,
-    sync::atomic::{AtomicUsize, Ordering},
-    thread,
+    fs::{self, File},
+    path::{Path, PathBuf},
 };
 
-/// The files that are read at once. Each can have much debug information.
-const THREADS: usize = 4;
-/// The files that are warned of by name.
-const WARNINGS: usize = 5;
+struct ThisMachine(DebugFiles);
 
-/// What is known of a site.
-#[derive(Clone, Default)]
-pub struct Place {
-    /// Its function, and then those that are inlined there.
-    pub frames: Vec<Frame>,
-    pub is_outermost: bool,
-}
-
-/// Where the names of some code come from.
-pub enum Names {
-    Elf(Box<Elf>),
-    Kernel(Kernel),
-    /// A perf map.
-    Jit(File),
-    /// There are none. A reason is worth a warning.
-    Missing(Option<String>),
-}
-
-impl Names {
-    /// Without `wants_ends`, no site is outermost.
-    pub fn load(
-        code: &Code,
-        witness: &Witness,
-        finder: &Finder,
-        kernel: &RecordedKernel,
-        wants_ends: bool,
-    ) -> Self {
-        let is_wanted = finder.wants_names || wants_ends;
-        let loaded = match code {
-            Code::File(path, identity) if is_wanted => (finder.file(path, identity, witness))
-                .and_then(|file| Elf::load(file, path, witness, finder, wants_ends))
-                .map(|elf| Self::Elf(elf.into()))
-                .map_err(|why| Some(format!("{path} has no names: {why}"))),
-            Code::Vdso { is_32_bit } if finder.wants_names && kernel.is_running() => {
-                Elf::vdso(*is_32_bit)
-                    .map(|elf| Self::Elf(elf.into()))
-                    .ok_or(None)
-            }
-            Code::Kernel if finder.wants_names => Kernel::load(kernel)
-                .map(Self::Kernel)
-                .map_err(|why| Some(format!("the kernel's frames have no names: {why}"))),
-            Code::Jit { pid, .. } if finder.wants_names => {
-                jit::open(*pid, &finder.roots).map(Self::Jit).ok_or(None)
-            }
-            _ => Err(None),
-        };
-        loaded.unwrap_or_else(Self::Missing)
+impl Supplier for ThisMachine {
+    fn debug_file(&self, file: &File, path: &Path, roots: &[PathBuf]) -> Option<PathBuf> {
+        self.0.find(
+            &Binary::new(file.try_clone().ok()?, path.into(), None).ok()?,
+            roots,
+        )
     }
 
-    /// The place at each offset. One without a function is named after its file.
-    pub fn places(&self, code: &Code, offsets: &[u64]) -> Vec<Place> {
-        let functions: Vec<Option<Name>> = match self {
-            Self::Elf(elf) => offsets.iter().map(|&it| elf.function(it)).collect(),
-            Self::Kernel(kernel) => offsets.iter().map(|&it| kernel.function(it)).collect(),
-            Self::Jit(map) => jit::functions(map, offsets),
-            Self::Missing(_) => vec![None; offsets.len()],
-        };
-        let mut unnamed = Frame {
-            file: match code {
-                Code::Kernel => KERNEL.into(),
-                Code::Vdso { .. } => "[vdso]".into(),
-                Code::File(path, _) => name(path.as_bytes()),
-                Code::Jit { .. } if matches!(self, Self::Jit(_)) => "[jit]".into(),
-                Code::Jit { .. } | Code::Unknown => "[unknown]".into(),
-            },
-            ..Default::default()
-        };
-        unnamed.function = unnamed.stand_in();
-        let place = |(&offset, function): (&u64, Option<Name>)| Place {
-            frames: vec![Frame {
-                function: function
-                    .filter(|it| !it.is_empty())
-                    .unwrap_or(unnamed.function.clone()),
-                ..unnamed.clone()
-            }],
-            is_outermost: matches!(self, Self::Elf(elf) if elf.is_outermost(offset)),
-        };
-        let mut places: Vec<_> = offsets.iter().zip(functions).map(place).collect();
-        if let Self::Elf(elf) = self {
-            elf.add_inlined(offsets, &mut places);
-        }
-        places
+    fn fetch(&self, build_id: &[u8], kind: &str) -> Option<PathBuf> {
+        debuginfod::fetch(build_id, kind)
+    }
+
+    fn vdso(&self) -> Option<Vec<u8>> {
+        let process = Process::current();
+        let mappings = process.mappings().ok()?;
+        let mapping = mappings.iter().find(|it| it.path.as_bytes() == b"[vdso]")?;
+        process
+            .read(mapping.addresses.start, mapping.size() as usize)
+            .ok()
     }
 }
 
-impl Finder {
-    /// The places of all sites of a recording.
-    pub fn name_all(
-        &self,
-        all: &Map<CodeId, Sites>,
-        kernel: &RecordedKernel,
-        out: &mut Output,
-    ) -> Vec<Vec<Place>> {
-        let next = AtomicUsize::new(0);
-        let name_next = || {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let (_, sites) = all.get_index(index)?;
-            let names = Names::load(&sites.code, &sites.witness, self, kernel, sites.has_ends);
-            let offsets: Vec<_> = sites.offsets.keys().copied().collect();
-            let places = names.places(&sites.code, &offsets);
-            let warning = match names {
-                Names::Missing(why) => why,
-                _ => None,
-            };
-            Some((index, places, warning))
-        };
-        let mut named: Vec<_> = thread::scope(|scope| {
-            let work = || std::iter::from_fn(name_next).collect::<Vec<_>>();
-            let threads = [(); THREADS].map(|()| scope.spawn(work));
-            let join = |it: thread::ScopedJoinHandle<'_, _>| {
-                it.join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            threads.into_iter().flat_map(join).collect()
-        });
-        named.sort_by_key(|it| it.0);
+pub fn finder(debug: DebugFiles) -> Finder {
+    Finder::new(ThisMachine(debug))
+}
 
-        let mut warnings = named
-            .iter()
-            .filter_map(|it| it.2.as_ref())
-            .filter(|_| self.wants_names);
-        warnings
-            .by_ref()
-            .take(WARNINGS)
-            .for_each(|it| out.note("warning", it));
-        if let more @ 1.. = warnings.count() {
-            out.note("warning", &format!("{more} more files have no names"));
+/// The executable mappings of a process, each with its path as perf's records have it: as the
+/// process sees it, where /proc has it as we do.
+fn code_of(process: &Process) -> impl Iterator<Item = (Mapping, PathBuf)> {
+    let root = fs::read_link(format!("/proc/{}/root", process.pid())).unwrap_or_default();
+    let mappings = process.mappings().into_iter().flatten();
+    mappings.filter(|it| it.executable).map(move |mapping| {
+        let path = mapping.path.as_path();
+        let inside = path.strip_prefix(&root).ok().filter(|_| path.is_absolute());
+        let path = inside.map_or(path.into(), |it| Path::new("/").join(it));
+        (mapping, path)
+    })
+}
+
+/// What /proc says of a process.
+pub fn running(process: &Process) -> RunningProcess {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.pid()));
+    let threads = threads.into_iter().flatten().flatten();
+    let mapping = |(mapping, path): (Mapping, _)| RunningMapping {
+        addresses: mapping.addresses.start.0..mapping.addresses.end.0,
+        offset: mapping.offset,
+        inode: mapping.inode,
+        path,
+    };
+    RunningProcess {
+        pid: process.pid() as i32,
+        name: process.name().as_bytes().into(),
+        threads: threads
+            .filter_map(|it| it.file_name().to_str()?.parse().ok())
+            .collect(),
+        mappings: code_of(process).map(mapping).collect(),
+    }
+}
+
+/// Holds the files of a process open, if it sees another file system than we do.
+pub fn keep_files(kept: &Kept, process: &Process) {
+    if process.view_of_files().ok() != Process::current().view_of_files().ok() {
+        for (mapping, path) in code_of(process).filter(|it| it.0.inode != 0) {
+            kept.add(path, mapping.inode, || process.open_mapped(&mapping).ok());
         }
-        named.into_iter().map(|it| it.1).collect()
     }
 }

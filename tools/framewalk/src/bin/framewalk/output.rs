@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use std::{
     io::{ErrorKind, Write},
+    path::Path,
     time::Duration,
 };
 
@@ -127,6 +128,11 @@ fn is_closed_pipe(error: &Error) -> bool {
 /// For output that must not take the place of a command's own status.
 pub fn despite_closed_pipe(result: Result) -> Result {
     result.or_else(|error| is_closed_pipe(&error).then_some(()).ok_or(error))
+}
+
+/// The error for a file that is not what it should be.
+pub fn unusable(path: &Path, why: impl ToString) -> Error {
+    Error::on(path)(std::io::Error::other(why.to_string()))
 }
 
 /// A size, as in `12.3 KiB`.

@@ -8,17 +8,20 @@ use crate::{
     child::{self, Outcome},
     cli, cover, debuginfod,
     follow::Follower,
-    names::Finder,
+    names,
     output::{despite_closed_pipe, Output, Status},
-    profile::{Profile, Walk, OFF_CPU},
     report,
     rings::Scope,
-    samples::{self, Recording},
     stats::{headline, WithShare},
     supply::Supplier,
 };
 use arguments::Arguments;
-use framewalk::{DebugFiles, Device, End, Process, Result, Stats, Text};
+use framewalk::{DebugFiles, Device, End, Error, Process, Result, Stats, Text};
+use framewalk_profile::{
+    profile::{merge, Profile, OFF_CPU},
+    verdict::Verdict,
+    Recording,
+};
 use serde::Serialize;
 use std::{
     collections::HashSet,
@@ -74,7 +77,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
             &format!("no debug files will be supplied: {error}"),
         )
     });
-    let mut finder = Finder::new(debug);
+    let mut finder = names::finder(debug);
     if let Ok(follower) = &follower {
         finder.kept = follower.kept.clone();
     }
@@ -112,12 +115,15 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     finder.wants_names = wants_files || options.off_cpu;
     out.working(format!("reading {}", Text::from(data)));
     let mut recordings: Vec<_> = relay.and_then(|it| it.join().ok()).into_iter().collect();
-    let read = |path: &PathBuf| samples::read_file(path, formats.firefox.is_some());
+    let read = |path: &PathBuf| {
+        Recording::read_file(path, formats.firefox.is_some()).map_err(Error::on(path))
+    };
     recordings.extend(paths.iter().map(read));
     let mut profiles = Vec::new();
     for recording in recordings {
-        match recording {
-            Ok(recording) => report::merge(&mut profiles, recording.name(&finder, out)),
+        let warn = &mut |it| out.note("warning", &it);
+        match recording.and_then(|it| it.name(&finder, warn).map_err(Error::on(data))) {
+            Ok(named) => merge(&mut profiles, named),
             Err(error) if wants_files && status == Status::OK => return Err(error),
             Err(error) => out.note("warning", &format!("no stacks were counted: {error}")),
         }
@@ -214,9 +220,9 @@ fn pass_on(stream: impl Read) -> Result<Recording> {
         }
     }
     let mut tee = Tee(stream);
-    let recording = samples::read_stream(&mut tee, "perf's output".as_ref(), false);
+    let recording = Recording::read_stream(&mut tee, "perf's output".as_ref(), false);
     let _ = io::copy(&mut tee, &mut io::sink());
-    recording
+    recording.map_err(Error::on("perf's output"))
 }
 
 /// The module counts the walks of the whole machine. Its verdicts are the recording's only if it
@@ -224,8 +230,8 @@ fn pass_on(stream: impl Read) -> Result<Recording> {
 fn own_share(mut stats: Stats, profiles: &[Profile]) -> Stats {
     let (mut whole, mut broken, mut frames) = (0, 0, 0);
     for profile in profiles {
-        whole += profile.samples_that(Walk::Whole);
-        broken += profile.samples_that(Walk::Broken);
+        whole += profile.samples_that(Verdict::Whole);
+        broken += profile.samples_where(|walk| walk.root().is_some());
         frames += profile.unwound;
     }
     if stats.all_walks() != whole + broken {

@@ -2,8 +2,8 @@
 
 //! The cgroups of samples, and the containers and services that they stand for.
 
-use crate::profile::{name, Name};
 use framewalk::Text;
+use framewalk_profile::profile::{name, Name};
 use rustc_hash::FxHashMap;
 use std::{
     fs,

@@ -7,13 +7,16 @@ use super::{
     namer::Namer,
 };
 use crate::{
+    names,
     output::Output,
-    pprof,
-    profile::{name, since_epoch, Labels, Profile, NANOSECONDS},
     rings::{self, Event, Rings, Scope},
-    samples::{Owner, Samples, Tally},
 };
 use framewalk::{Error, Process, Result};
+use framewalk_profile::{
+    profile::{name, since_epoch, Labels, Profile, CPU, NANOSECONDS},
+    samples::Owner,
+    Samples,
+};
 use linux_perf_data::linux_perf_event_reader::{
     constants::PERF_COUNT_SW_CPU_CLOCK, AttrFlags, RecordType, SampleFormat,
 };
@@ -60,26 +63,24 @@ impl Machine {
             }
             rings => rings?,
         };
+        let samples = Samples::live(event.period, 127);
         let mut machine = Self {
             event,
             rings,
-            samples: Samples::default(),
             cgroups: Cgroups::default(),
-            namer: Namer::new(),
+            namer: Namer::new(samples.origin().clone()),
+            samples,
             start: rings::now(),
         };
-        machine
-            .samples
-            .tallies
-            .push(Tally::new(event.period, true, false));
         machine.discover();
         Ok(machine)
     }
 
     /// Learns what no record has told: what was there at the start, or when records were lost.
     fn discover(&mut self) {
+        let now = rings::now();
         for process in Process::all().into_iter().flatten() {
-            self.samples.tasks.discover(&process);
+            self.samples.discover(&names::running(&process), now);
         }
         self.cgroups.discover();
     }
@@ -102,7 +103,7 @@ impl Machine {
             }
             let _ = self.samples.take(0, record, cgroup);
         });
-        self.namer.prepare(&self.samples.sites);
+        self.namer.prepare(self.samples.sites());
     }
 
     /// Ends an interval. Returns its profile, and how many records the kernel had no room for.
@@ -139,15 +140,15 @@ impl Machine {
                 .filter_map(|(key, value)| Some((key.into(), value?)))
                 .collect()
         };
-        let places = self.namer.name(&self.samples.sites);
+        let places = self.namer.name(self.samples.sites());
         let profile = Profile {
-            event: pprof::CPU.into(),
+            event: CPU.into(),
             unit: NANOSECONDS.into(),
             start: end.saturating_sub(length),
             end,
             ..self.samples.name(places, labels).remove(0)
         };
-        self.samples.tasks.sweep(now);
+        self.samples.sweep(now);
         self.cgroups.sweep();
         (profile, lost)
     }

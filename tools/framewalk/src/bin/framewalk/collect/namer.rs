@@ -5,12 +5,14 @@
 //! A file is read at its first sample, while it is still there, and closed again. Any user can have
 //! mapped a file that never answers, so that is done in threads that can be left behind.
 
-use crate::{
-    names::{Finder, Names, Place, RecordedKernel},
-    profile::Map,
-    samples::{Code, CodeId, Sites},
-};
+use crate::names;
 use framewalk::DebugFiles;
+use framewalk_profile::{
+    code::{Code, CodeId, Place, Sites},
+    names::{Finder, Names},
+    origin::Origin,
+    profile::Map,
+};
 use std::{
     fs,
     sync::{
@@ -39,6 +41,7 @@ enum State {
 pub struct Namer {
     /// Each thread has a reference.
     finder: Arc<Finder>,
+    origin: Origin,
     /// The least recently used first, with the time of that.
     known: Map<Code, (State, Instant)>,
     /// How many of this interval's pieces of code have been seen to.
@@ -61,11 +64,12 @@ fn modules() -> Vec<String> {
 }
 
 impl Namer {
-    pub fn new() -> Self {
-        let mut finder = Finder::new(DebugFiles::default());
+    pub fn new(origin: Origin) -> Self {
+        let mut finder = names::finder(DebugFiles::default());
         (finder.wants_inlined, finder.may_fetch) = (false, false);
         Self {
             finder: finder.into(),
+            origin,
             known: Map::default(),
             prepared: 0,
             modules: modules(),
@@ -99,10 +103,10 @@ impl Namer {
     pub fn prepare(&mut self, all: &Map<CodeId, Sites>) {
         while let Some((_, sites)) = all.get_index(self.prepared) {
             if !self.known.contains_key(&sites.code) {
-                let (code, witness) = (sites.code.clone(), sites.witness.clone());
-                let load = move |finder: &Finder| {
-                    Names::load(&code, &witness, finder, &RecordedKernel::default(), true)
-                };
+                let (code, mapped_by) = (sites.code.clone(), sites.mapped_by.clone());
+                let origin = self.origin.clone();
+                let load =
+                    move |finder: &Finder| Names::load(&code, &mapped_by, finder, &origin, true);
                 let Some(result) = self.aside(load) else {
                     return;
                 };
@@ -144,22 +148,20 @@ impl Namer {
         let deadline = start + PATIENCE;
         for sites in all.values() {
             self.prepare(all);
-            let (code, offsets) = (
-                &sites.code,
-                sites.offsets.keys().copied().collect::<Vec<_>>(),
-            );
-            let named = self.names(code, deadline).and_then(|names| match *names {
-                // A perf map is read only now, since it grows.
-                Names::Jit(_) => {
-                    let (code, offsets) = (code.clone(), offsets.clone());
-                    let result = self.aside(move |_| names.places(&code, &offsets))?;
-                    result
-                        .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-                        .ok()
-                }
-                _ => Some(names.places(code, &offsets)),
-            });
-            places.push(named.unwrap_or_else(|| Names::Missing(None).places(code, &offsets)));
+            let named = self
+                .names(&sites.code, deadline)
+                .and_then(|names| match *names {
+                    // A perf map is read only now, since it grows.
+                    Names::Jit(_) => {
+                        let sites = sites.clone();
+                        let result = self.aside(move |_| names.places(&sites))?;
+                        result
+                            .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+                            .ok()
+                    }
+                    _ => Some(names.places(sites)),
+                });
+            places.push(named.unwrap_or_else(|| Names::Missing(None).places(sites)));
         }
         self.forget(start);
         places

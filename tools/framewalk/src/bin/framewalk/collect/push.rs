@@ -6,8 +6,9 @@ use super::{
     pyroscope::{Failure, Server},
     store::{Entry, Store},
 };
-use crate::{output::Output, pprof};
+use crate::output::Output;
 use framewalk::Text;
+use framewalk_profile::format::pprof;
 use std::{
     fs::File,
     hash::{BuildHasher, RandomState},

@@ -3,12 +3,13 @@
 //! Grafana Pyroscope's `push.v1.PusherService`, in JSON.
 
 use super::cgroups;
-use crate::{
-    cli, http, pprof,
-    profile::{intern, label, Labels, Map, Profile, Stack},
-};
+use crate::{cli, http};
 use base64::{engine::general_purpose::STANDARD, Engine};
 use framewalk::Text;
+use framewalk_profile::{
+    format::pprof,
+    profile::{intern, label, Labels, Map, Profile, Stack},
+};
 use serde_json::{json, Value};
 use std::{
     fs::File,

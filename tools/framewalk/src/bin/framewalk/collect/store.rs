@@ -2,11 +2,12 @@
 
 //! The directory of profiles. The manual describes its format, which later releases must read.
 
-use crate::{
-    files::{path_of, unusable},
+use crate::output::unusable;
+use framewalk::{Error, Result, Text};
+use framewalk_profile::{
+    files::path_of,
     profile::{Profile, MILLISECOND},
 };
-use framewalk::{Error, Result, Text};
 use rustix::{
     fs::{flock, linkat, AtFlags, FlockOperation, CWD},
     io::Errno,

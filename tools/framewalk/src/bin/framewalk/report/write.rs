@@ -1,17 +1,15 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Writing profiles in the formats that are asked for, with a file for each event.
 
-use super::{firefox, flame};
-use crate::{
-    cli::{Format, Formats},
-    files::unusable,
-    output::Output,
-    pprof,
-    profile::{Profile, Set},
-    samples,
-};
+use super::options::Formats;
+use crate::output::{unusable, Output};
 use framewalk::{Error, Result, Text};
+use framewalk_profile::{
+    format::Format,
+    profile::{Profile, Set},
+    recording, whole_file,
+};
 use std::{
     fs::{self, File},
     io::{self, Write},
@@ -19,31 +17,65 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Refuses to write over one of `taken`, or over any recording.
-fn check_target(path: &Path, taken: &[&Path]) -> std::result::Result<(), &'static str> {
+/// Whether a path is that of a profile that `collect` has stored.
+fn is_collected(path: &Path) -> bool {
+    let is_dated = path
+        .file_name()
+        .is_some_and(|it| it.as_encoded_bytes()[0].is_ascii_digit());
+    is_dated
+        && fs::read(path.with_file_name("format"))
+            .is_ok_and(|it| it.starts_with(b"framewalk profiles"))
+}
+
+/// Whether the shell may have made `--pprof *.pb.gz` of a file and the inputs.
+fn is_first_of(path: &Path, inputs: &[&Path]) -> bool {
+    let is_later = |it: &&Path| {
+        (it.parent(), it.extension()) == (path.parent(), path.extension()) && *it > path
+    };
+    !inputs.is_empty() && inputs.iter().all(is_later)
+}
+
+/// Refuses to write over one of `taken`, or over a file that is not an earlier output like this.
+fn check_target(path: &Path, format: Format, taken: &[&Path]) -> std::result::Result<(), String> {
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     let absolute = |path: &Path| std::path::absolute(path).ok();
     let is_same =
         |it: &&Path| absolute(it) == absolute(path) || (path.is_file() && inode(it) == inode(path));
     if taken.iter().any(is_same) {
-        return Err("is named twice, and would be written over");
+        return Err("is named twice, and would be written over".into());
     }
-    let mut start = [0; 8];
-    let read = path
-        .is_file()
-        .then(|| File::open(path)?.read_exact_at(&mut start, 0));
-    if read.is_some_and(|it| it.is_ok()) && samples::is_perf(&start) {
-        return Err("is a recording, and would be written over; name the file to write");
+    if path == Path::new("-")
+        || !path
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.len() != 0)
+    {
+        return Ok(());
     }
-    Ok(())
+    let unreadable = |error| format!("cannot be read, and would be written over: {error}");
+    let (file, mut start) = (File::open(path).map_err(unreadable)?, [0; 8]);
+    let is_recording = file.read_exact_at(&mut start, 0).is_ok() && recording::is_perf(&start);
+    let what = match Format::of(file).map_err(unreadable)? {
+        _ if is_recording => "a recording".into(),
+        Some(Format::Pprof) if is_collected(path) => "a collected profile".into(),
+        Some(found) if found == format => return Ok(()),
+        Some(found) => found.noun().into(),
+        None => format!("not {}", format.noun()),
+    };
+    Err(format!(
+        "is {what}, and would be written over; name the file to write"
+    ))
 }
 
-/// Refuses to write over a recording, or two formats into one file.
+/// Refuses to write over an input or a file of another format, or two formats into one file.
 pub fn check_targets(formats: &Formats, inputs: &[&Path]) -> std::result::Result<(), String> {
     let mut taken = inputs.to_vec();
     taken.retain(|it| *it != Path::new("-"));
-    for (_, path) in formats.wanted() {
-        check_target(path, &taken).map_err(|why| format!("{} {why}", Text::from(path)))?;
+    for (format, path) in formats.wanted() {
+        let shown = Text::from(path);
+        check_target(path, format, &taken).map_err(|why| format!("{shown} {why}"))?;
+        if format == Format::Pprof && path.is_file() && is_first_of(path, inputs) {
+            return Err(format!("{shown} looks like the first of the inputs, and would be written over; name the file to write, or remove it"));
+        }
         taken.push(path);
     }
     Ok(())
@@ -104,26 +136,17 @@ pub fn write_files(
                 named.into()
             } else {
                 let path = beside(named, &event);
-                check_target(&path, &taken).map_err(|why| unusable(&path, why))?;
+                check_target(&path, format, &taken).map_err(|why| unusable(&path, why))?;
                 path
             };
             out.working(format!("writing {}", Text::from(path.as_path())));
             let old = old.map(|old| &old[index]);
-            let bytes = match format {
-                Format::Flamegraph => flame::draw(profile, old, title),
-                Format::Folded => Ok(flame::fold(profile, old).into_bytes()),
-                Format::Pprof => pprof::write(profile, old),
-                Format::Firefox => firefox::write(
-                    profile,
-                    title,
-                    path.extension().is_some_and(|it| it == "gz"),
-                ),
-            };
+            let bytes = format.render(profile, old, &title.to_string(), &path);
             let write = |bytes: Vec<u8>| match is_stdout {
                 true => io::stdout()
                     .write_all(&bytes)
                     .and_then(|()| io::stdout().flush()),
-                false => fs::write(&path, bytes),
+                false => whole_file::write_output(&path, &bytes),
             };
             bytes.and_then(write).map_err(Error::on(&path))?;
             written.push(path.as_path().into());

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Reading the inputs of `report`, and taking the samples that are asked for.
+
+use crate::{
+    collect,
+    output::{unusable, Output, Status},
+};
+use framewalk::{Error, Result, Text};
+use framewalk_profile::{
+    format::pprof,
+    names::Finder,
+    profile::{label, merge, Labels, Profile},
+    Recording,
+};
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+const ALWAYS: Range<u64> = 0..u64::MAX;
+
+pub struct Reader {
+    pub finder: Finder,
+    /// In nanoseconds since the epoch.
+    pub span: Range<u64>,
+    pub only: Vec<(String, String)>,
+    pub wants_timeline: bool,
+    /// A failure, once a file of a directory has been left out.
+    pub status: Status,
+}
+
+impl Reader {
+    /// The sum of the inputs, as a profile for each event.
+    pub fn read_all(&mut self, inputs: &[PathBuf], out: &mut Output) -> Result<Vec<Profile>> {
+        let mut profiles = Vec::new();
+        for input in inputs {
+            if !input.is_dir() || input.join("data").is_file() {
+                merge(&mut profiles, self.read(input, out)?);
+                continue;
+            }
+            for path in collect::profiles_in(input, &self.span)? {
+                match self.read(&path, out) {
+                    Ok(more) => merge(&mut profiles, more),
+                    // The collector has made room meanwhile.
+                    Err(_)
+                        if path
+                            .symlink_metadata()
+                            .is_err_and(|it| it.kind() == io::ErrorKind::NotFound) => {}
+                    Err(error @ Error::Permission { .. }) => return Err(error),
+                    Err(error) => {
+                        out.note("error", &format!("{error}; it is left out"));
+                        self.status = Status::FAILED;
+                    }
+                }
+            }
+        }
+        profiles.retain(|profile| !profile.stacks.is_empty());
+        if profiles.is_empty() {
+            let which = match (self.span != ALWAYS, !self.only.is_empty()) {
+                (true, true) => " of that time and with those labels",
+                (true, false) => " of that time",
+                (false, true) => " with those labels",
+                (false, false) => "",
+            };
+            return Err(unusable(&inputs[0], format!("it has no samples{which}")));
+        }
+        // A pprof file has no times for its samples.
+        if let Some(it) = profiles
+            .iter()
+            .find(|it| it.start < self.span.start || it.end > self.span.end)
+        {
+            let [start, end] = [it.start, it.end].map(|it| {
+                humantime::format_rfc3339_seconds(
+                    std::time::UNIX_EPOCH + std::time::Duration::from_nanos(it),
+                )
+            });
+            out.note(
+                "note",
+                &format!(
+                    "a pprof profile is taken whole, so the samples are from {start} to {end}"
+                ),
+            );
+        }
+        Ok(profiles)
+    }
+
+    fn read_recording(&self, path: &Path, out: &mut Output) -> io::Result<Vec<Profile>> {
+        let is_narrowed = self.span != ALWAYS;
+        let wants_timeline = self.wants_timeline || is_narrowed;
+        let recording = match path == Path::new("-") {
+            true => Recording::read_stream(io::stdin(), path, wants_timeline)?,
+            false => Recording::read_file(path, wants_timeline)?,
+        };
+        if is_narrowed && !recording.has_date() {
+            let path = Text::from(path);
+            out.note("warning", &format!(
+                "{path} has no date, so it is taken to end when it was last written; `perf record -k mono` dates a recording"
+            ));
+        }
+        let mut profiles = recording.name(&self.finder, &mut |it| out.note("warning", &it))?;
+        for profile in profiles.iter_mut().filter(|_| is_narrowed) {
+            profile.narrow_to(&self.span);
+        }
+        Ok(profiles)
+    }
+
+    fn read(&self, path: &Path, out: &mut Output) -> Result<Vec<Profile>> {
+        out.working(format!("reading {}", Text::from(path)));
+        let mut start = [0; 2];
+        let file = (path != Path::new("-") && path.is_file()).then(|| File::open(path).ok());
+        let profiles = match file
+            .flatten()
+            .filter(|it| it.read_exact_at(&mut start, 0).is_ok())
+        {
+            Some(file) if start == pprof::MAGIC => pprof::read(file).map(|it| vec![it]),
+            _ => self.read_recording(path, out),
+        };
+        let mut profiles = profiles.map_err(Error::on(path))?;
+        profiles.retain(|it| it.end >= self.span.start && it.start < self.span.end);
+        let is_wanted = |labels: &Labels| {
+            let has = |(key, value): &(String, String)| {
+                label(labels, key).is_some_and(|it| **it == **value)
+            };
+            self.only.iter().all(has)
+        };
+        for profile in profiles.iter_mut().filter(|_| !self.only.is_empty()) {
+            let all = std::mem::replace(profile, profile.emptied());
+            profile.merge(&all, is_wanted);
+        }
+        Ok(profiles)
+    }
+}

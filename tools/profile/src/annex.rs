@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What `record` knows and perf does not, kept at the end of perf's own file.
+//!
+//! perf finds each part of a file by its offset, so it never reads what follows the last. The
+//! annex is a gzipped protocol buffer, then its length in 8 little-endian bytes, then [`MAGIC`].
+//! Later releases must read it, so fields are only ever added.
+
+use crate::{
+    code::{RunningMapping, RunningProcess},
+    files,
+    notes::Note,
+    perf_maps::{PerfMap, PerfMaps},
+};
+use flate2::{read::GzDecoder, write::GzEncoder, Compression};
+use framewalk_unwind::End;
+use prost::Message;
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::{ffi::OsStrExt, fs::FileExt},
+    path::Path,
+};
+
+const MAGIC: &[u8; 16] = b"framewalk annex1";
+const FOOTER: u64 = 8 + MAGIC.len() as u64;
+/// The most that an annex may take once it is unpacked.
+const MAX_SIZE: u64 = 2 << 30;
+/// The perf maps that are kept take at most so many bytes.
+const MAX_MAPS: u64 = 1 << 30;
+
+/// Its times are by `CLOCK_MONOTONIC`, so they serve only a recording made with `-k mono`.
+#[derive(Default)]
+pub struct Annex {
+    pub notes: Vec<Note>,
+    /// Processes that perf may not describe, as they were before it started.
+    pub processes: Vec<RunningProcess>,
+    pub perf_maps: PerfMaps,
+}
+
+#[derive(Message)]
+struct StoredAnnex {
+    /// Four numbers for each: the thread, the time since the note before, the end and the frames.
+    #[prost(uint64, repeated, tag = "1")]
+    notes: Vec<u64>,
+    #[prost(message, repeated, tag = "2")]
+    processes: Vec<StoredProcess>,
+    #[prost(message, repeated, tag = "3")]
+    perf_maps: Vec<StoredPerfMap>,
+}
+
+#[derive(Message)]
+struct StoredProcess {
+    #[prost(int32, tag = "1")]
+    pid: i32,
+    #[prost(bytes = "vec", tag = "2")]
+    name: Vec<u8>,
+    #[prost(int32, repeated, tag = "3")]
+    threads: Vec<i32>,
+    #[prost(message, repeated, tag = "4")]
+    mappings: Vec<StoredMapping>,
+}
+
+#[derive(Message)]
+struct StoredMapping {
+    #[prost(uint64, tag = "1")]
+    start: u64,
+    #[prost(uint64, tag = "2")]
+    end: u64,
+    #[prost(uint64, tag = "3")]
+    offset: u64,
+    #[prost(uint64, tag = "4")]
+    inode: u64,
+    #[prost(bytes = "vec", tag = "5")]
+    path: Vec<u8>,
+}
+
+#[derive(Message)]
+struct StoredPerfMap {
+    #[prost(int32, tag = "1")]
+    pid: i32,
+    /// When the process was last known to run.
+    #[prost(uint64, tag = "2")]
+    until: u64,
+    /// Two numbers for each: a time, and the length that the map then had.
+    #[prost(uint64, repeated, tag = "3")]
+    lengths: Vec<u64>,
+    #[prost(bytes = "vec", tag = "4")]
+    text: Vec<u8>,
+}
+
+impl From<&RunningProcess> for StoredProcess {
+    fn from(process: &RunningProcess) -> Self {
+        let mapping = |it: &RunningMapping| StoredMapping {
+            start: it.addresses.start,
+            end: it.addresses.end,
+            offset: it.offset,
+            inode: it.inode,
+            path: it.path.as_os_str().as_bytes().into(),
+        };
+        Self {
+            pid: process.pid,
+            name: process.name.clone(),
+            threads: process.threads.clone(),
+            mappings: process.mappings.iter().map(mapping).collect(),
+        }
+    }
+}
+
+impl From<StoredProcess> for RunningProcess {
+    fn from(stored: StoredProcess) -> Self {
+        let mappings = stored.mappings.iter().map(|it| RunningMapping {
+            addresses: it.start..it.end,
+            offset: it.offset,
+            inode: it.inode,
+            path: OsStr::from_bytes(&it.path).into(),
+        });
+        Self {
+            mappings: mappings.collect(),
+            pid: stored.pid,
+            name: stored.name,
+            threads: stored.threads,
+        }
+    }
+}
+
+impl Annex {
+    fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut stored = StoredAnnex {
+            processes: self.processes.iter().map(Into::into).collect(),
+            ..Default::default()
+        };
+        let (mut notes, mut last) = (self.notes.clone(), 0);
+        notes.sort_by_key(|it| it.time);
+        for note in notes {
+            let elapsed = note.time - std::mem::replace(&mut last, note.time);
+            stored.notes.extend([
+                note.tid.into(),
+                elapsed,
+                note.end as u64,
+                note.frames.into(),
+            ]);
+        }
+        self.perf_maps.look();
+        let mut room = MAX_MAPS;
+        for (pid, until, map) in self.perf_maps.list() {
+            let mut text = Vec::new();
+            room -= File::open(files::path_of(&map.file))?
+                .take(room)
+                .read_to_end(&mut text)? as u64;
+            let lengths = map.lengths.iter().flat_map(|it| [it.0, it.1]).collect();
+            stored.perf_maps.push(StoredPerfMap {
+                pid,
+                until,
+                lengths,
+                text,
+            });
+        }
+        let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+        packed.write_all(&stored.encode_to_vec())?;
+        packed.finish()
+    }
+
+    /// Adds it to the file or the directory that `perf record -o` has written, whole or not at all.
+    /// The file keeps its time of modification.
+    pub fn append_to(&self, recording: &Path) -> io::Result<()> {
+        let mut bytes = self.encode()?;
+        bytes.extend((bytes.len() as u64).to_le_bytes());
+        bytes.extend(MAGIC);
+        let path = if recording.is_dir() {
+            &recording.join("data")
+        } else {
+            recording
+        };
+        let file = File::options().read(true).write(true).open(path)?;
+        let (meta, mut header) = (file.metadata()?, [0; 56]);
+        file.read_exact_at(&mut header, 0)?;
+        // perf reads a stream, or a file that it has not finished, to the very end.
+        if !header.starts_with(b"PERFILE2") || header[8] == 16 || header[48..] == [0; 8] {
+            return Err(io::Error::other("perf has not finished it"));
+        }
+        let written = file.write_all_at(&bytes, meta.len());
+        if written.is_err() {
+            file.set_len(meta.len())?;
+        }
+        written.and(file.set_modified(meta.modified()?))
+    }
+
+    /// The annex at the end of a file, if it has one.
+    pub(crate) fn read(file: &File) -> io::Result<Option<Self>> {
+        let mut footer = [0; FOOTER as usize];
+        let Some(end) = file.metadata()?.len().checked_sub(FOOTER) else {
+            return Ok(None);
+        };
+        file.read_exact_at(&mut footer, end)?;
+        let Some(length) = footer.strip_suffix(MAGIC).and_then(|it| it.first_chunk()) else {
+            return Ok(None);
+        };
+        let length = u64::from_le_bytes(*length);
+        if length > end.min(MAX_SIZE) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let (mut packed, mut bytes) = (vec![0; length as usize], Vec::new());
+        file.read_exact_at(&mut packed, end - length)?;
+        GzDecoder::new(&packed[..])
+            .take(MAX_SIZE)
+            .read_to_end(&mut bytes)?;
+        let stored = StoredAnnex::decode(&bytes[..])?;
+
+        let mut time = 0u64;
+        let notes = stored.notes.chunks_exact(4).filter_map(|it| {
+            time = time.saturating_add(it[1]);
+            // A later release may know more ends.
+            let end = *End::ALL.get(usize::try_from(it[2]).ok()?)?;
+            let (tid, frames) = (it[0] as u32, it[3] as u32);
+            Some(Note {
+                tid,
+                time,
+                end,
+                frames,
+            })
+        });
+        let annex = Self {
+            notes: notes.collect(),
+            processes: stored.processes.into_iter().map(Into::into).collect(),
+            perf_maps: PerfMaps::default(),
+        };
+        for it in stored.perf_maps {
+            let map = PerfMap {
+                file: files::in_memory(&it.text)?.into(),
+                lengths: it
+                    .lengths
+                    .chunks_exact(2)
+                    .map(|it| (it[0], it[1]))
+                    .collect(),
+            };
+            annex.perf_maps.restore(it.pid, it.until, map);
+        }
+        Ok(Some(annex))
+    }
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The Firefox Profiler's format, which has each sample on its thread's timeline.
+
+use super::gzip::gzip;
+use crate::profile::{label, Map, Moment, Profile, MILLISECOND, OFF_CPU};
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CpuDelta, FrameFlags, FrameInfo, ReferenceTimestamp,
+    SamplingInterval, Timestamp, WeightType,
+};
+use std::io;
+
+pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<u8>> {
+    let (total, is_off_cpu) = (profile.total(), *profile.event == *OFF_CPU);
+    let period = total
+        .weight
+        .checked_div(total.samples)
+        .filter(|_| profile.is_time() && !is_off_cpu);
+    let mut written = fx::Profile::new(
+        &format!("{}: {title}", profile.event),
+        ReferenceTimestamp::from_millis_since_unix_epoch(profile.start as f64 / MILLISECOND as f64),
+        SamplingInterval::from_nanos(period.unwrap_or(MILLISECOND)),
+    );
+    written.set_symbolicated(true);
+    let user = written.add_category("User", CategoryColor::Yellow);
+    let kernel = written.add_category("Kernel", CategoryColor::Orange);
+
+    // A pprof file has no times, so there each stack comes once, for all its samples.
+    let is_timed = profile.timeline.len() as u64 == total.samples;
+    let timed = profile
+        .timeline
+        .iter()
+        .filter(|_| is_timed)
+        .map(|&moment| (moment, 1));
+    let untimed = (0..).zip(&profile.stacks).filter(|_| !is_timed);
+    let untimed = untimed.map(|(index, (stack, amount))| {
+        // Nor has it ids, so each set of labels stands for a process.
+        let id = stack.labels + 1;
+        let moment = Moment {
+            time: profile.start.saturating_add(index.into()),
+            weight: amount.weight,
+            pid: id,
+            tid: id,
+            stack: index,
+        };
+        (moment, amount.samples)
+    });
+    let mut samples: Vec<_> = timed.chain(untimed).collect();
+    samples.sort_by_key(|(moment, _)| moment.time);
+
+    let (mut processes, mut threads, mut stacks) = (Map::default(), Map::default(), Map::default());
+    // Weights are whole milliseconds. What is left of one wait goes to the next with its stack.
+    let mut left = vec![MILLISECOND / 2; profile.stacks.len()];
+    for (moment, count) in samples {
+        let Some((stack, _)) = profile.stacks.get_index(moment.stack as usize) else {
+            continue;
+        };
+        let time = Timestamp::from_nanos_since_reference(moment.time.saturating_sub(profile.start));
+        let process_name = label(profile.labels_of(stack), "process").map_or("all", |it| it);
+        let process = *(processes.entry((moment.pid, process_name)))
+            .or_insert_with(|| written.add_process(process_name, moment.pid, time));
+        let thread = *threads.entry((process, moment.tid)).or_insert_with(|| {
+            let thread = written.add_thread(process, moment.tid, time, moment.pid == moment.tid);
+            if is_off_cpu {
+                written.set_thread_samples_weight_type(thread, WeightType::TracingMs);
+            }
+            thread
+        });
+        let handle = *stacks.entry((thread, moment.stack)).or_insert_with(|| {
+            written.set_thread_name(thread, profile.owner(stack).unwrap_or(process_name));
+            let roots = [stack.walk.root(), stack.walk.reason()]
+                .into_iter()
+                .flatten();
+            let frames = profile
+                .frames_of(stack)
+                .map(|it| (&*it.function, if it.is_kernel() { kernel } else { user }));
+            let frames = roots
+                .map(|it| (it, user))
+                .chain(frames)
+                .map(|(function, category)| FrameInfo {
+                    frame: fx::Frame::Label(written.intern_string(function)),
+                    category_pair: category.into(),
+                    flags: FrameFlags::empty(),
+                });
+            let frames: Vec<_> = frames.collect();
+            written.intern_stack_frames(thread, frames.into_iter())
+        });
+        let mut weight = count;
+        if is_off_cpu {
+            let left = &mut left[moment.stack as usize];
+            let waited = left.saturating_add(moment.weight);
+            (weight, *left) = (waited / MILLISECOND, waited % MILLISECOND);
+        }
+        let cpu = period.map_or(CpuDelta::ZERO, |_| CpuDelta::from_nanos(moment.weight));
+        written.add_sample(
+            thread,
+            time,
+            handle,
+            cpu,
+            weight.try_into().unwrap_or(i32::MAX),
+        );
+    }
+    let json = serde_json::to_vec(&written)?;
+    if is_packed {
+        gzip(&json)
+    } else {
+        Ok(json)
+    }
+}

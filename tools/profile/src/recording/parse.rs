@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Going through the records of a recording.
+
+use super::events::Event;
+use crate::{
+    annex::Annex,
+    origin::{Clock, Origin},
+    samples::{RecordedFiles, Samples},
+};
+use linux_perf_data::{
+    linux_perf_event_reader::{
+        constants::PERF_RECORD_MISC_MMAP_BUILD_ID, AttrFlags, ClockId, PerfClock, PerfEventAttr,
+        RawEventRecord, RecordType, SampleFormat,
+    },
+    DsoKey, PerfFileReader, PerfFileRecord,
+};
+use std::{ffi::OsStr, io::Read, os::unix::ffi::OsStrExt};
+
+/// What is known of a recording from outside its records.
+pub struct Input {
+    pub annex: Annex,
+    /// When its file was last written, in nanoseconds since the epoch. A stream is written now.
+    pub modified: Option<u64>,
+    pub wants_timeline: bool,
+}
+
+/// A recording whose code has no names yet.
+pub struct Parsed {
+    pub samples: Samples,
+    pub events: Vec<Event>,
+    pub origin: Origin,
+    /// It is of a kind that only perf can read in full.
+    pub needs_perf: bool,
+    pub warnings: Vec<String>,
+}
+
+/// The parser panics at a build id that is too long.
+fn is_sound(record: &RawEventRecord<'_>) -> bool {
+    record.record_type != RecordType::MMAP2
+        || record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID == 0
+        || record
+            .data
+            .as_slice()
+            .get(32)
+            .is_some_and(|&length| length <= 20)
+}
+
+/// Its samples have copies of the stack, or branches, in place of user callchains.
+fn is_unwound_by_perf(attr: &PerfEventAttr) -> bool {
+    attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER)
+        && (attr.sample_format).intersects(SampleFormat::STACK_USER | SampleFormat::BRANCH_STACK)
+}
+
+pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
+    let (mut file, mut records) = (reader.perf_file, reader.record_iter);
+    let events: Vec<_> = file.event_attributes().iter().map(Event::new).collect();
+    let any =
+        |test: fn(&PerfEventAttr) -> bool| file.event_attributes().iter().any(|it| test(&it.attr));
+    let has_counters = any(|it| it.sample_format.contains(SampleFormat::READ));
+    let needs_perf = has_counters || any(is_unwound_by_perf);
+
+    let mut annex = input.annex;
+    if !any(|it| matches!(it.clock, PerfClock::ClockId(ClockId::Monotonic))) {
+        annex.notes.clear();
+        annex.perf_maps.forget_times();
+    }
+    let exact_clock = file.clock_data().ok().flatten().map(|it| Clock {
+        recorded: it.clockid_time_ns,
+        wall: it.wall_clock_ns,
+        is_exact: true,
+    });
+    let clock_by_file = || {
+        let last = file.sample_time_range().ok()??.last_sample_time;
+        (last != 0).then(|| Clock::ending(last, input.modified))
+    };
+    let mut build_ids = file.build_ids().unwrap_or_default();
+    let kernel_build_id = build_ids.remove(&DsoKey::Kernel).map(|it| it.build_id);
+    let files = RecordedFiles {
+        build_ids: (build_ids.into_values())
+            .map(|it| (OsStr::from_bytes(&it.path).into(), it.build_id))
+            .collect(),
+        clock: exact_clock.or_else(clock_by_file),
+    };
+    let kinds = events.iter().map(|it| it.kind).collect();
+    let mut samples = Samples::recorded(kinds, annex.perf_maps, files, input.wants_timeline);
+    samples.notes = annex.notes.into_iter().collect();
+    for process in &annex.processes {
+        samples.discover(process, 0);
+    }
+
+    let (mut warnings, mut malformed) = (Vec::new(), 0);
+    // The parser would take counters for a callchain.
+    let mut next = || {
+        let record = records.next_record(&mut file)?;
+        if let Some(PerfFileRecord::EventRecord { attr_index, record }) = &record {
+            let is_taken = is_sound(record) && samples.take(*attr_index, record, 0).is_ok();
+            malformed += u64::from(!is_taken);
+        }
+        Ok::<_, linux_perf_data::Error>(record.is_some())
+    };
+    let mut has_more = !has_counters;
+    while has_more {
+        has_more = next().unwrap_or_else(|error| {
+            warnings.push(format!(
+                "it is damaged ({error}); these are the samples before that"
+            ));
+            false
+        });
+    }
+    samples.finish();
+    warnings
+        .extend((malformed != 0).then(|| format!("{malformed} malformed records were skipped")));
+    let lost = samples.lost;
+    warnings
+        .extend((lost != 0).then(|| format!("perf lost {lost} records; record with a larger -m")));
+    for (index, event) in events.iter().enumerate() {
+        if !event.kind.has_user_stacks && samples.has_samples(index) && !needs_perf {
+            warnings.push(format!(
+                "{} has no user callchains; record with -g",
+                event.name
+            ));
+        }
+    }
+
+    let mut origin = samples.origin().clone();
+    origin.kernel = samples.kernel().clone();
+    origin.kernel.build_id = origin.kernel.build_id.or(kernel_build_id);
+    origin.kernel.release = file.os_release().ok().flatten().map(Into::into);
+    let (first, last) = samples.span.unwrap_or_default();
+    let clock = exact_clock.unwrap_or_else(|| Clock::ending(last, input.modified));
+    origin.recorded = Some((clock, first..last));
+    Parsed {
+        samples,
+        events,
+        origin,
+        needs_perf,
+        warnings,
+    }
+}
