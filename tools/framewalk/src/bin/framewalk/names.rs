@@ -44,7 +44,7 @@ pub fn finder(debug: DebugFiles) -> Finder {
 /// The executable mappings of a process, each with its path as perf's records have it: as the
 /// process sees it, where /proc has it as we do.
 fn code_of(process: &Process) -> impl Iterator<Item = (Mapping, PathBuf)> {
-    let root = fs::read_link(format!("/proc/{}/root", process.pid())).unwrap_or_default();
+    let root = fs::read_link(process.proc("root")).unwrap_or_default();
     let mappings = process.mappings().into_iter().flatten();
     mappings.filter(|it| it.executable).map(move |mapping| {
         let path = mapping.path.as_path();
