@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `framewalk report`, on recordings that the tests make up. Those can have what no guest has, such
+//! as two kinds of core. Real recordings are tested in the guest.
+
+mod events;
+mod names;
+mod outputs;
+mod place;
+mod recording;
+mod times;
+mod verdicts;
