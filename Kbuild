@@ -5,7 +5,8 @@ include $(src)/Kbuild.external
 endif
 
 obj-$(CONFIG_FRAMEWALK) += framewalk.o
-framewalk-y := rust/framewalk.o $(patsubst %,rust/sys/%.o,code file memory mm sample shim worker)
+framewalk-y := rust/framewalk.o \
+	$(patsubst %,rust/sys/%.o,code cpus entry file hidden memory mm notes sample shim worker)
 
 ccflags-y += -I$(src)/rust/sys -I$(src)/include/uapi
 # The shims stand for inline functions, and some run for each frame.

@@ -76,7 +76,8 @@ impl Backend for ModuleState {
 
     fn file_load(&self, file: &File, mapping: &MappedRange) {
         let attached = self.is_current_attached(InRcu::new(&rcu::read_lock()));
-        self.request_table(file, mapping.offsets(), requester(attached));
+        let waits = attached || self.is_profiled(MmId::current());
+        self.request_table(file, mapping.offsets(), requester(attached), waits);
     }
 
     fn vdso_found(&self, object: Object, image: &'static [u8]) {

@@ -5,5 +5,6 @@
 pub(crate) mod device;
 mod info;
 mod listing;
+mod notes;
 mod sections;
 mod sized;

@@ -4,5 +4,6 @@
 //!
 //! This runs in any context, NMI included. It must not allocate, lock, sleep or drop an `Arc`.
 
+mod notes;
 mod task;
 pub(crate) mod walker;

@@ -5,14 +5,17 @@
 use crate::{
     process::{
         attachment::{Holder, Lease, MachineAttachment},
-        registry::Processes,
+        listeners::Listeners,
+        registry::{Process, Processes},
     },
     settings::Settings,
     sys::{
         access, file, gfp,
         mm::{Access, MmId, Object},
         percpu::PerCpu,
+        pid::Target,
         rcu_map::InRcu,
+        time::Instant,
     },
     tables::{
         entry::{FileEntry, Requester},
@@ -27,14 +30,14 @@ use crate::{
 use core::ops::Range;
 use kernel::{
     fs::File,
-    mm::MmWithUser,
     prelude::*,
-    sync::{aref::ARef, rcu, Arc},
+    sync::{rcu, Arc},
 };
 
 pub(crate) struct ModuleState {
     pub(crate) files: Arc<Files>,
     pub(crate) processes: Processes,
+    pub(crate) listeners: Listeners,
     pub(crate) vdsos: Vdsos,
     pub(crate) cpus: PerCpu,
     pub(crate) settings: Arc<Settings>,
@@ -47,6 +50,7 @@ impl ModuleState {
         Ok(Self {
             files: Files::new(settings.clone())?,
             processes: Processes::new(settings.max_process_bytes)?,
+            listeners: Listeners::new()?,
             vdsos: Vdsos::new()?,
             cpus: PerCpu::new()?,
             settings,
@@ -68,36 +72,59 @@ impl ModuleState {
         file.or_else(|| self.vdsos.get(object, rcu))
     }
 
-    /// Whether a walk of the current task may use the tables of `entry`. Any context.
-    #[inline]
-    pub(crate) fn may_use(&self, entry: &FileEntry, _rcu: InRcu<'_>) -> bool {
-        !entry.version.is_stale()
+    /// Since when `mm` has been profiled, and so has waited for the check of any changed file that
+    /// it has mapped. Any context.
+    fn profiled_since(&self, mm: MmId, rcu: InRcu<'_>) -> Option<Instant> {
+        let own = self
+            .processes
+            .get(mm, rcu)
+            .and_then(Process::profiled_since);
+        Iterator::chain(own.into_iter(), self.machine.since()).min()
     }
 
-    /// Ends all that `lease` has attached.
+    /// Whether a walk of the current task may use the tables of `entry`. Any context.
+    ///
+    /// While a changed file is being checked, its old rules serve only processes that were profiled
+    /// before the change was seen. Any other may have mapped the new contents without waiting.
+    #[inline]
+    pub(crate) fn may_use(&self, entry: &FileEntry, rcu: InRcu<'_>) -> bool {
+        entry.version.is_valid(|deadline| {
+            let since = self.profiled_since(MmId::current(), rcu);
+            since.is_some_and(|since| since.plus(self.settings.max_wait_ms) < deadline)
+        })
+    }
+
+    /// Whether `mm` is attached or has private tables.
+    pub(crate) fn is_profiled(&self, mm: MmId) -> bool {
+        self.profiled_since(mm, InRcu::new(&rcu::read_lock()))
+            .is_some()
+    }
+
+    /// Ends all that `lease` has attached, and its notes.
     pub(crate) fn close(&self, lease: &Arc<Lease>) {
+        self.listeners.remove(lease);
         if lease.close() {
             self.processes.forget(lease);
         }
         self.machine.set(Holder::File(lease), false);
     }
 
-    /// Attaches or detaches a process, and returns its address space.
+    /// Attaches or detaches a process.
     pub(crate) fn set_attached(
         &self,
         pidfd: i32,
         holder: Holder<'_>,
         attached: bool,
-    ) -> Result<ARef<MmWithUser>> {
-        let mut mm = access::mm_of(pidfd, Access::Read)?;
+    ) -> Result<Target> {
+        let mut target = access::target(pidfd, Access::Read)?;
         loop {
-            self.processes.set_attached(&mm, holder, attached)?;
+            self.processes.set_attached(&target.mm, holder, attached)?;
             // An exec may have passed the old setting on meanwhile.
-            let now = access::mm_of(pidfd, Access::Read)?;
-            if MmId::of(&now) == MmId::of(&mm) {
-                return Ok(mm);
+            let now = access::target(pidfd, Access::Read)?;
+            if MmId::of(&now.mm) == MmId::of(&target.mm) {
+                return Ok(target);
             }
-            mm = now;
+            target = now;
         }
     }
 
@@ -106,8 +133,9 @@ impl ModuleState {
         let mut sweep = Sweep::new(&self.files, self.settings.max_wait_ms);
         match pidfd {
             Some(pidfd) => {
-                let mm = self.set_attached(pidfd, holder, true)?;
-                sweep.visit(&mm, User::current())?;
+                // Its own user pays, so that its stalled files take nothing from whoever attaches.
+                let target = self.set_attached(pidfd, holder, true)?;
+                sweep.visit(&target.mm, User(target.paying_uid))?;
             }
             None => {
                 self.machine.set(holder, true);
@@ -123,33 +151,27 @@ impl ModuleState {
         self.machine.holds() || process().is_some_and(|process| process.attachment.holds())
     }
 
-    /// Whether the code of `file` is mapped by a process that is attached or has private tables.
-    fn is_needed(&self, file: &File) -> bool {
-        let needs = |mm: MmId| {
-            let guard = rcu::read_lock();
-            let process = self.processes.get(mm, InRcu::new(&guard));
-            process.is_some_and(|process| process.attachment.holds() || !process.ranges.is_empty())
-        };
-        self.machine.holds() || file::is_run_by(file, &needs)
-    }
-
-    /// Has the entry of `file` brought up to date, and with a `requester` a table built. It waits for
-    /// no longer than `max_wait_ms`. There is nobody to tell of a failure, but the listing shows
-    /// it.
+    /// Has the entry of `file` brought up to date, and with a `requester` a table built. There is
+    /// nobody to tell of a failure, but the listing shows it.
     pub(crate) fn request_table(
         &self,
         file: &File,
         mapped: Range<FileOffset>,
         requester: Option<Requester>,
+        waits: bool,
     ) {
         let request = TableRequest {
             files: &self.files,
             file,
             mapped,
             requester,
-            is_needed: &|| self.is_needed(file),
+            is_needed: &|| {
+                self.machine.holds() || file::is_run_by(file, &|mm| self.is_profiled(mm))
+            },
         };
-        let wait = Wait::for_one(self.settings.max_wait_ms);
-        let _ = request.obtain(wait);
+        match waits {
+            true => _ = request.obtain(Wait::for_one(self.settings.max_wait_ms)),
+            false => request.start_check(),
+        }
     }
 }

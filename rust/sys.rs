@@ -16,9 +16,10 @@ pub(crate) mod mm;
 #[cfg(all(CONFIG_X86_64, not(debug_assertions)))]
 mod peek;
 pub(crate) mod percpu;
-mod pid;
+pub(crate) mod pid;
 pub(crate) mod port;
 pub(crate) mod rcu_map;
+pub(crate) mod reader;
 mod registers;
 pub(crate) mod registration;
 pub(crate) mod sample;

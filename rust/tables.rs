@@ -3,6 +3,8 @@
 //! The life of a shared table: what is known of each file, the builds, and who pays for them.
 
 pub(crate) mod build;
+mod contents;
+mod digest;
 pub(crate) mod entry;
 pub(crate) mod files;
 mod job;

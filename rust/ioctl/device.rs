@@ -4,7 +4,7 @@
 
 use super::{
     info::{write_info, write_stats},
-    listing, sections,
+    listing, notes, sections,
     sized::{read_sized, write_sized},
 };
 use crate::{
@@ -106,6 +106,12 @@ impl Device {
             (uapi::FRAMEWALK_NR_DROP_UNUSED, NONE) if size == 0 => {
                 task::require_admin()?;
                 return Ok(state.files.drop_unused() as isize);
+            }
+            (uapi::FRAMEWALK_NR_START_NOTES, IN) => {
+                notes::start(&state.listeners, &self.lease, at, size)?
+            }
+            (uapi::FRAMEWALK_NR_READ_NOTES, IN_OUT) => {
+                notes::read(&state.listeners, &self.lease, at, size)?
             }
             _ => return Err(ENOTTY),
         }

@@ -114,7 +114,7 @@ fn backing(state: &ModuleState, mm: &MmWithUser, address: Address) -> Result<Opt
     let version = match &vma.file {
         Some(file) => {
             let offsets = vma.mapping.offsets();
-            state.request_table(file, offsets.clone(), None);
+            state.request_table(file, offsets.clone(), None, true);
             let code = (!vma.shared).then_some(offsets);
             Some(state.files.version_for(file, code)?)
         }

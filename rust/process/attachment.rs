@@ -2,9 +2,12 @@
 
 //! Why a process, or the machine, is attached: until further notice, or while some file is open.
 
-use crate::{epoch, sys::gfp};
+use crate::{
+    epoch,
+    sys::{gfp, time::Instant},
+};
 use core::sync::atomic::{
-    AtomicBool, AtomicUsize,
+    AtomicBool, AtomicU64, AtomicUsize,
     Ordering::{Relaxed, SeqCst},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -21,6 +24,12 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    /// Any context.
+    #[inline]
+    pub(crate) fn has_machine(&self) -> bool {
+        self.has_machine.load(Relaxed)
+    }
+
     /// Ends its hold on processes, and returns whether it has ever had any.
     pub(crate) fn close(&self) -> bool {
         self.closed.store(true, SeqCst);
@@ -91,6 +100,8 @@ pub(crate) struct MachineAttachment {
     lasting: AtomicBool,
     /// How many there are, that one included.
     count: AtomicUsize,
+    /// The [`Instant`] at which the first of them came.
+    since: AtomicU64,
 }
 
 impl MachineAttachment {
@@ -100,7 +111,16 @@ impl MachineAttachment {
         self.count.load(Relaxed) != 0
     }
 
+    /// Since when it has been attached without a break, if it is. Any context.
+    #[inline]
+    pub(crate) fn since(&self) -> Option<Instant> {
+        (self.count.load(SeqCst) != 0).then(|| Instant(self.since.load(SeqCst)))
+    }
+
     pub(crate) fn set(&self, holder: Holder<'_>, attached: bool) {
+        if attached && !self.holds() {
+            self.since.store(Instant::now().0, SeqCst);
+        }
         let flag = match holder {
             Holder::Lasting => &self.lasting,
             Holder::File(lease) => &lease.has_machine,

@@ -13,6 +13,7 @@ use crate::{
         mm::MmId,
         rcu_map::{InRcu, RcuMap},
         task,
+        time::Instant,
     },
     unwind::Address,
 };
@@ -27,6 +28,16 @@ use kernel::{
 pub(crate) struct Process {
     pub(crate) attachment: Attachment,
     pub(crate) ranges: PrivateTables,
+    /// When it last got an attachment or a private table, having had neither.
+    profiled_since: Instant,
+}
+
+impl Process {
+    /// Since when it has been attached or has had private tables, if it is or has. Any context.
+    #[inline]
+    pub(crate) fn profiled_since(&self) -> Option<Instant> {
+        (self.attachment.holds() || !self.ranges.is_empty()).then_some(self.profiled_since)
+    }
 }
 
 /// The address spaces for which there is something to keep.
@@ -65,8 +76,14 @@ impl Processes {
         let inherited = match (process.attachment.holds(), process.ranges.is_empty()) {
             (false, is_empty) if is_empty || exec => return,
             (true, false) if exec => {
-                let (attachment, ranges) = (process.attachment.clone(), PrivateTables::default());
-                let Ok(process) = Arc::new(Process { attachment, ranges }, gfp_atomic()) else {
+                let ranges = PrivateTables::default();
+                let Ok(process) = Arc::new(
+                    Process {
+                        ranges,
+                        ..(**process).clone()
+                    },
+                    gfp_atomic(),
+                ) else {
                     return;
                 };
                 process
@@ -84,6 +101,7 @@ impl Processes {
     fn update(&self, mm: &MmWithUser, change: impl Fn(&mut Process) -> Result) -> Result {
         self.map.update(MmId::of(mm).0, |old| {
             let mut process = old.map_or_else(Process::default, |old| (**old).clone());
+            process.profiled_since = process.profiled_since().unwrap_or_else(Instant::now);
             change(&mut process)?;
             Ok(Arc::new(process, gfp())?)
         })?;

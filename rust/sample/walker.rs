@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One walk: the choice of the instruction set, the counters and the tracepoint.
+//! One walk: the choice of the instruction set, the counters, the notes and the tracepoint.
 
-use super::task::Current;
+use super::{notes, task::Current};
 use crate::{
     settings::{Compat, Native},
     state::ModuleState,
@@ -114,7 +114,9 @@ pub(crate) fn walk(
             written: 0,
         };
         let fallbacks = state.settings.fallbacks;
-        let (count, end) = if !sample.has_least_stack() {
+        let (count, end) = if sample.lacks_registers() {
+            (0, End::KernelEntry)
+        } else if !sample.has_least_stack() {
             (0, End::DepthLimit)
         } else if sample.is_compat() {
             let task = Current::<true> { sample, state };
@@ -129,6 +131,9 @@ pub(crate) fn walk(
             return;
         }
         counts.commit(end, counters);
+        if !state.listeners.is_empty() {
+            notes::write(state, sample, count, end);
+        }
         // A walk that the tracepoint itself has caused must not fire it again.
         if !counts.letters.is_empty() {
             trace(

@@ -4,15 +4,24 @@
 
 use super::{
     mm::{self, Access},
-    port, shim, uapi,
+    pid::Target,
+    port, shim, task, uapi,
 };
 use kernel::{mm::MmWithUser, prelude::*, sync::aref::ARef};
 
-/// The address space of the process `pidfd`, or for `FRAMEWALK_SELF` the caller's.
-pub(crate) fn mm_of(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
+/// The process `pidfd`, or for `FRAMEWALK_SELF` the caller.
+pub(crate) fn target(pidfd: i32, access: Access) -> Result<Target> {
     match pidfd {
-        // SAFETY: The shim returns null or a new user of the caller's mm, as `adopt` requires.
-        uapi::FRAMEWALK_SELF => unsafe { mm::adopt(shim::framewalk_own_mm()) },
-        _ => port::get_mm(pidfd, access),
+        uapi::FRAMEWALK_SELF => Ok(Target {
+            // SAFETY: The shim returns null or a new user of the caller's mm, as `adopt` requires.
+            mm: unsafe { mm::adopt(shim::framewalk_own_mm()) }?,
+            paying_uid: task::paying_uid(),
+        }),
+        _ => port::get_target(pidfd, access),
     }
+}
+
+/// The address space of that [`target`].
+pub(crate) fn mm_of(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
+    Ok(target(pidfd, access)?.mm)
 }

@@ -9,6 +9,7 @@ use core::{
     ops::{Deref, DerefMut},
     ptr::{self, NonNull},
     slice,
+    sync::atomic::AtomicU64,
 };
 use kernel::alloc::AllocError;
 
@@ -22,8 +23,8 @@ fn allocate<T>(count: usize, zeroed: bool) -> Result<NonNull<T>, AllocError> {
     if !worker::may_allocate(size) {
         return Err(AllocError);
     }
-    // SAFETY: It has no requirements. The allocator aligns to the largest power of two that divides
-    // the size, up to a page, and a type's alignment divides its size.
+    // SAFETY: Any size may be asked for. The allocator aligns to the largest power of two that
+    // divides the size, up to a page, and a type's alignment divides its size.
     NonNull::new(unsafe { shim::framewalk_allocate(size, zeroed) }.cast()).ok_or(AllocError)
 }
 
@@ -51,7 +52,7 @@ pub(crate) struct Array<T: Copy> {
 
 // SAFETY: It owns its elements, and has nothing else.
 unsafe impl<T: Copy + Send> Send for Array<T> {}
-// SAFETY: As above.
+// SAFETY: A shared reference to it gives only shared references to what it owns.
 unsafe impl<T: Copy + Sync> Sync for Array<T> {}
 
 impl<T: Copy> Default for Array<T> {
@@ -97,7 +98,7 @@ impl<T: Copy> Array<T> {
     pub(crate) fn fill_up(&mut self, count: usize, value: T) {
         let end = self.len.saturating_add(count).min(self.capacity);
         for index in self.len..end {
-            // SAFETY: It is below the capacity.
+            // SAFETY: `index` is below the capacity, for which there is room by the type invariants.
             unsafe { self.start.add(index).write(value) };
         }
         self.len = end;
@@ -134,14 +135,14 @@ impl<T: Copy> Drop for Array<T> {
 /// # Invariants
 ///
 /// `start` came from `allocate` for `len` elements, which are initialised.
-pub(super) struct Zeroed<T> {
+pub(crate) struct Zeroed<T> {
     start: NonNull<T>,
     len: usize,
 }
 
 // SAFETY: It owns its elements, and has nothing else.
 unsafe impl<T: Send> Send for Zeroed<T> {}
-// SAFETY: As above.
+// SAFETY: A shared reference to it gives only shared references to what it owns.
 unsafe impl<T: Sync> Sync for Zeroed<T> {}
 
 impl<T> Zeroed<T> {
@@ -150,6 +151,13 @@ impl<T> Zeroed<T> {
     /// All zeros are a valid `T`.
     pub(super) unsafe fn new(len: usize) -> Result<Self, AllocError> {
         allocate(len, true).map(|start| Self { start, len })
+    }
+}
+
+impl Zeroed<AtomicU64> {
+    pub(crate) fn words(len: usize) -> Result<Self, AllocError> {
+        // SAFETY: Zeros are a valid integer.
+        unsafe { Self::new(len) }
     }
 }
 

@@ -73,6 +73,19 @@ void framewalk_before_user_mode(void (*callback)(const struct framewalk_code *co
 	kfree(pending);
 }
 
+#ifndef FRAMEWALK_STOCK
+/*
+ * run_pending() returns through the module's code after it has unpinned the
+ * module, and can be preempted there. This waits until every task has slept or
+ * run in user mode, as the removal of a hook does on a stock kernel.
+ */
+void framewalk_wait_for_task_work(void)
+{
+	static_assert(IS_ENABLED(CONFIG_TASKS_RCU) || !IS_ENABLED(CONFIG_PREEMPTION));
+	synchronize_rcu_tasks();
+}
+#endif
+
 /* The images are not exported, but an mm that maps one points to the kernel's own copy. */
 bool framewalk_find_vdso(struct mm_struct *mm, struct framewalk_vdso *vdso)
 {

@@ -29,4 +29,21 @@ static inline unsigned int count_of_changes(struct mm_struct *mm)
 #endif
 }
 
+/* An NMI can come in the middle of a switch, when the page tables are already the next task's. */
+static inline bool is_loaded(struct mm_struct *mm)
+{
+#if defined(CONFIG_ARM64)
+	const u64 table = GENMASK(47, 1);
+
+	/* Where PAN is emulated, each access loads the current task's own. */
+	return !in_nmi() || system_uses_ttbr0_pan() ||
+	       !((read_sysreg(ttbr0_el1) ^ phys_to_ttbr(virt_to_phys(mm->pgd))) & table);
+#elif defined(FRAMEWALK_STOCK)
+	/* The series asks nmi_uaccess_okay(), which is not exported. */
+	return __va(read_cr3_pa()) == mm->pgd;
+#else
+	return true;
+#endif
+}
+
 #endif /* FRAMEWALK_COMPAT_H */

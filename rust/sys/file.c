@@ -15,6 +15,12 @@ struct inode *framewalk_file_inode(struct file *file)
 	return file_inode(file);
 }
 
+/* Only a name. */
+const void *framewalk_file_system(struct file *file)
+{
+	return file_inode(file)->i_sb;
+}
+
 void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp)
 {
 	struct inode *inode = file_inode(file);

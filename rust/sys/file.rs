@@ -31,6 +31,17 @@ impl Stamp {
     }
 }
 
+/// Names a mounted file system, for as long as one of its files is open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileSystem(pub(crate) usize);
+
+impl FileSystem {
+    pub(crate) fn of(file: &File) -> Self {
+        // SAFETY: The pointer comes from a reference.
+        Self(unsafe { shim::framewalk_file_system(file.as_ptr()) }.addr())
+    }
+}
+
 /// How a user would know a file.
 #[derive(Default)]
 pub(crate) struct Name {

@@ -7,7 +7,7 @@ use super::shim;
 /// Runs `f` with the lock that `key` chooses. Not in an interrupt.
 #[inline]
 pub(crate) fn with<R>(key: usize, f: impl FnOnce() -> R) -> R {
-    // SAFETY: It takes any number.
+    // SAFETY: The shim reduces any key to one of its static locks.
     unsafe { shim::framewalk_lock(key) };
     let result = f();
     // SAFETY: This task has just taken that lock.

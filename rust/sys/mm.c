@@ -83,38 +83,36 @@ static u32 paying_uid(const struct cred *cred)
 	return __kuid_val(uid);
 }
 
-/* Gets the mm of the first thread from *@nr on that has one, and moves *@nr past it. */
-struct mm_struct *framewalk_next_mm(int *nr, u32 *uid)
-{
-	struct mm_struct *mm = NULL;
-	struct task_struct *task;
-	struct pid *pid;
-
-	guard(rcu)();
-	while (!mm && (pid = find_ge_pid(*nr, &init_pid_ns))) {
-		*nr = pid_nr(pid) + 1;
-		task = pid_task(pid, PIDTYPE_PID);
-		if (task) {
-			mm = get_task_mm(task);
-			*uid = paying_uid(__task_cred(task));
-		}
-	}
-	return mm;
-}
-
 void framewalk_put_pid(void *pid)
 {
 	put_pid(pid);
 }
 
-/* The mm of a process. This checks no permission. */
-struct mm_struct *framewalk_mm_of(void *pid)
+/* The mm of a thread, and the uid that pays for that thread. This checks no permission. */
+struct mm_struct *framewalk_mm_of(void *pid, u32 *uid)
 {
 	struct task_struct *task;
 
 	guard(rcu)();
-	task = pid_task(pid, PIDTYPE_TGID);
-	return task ? get_task_mm(task) : NULL;
+	task = pid_task(pid, PIDTYPE_PID);
+	if (!task)
+		return NULL;
+	*uid = paying_uid(__task_cred(task));
+	return get_task_mm(task);
+}
+
+/* Gets the mm of the first thread from *@nr on that has one, and moves *@nr past it. */
+struct mm_struct *framewalk_next_mm(int *nr, u32 *uid)
+{
+	struct mm_struct *mm = NULL;
+	struct pid *pid;
+
+	guard(rcu)();
+	while (!mm && (pid = find_ge_pid(*nr, &init_pid_ns))) {
+		*nr = pid_nr(pid) + 1;
+		mm = framewalk_mm_of(pid, uid);
+	}
+	return mm;
 }
 
 struct mm_struct *framewalk_own_mm(void)

@@ -19,7 +19,7 @@ impl MmId {
     /// That of the current task.
     #[inline]
     pub(crate) fn current() -> Self {
-        // SAFETY: It has no requirements.
+        // SAFETY: The shim only reads `current->mm`, which is not dereferenced.
         Self(unsafe { shim::framewalk_current_mm() }.addr())
     }
 }

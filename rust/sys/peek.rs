@@ -48,7 +48,8 @@ impl Peek for Open {
     #[inline(always)]
     fn peek_twice(&self, address: Address) -> [u64; 2] {
         let (mut first, mut second) = (0, 0);
-        // SAFETY: The same, for two loads.
+        // SAFETY: By the type invariants both loads read user memory, and a fault skips the rest. The
+        // last page is never mapped, so no load reaches beyond it.
         unsafe {
             asm!(
                 "2: movq ({at}), {first}",
@@ -63,6 +64,16 @@ impl Peek for Open {
             );
         }
         [first, second]
+    }
+}
+
+/// Fails every read without the cost of a fault, for a stack in which most would.
+pub(super) struct Closed;
+
+impl Peek for Closed {
+    #[inline(always)]
+    fn peek(&self, _: Address) -> u64 {
+        0
     }
 }
 

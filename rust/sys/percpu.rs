@@ -2,16 +2,16 @@
 
 //! What each CPU's walks write to, so that no two CPUs share a cache line.
 
-use super::{array::Zeroed, sample::Sample, shim};
+use super::{sample::Sample, shim};
 use crate::unwind::{
     walk::{Cache, Scratch, Space},
     End, Method,
 };
 use core::{
     cell::UnsafeCell,
-    sync::atomic::{compiler_fence, AtomicU64, AtomicUsize, Ordering},
+    sync::atomic::{compiler_fence, AtomicBool, AtomicU64, AtomicUsize, Ordering},
 };
-use kernel::prelude::*;
+use kernel::{error::to_result, prelude::*};
 
 /// A walk in a task can be interrupted by one in an IRQ, and that by one in an NMI. Each can also
 /// cause another, by a page fault or by the tracepoint.
@@ -59,16 +59,24 @@ struct Cpu {
 // SAFETY: Each cell is reached only in `PerCpu::enter`, by one walk at a time.
 unsafe impl Sync for Cpu {}
 
-/// The state of all CPUs. It is too large for the per-CPU allocator.
-pub(crate) struct PerCpu(Zeroed<Cpu>);
+/// The state of every CPU that has been online since the module was loaded.
+///
+/// # Invariants
+///
+/// The shim gives each such CPU page-aligned zeros of the size of a `Cpu`, until this is dropped.
+/// Those are a valid one: it consists of integers, and of a `Cache` and `Scratch`es, which say that
+/// they may be all zeros.
+pub(crate) struct PerCpu(());
 
 impl PerCpu {
+    /// It succeeds only once.
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: The shim has no requirements. A `Cpu` consists of integers, and of a `Cache` and
-        // `Scratch`es, which say that they may be all zeros.
-        Ok(Self(unsafe {
-            Zeroed::new(shim::framewalk_cpus() as usize)
-        }?))
+        static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+        if IS_TAKEN.swap(true, Ordering::Relaxed) {
+            return Err(EBUSY);
+        }
+        // SAFETY: This is the first call, so the shim's variables are unused.
+        to_result(unsafe { shim::framewalk_add_cpus(size_of::<Cpu>()) }).map(|()| Self(()))
     }
 
     /// Runs `f` with counters and space that nothing else uses. Unless it has interrupted another
@@ -79,7 +87,8 @@ impl PerCpu {
         sample: &Sample<'_>,
         f: impl FnOnce(&Counters, Space<'_>, &mut [u8]),
     ) {
-        let Some(cpu) = self.0.get(sample.cpu()) else {
+        // SAFETY: By the type invariants, a CPU's memory is null or a `Cpu` while `self` exists.
+        let Some(cpu) = (unsafe { sample.cpu_memory().cast::<Cpu>().as_ref() }) else {
             return;
         };
         // An interrupt between the load and the store puts the value back before it returns.
@@ -109,6 +118,19 @@ impl PerCpu {
 
     /// The counters of every level of every CPU.
     pub(crate) fn counters(&self) -> impl Iterator<Item = &Counters> {
-        self.0.iter().flat_map(|cpu| &cpu.counters)
+        // SAFETY: The shim only reads `nr_cpu_ids`.
+        let cpus = (0..unsafe { shim::framewalk_cpus() }).filter_map(|cpu| {
+            // SAFETY: `cpu` is below `nr_cpu_ids`. By the type invariants, its memory is null or a
+            // `Cpu` while `self` exists.
+            unsafe { shim::framewalk_cpu_memory(cpu).cast::<Cpu>().as_ref() }
+        });
+        cpus.flat_map(|cpu| &cpu.counters)
+    }
+}
+
+impl Drop for PerCpu {
+    fn drop(&mut self) {
+        // SAFETY: `new` has added them, and whatever uses their memory borrows `self`.
+        unsafe { shim::framewalk_remove_cpus() };
     }
 }

@@ -15,7 +15,7 @@ use stock as chosen;
 // To be asked for stacks, and told of new code, fork, exec and the end of an mm or inode.
 pub(super) use chosen::Hooks;
 // Another process's mm, if ptrace would be allowed.
-pub(super) use chosen::get_mm;
+pub(super) use chosen::get_target;
 // The device node.
 pub(super) use chosen::Node;
 // The `FRAMEWALK_KERNEL_*` flags that describe this kernel.

@@ -28,7 +28,7 @@ pub(super) struct Registers {
     si: u64,
     di: u64,
     _orig_ax: u64,
-    _ip: u64,
+    ip: u64,
     _cs: u64,
     _flags: u64,
     sp: u64,
@@ -36,6 +36,11 @@ pub(super) struct Registers {
 
 #[cfg(CONFIG_X86_64)]
 impl Registers {
+    #[inline]
+    pub(super) fn pc(&self) -> u64 {
+        self.ip
+    }
+
     #[inline]
     pub(super) fn is_thumb(&self, _compat: bool) -> bool {
         false
@@ -71,12 +76,17 @@ impl Registers {
 pub(super) struct Registers {
     regs: [u64; 31],
     sp: u64,
-    _pc: u64,
+    pc: u64,
     pstate: usize,
 }
 
 #[cfg(CONFIG_ARM64)]
 impl Registers {
+    #[inline]
+    pub(super) fn pc(&self) -> u64 {
+        self.pc
+    }
+
     #[inline]
     pub(super) fn is_thumb(&self, compat: bool) -> bool {
         compat && self.pstate & THUMB != 0
@@ -89,7 +99,7 @@ impl Registers {
             _ if compat => numbered.map(|value| value & 0xffff_ffff),
             Reg(31) => Some(self.sp),
             Reg::VG => {
-                // SAFETY: It has no requirements.
+                // SAFETY: The shim only reads a field of the current task.
                 Some(unsafe { super::shim::framewalk_vector_granules() }).filter(|&vg| vg != 0)
             }
             _ => numbered,
@@ -106,6 +116,12 @@ pub(super) struct Registers {
 
 #[cfg(CONFIG_ARM)]
 impl Registers {
+    #[inline]
+    pub(super) fn pc(&self) -> u64 {
+        let [.., pc] = self.regs;
+        pc.into()
+    }
+
     #[inline]
     pub(super) fn is_thumb(&self, _compat: bool) -> bool {
         self.cpsr & THUMB != 0

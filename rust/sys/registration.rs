@@ -12,9 +12,20 @@ use core::{
 };
 use kernel::{
     bindings,
+    error::to_result,
     prelude::*,
     sync::{rcu, Arc},
 };
+
+/// Stands for the registered handler that tells walks which code an NMI has interrupted.
+struct NmiWatch;
+
+impl Drop for NmiWatch {
+    fn drop(&mut self) {
+        // SAFETY: One is made only once the handler is registered.
+        unsafe { shim::framewalk_unwatch_nmis() };
+    }
+}
 
 /// Keeps a backend registered. Drop it only when the module exits, or fails to load.
 ///
@@ -23,6 +34,7 @@ use kernel::{
 /// `INSTANCE` points into `backend` for as long as `hooks`, `shrinker` or `node` is registered.
 pub(crate) struct Registration<B: Backend> {
     backend: Arc<B>,
+    _nmis: NmiWatch,
     hooks: Option<port::Hooks>,
     shrinker: *mut bindings::shrinker,
     node: Option<port::Node<B>>,
@@ -43,8 +55,11 @@ impl<B: Backend> Registration<B> {
             Ordering::Relaxed,
         );
         claim.map_err(|_| EBUSY)?;
+        // SAFETY: Only the holder of `INSTANCE` comes here, so the shim's handler is not registered.
+        to_result(unsafe { shim::framewalk_watch_nmis() })?;
         let mut this = Self {
             backend,
+            _nmis: NmiWatch,
             hooks: None,
             shrinker: ptr::null_mut(),
             node: None,

@@ -11,6 +11,7 @@
 #include <linux/uprobes.h>
 
 #include "compat.h"
+#include "sample.h"
 #include "shim.h"
 #include "vma.h"
 
@@ -88,19 +89,22 @@ bool framewalk_has_stack(unsigned long bytes)
 	return has_stack(bytes, bytes - min(bytes, INTERRUPT_SHARE));
 }
 
-void framewalk_get_context(struct framewalk_context *context)
+/* @regs are the user registers as the kernel has them. */
+void framewalk_get_context(struct framewalk_context *context, void *regs)
 {
 	struct mm_struct *mm = current->mm;
 
 	*context = (struct framewalk_context){
 		.mm		= mm,
+		.regs		= unlikely(in_nmi()) ? framewalk_regs_in_nmi(regs) : regs,
 		.initial_sp	= READ_ONCE(mm->start_stack),
 		.code_mask	= U64_MAX,
 		.user_mask	= TASK_SIZE_MAX | ~PAGE_MASK,
 		.birth		= current->group_leader->start_time + current->self_exec_id,
 		.changes	= count_of_changes(mm),
 		.counts_changes	= IS_ENABLED(CONFIG_PER_VMA_LOCK),
-		.cpu		= smp_processor_id(),
+		.cpu		= this_cpu_read(framewalk_this_cpu),
+		.is_loaded	= is_loaded(mm),
 		.tracing	= trace_framewalk_walk_enabled(),
 		.has_least_stack = has_stack(LEAST_STACK, LEAST_STACK),
 	};

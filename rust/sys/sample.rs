@@ -16,8 +16,6 @@ use core::{cell::Cell, mem::MaybeUninit, ops::Range};
 pub(super) struct WalkRequest {
     /// Its `struct pt_regs`.
     pub(super) regs: *const Registers,
-    /// In place of the instruction pointer in there.
-    pub(super) ip: Address,
     pub(super) compat: bool,
     pub(super) at_function_start: bool,
     pub(super) may_fault: bool,
@@ -31,13 +29,16 @@ pub(super) struct WalkRequest {
 /// off, in a task that has an mm. Its raw pointer keeps it from leaving that task.
 pub(crate) struct Sample<'a> {
     regs: &'a Registers,
-    context: shim::framewalk_context,
+    context: &'a shim::framewalk_context,
     ip: Address,
     compat: bool,
     at_function_start: bool,
     may_fault: bool,
     /// The address of the last read that failed.
     fault: Cell<Address>,
+    /// A read has met a page that NUMA balancing or the like has hidden. More will follow, so the
+    /// page tables are asked first, which is cheaper than a fault.
+    has_met_hidden_page: Cell<bool>,
 }
 
 /// What the tracepoint tells of a walk.
@@ -50,12 +51,12 @@ pub(crate) struct Trace<'a> {
     pub(crate) offset: FileOffset,
 }
 
-/// Has `walk` store the return addresses in `entries`. Returns how many it has stored, or the
-/// address that must be faulted in first.
+/// Has `walk` add the return addresses to `entries`, whose first is the pc already. Returns the
+/// length of the callchain, or the address that must be faulted in first.
 ///
 /// # Safety
 ///
-/// The caller runs under RCU, with preemption and page faults off, in a task whose mm is loaded.
+/// The caller runs under RCU, with preemption and page faults off, in a task that has an mm.
 /// `request` has that task's registers.
 #[inline(always)]
 pub(super) unsafe fn serve(
@@ -63,25 +64,39 @@ pub(super) unsafe fn serve(
     entries: &mut [u64],
     walk: impl FnOnce(&Sample<'_>, &mut [u64]) -> Result<usize, Address>,
 ) -> Result<usize, Address> {
+    let Some((pc, callers)) = entries.split_first_mut() else {
+        return Ok(0);
+    };
     let mut context = MaybeUninit::uninit();
+    // SAFETY: By the safety requirements the task has an mm, and cannot move to another CPU. The
+    // shim fills in every field.
+    let context = unsafe {
+        shim::framewalk_get_context(context.as_mut_ptr(), request.regs.cast_mut().cast());
+        context.assume_init_ref()
+    };
+    if !context.is_loaded {
+        return Ok(1);
+    }
+    let true_regs = context.regs.cast_const().cast::<Registers>();
+    // SAFETY: Both point to the current task's registers or to this CPU's copy of them, and what
+    // could write either has been interrupted.
+    let regs = unsafe { true_regs.as_ref().unwrap_or(&*request.regs) };
+    if true_regs != request.regs {
+        *pc = if true_regs.is_null() { 0 } else { regs.pc() };
+    }
     // INVARIANT: By the safety requirements.
     let sample = Sample {
-        // SAFETY: The registers are valid. They are the current task's, and what could write them
-        // on this CPU has been interrupted.
-        regs: unsafe { &*request.regs },
-        // SAFETY: The task has an mm and cannot move to another CPU. The shim fills in every field.
-        context: unsafe {
-            shim::framewalk_get_context(context.as_mut_ptr());
-            context.assume_init()
-        },
-        ip: request.ip,
+        regs,
+        context,
+        ip: Address(*pc),
         compat: request.compat,
         at_function_start: request.at_function_start,
         may_fault: request.may_fault,
         fault: Cell::new(Address(0)),
+        has_met_hidden_page: Cell::new(false),
     };
-    let count = walk(&sample, entries)?;
-    Ok(count.min(entries.len()))
+    let count = walk(&sample, callers)?.min(callers.len());
+    Ok(sample.chain_length(count))
 }
 
 impl Sample<'_> {
@@ -92,8 +107,21 @@ impl Sample<'_> {
     }
 
     #[inline]
-    pub(super) fn cpu(&self) -> usize {
-        self.context.cpu as usize
+    pub(super) fn cpu_memory(&self) -> *const () {
+        self.context.cpu.cast()
+    }
+
+    /// Whether an NMI has come before the kernel's entry code had saved the registers. Then those
+    /// of this sample are an earlier entry's, and even its pc is left out of the callchain.
+    #[inline]
+    pub(crate) fn lacks_registers(&self) -> bool {
+        cfg!(CONFIG_X86_64) && self.context.regs.is_null()
+    }
+
+    /// The length of a callchain that has the pc and so many `callers`.
+    #[inline]
+    pub(crate) fn chain_length(&self, callers: usize) -> usize {
+        callers.wrapping_add(usize::from(!self.lacks_registers()))
     }
 
     #[inline]
@@ -247,34 +275,65 @@ impl Sample<'_> {
         unsafe { shim::framewalk_trace_walk(&raw) };
     }
 
+    /// Reads `size` bytes. `plainly` does so through the task's own mapping.
     #[inline(always)]
-    fn checked(&self, address: Address, word: shim::framewalk_word) -> Option<u64> {
-        if word.valid == 0 {
-            self.fault.set(address);
-            return None;
+    fn read(
+        &self,
+        address: Address,
+        size: u32,
+        plainly: impl Fn(usize) -> shim::framewalk_word,
+    ) -> Option<u64> {
+        if !self.has_met_hidden_page.get() {
+            let word = plainly(narrow(address.0));
+            if word.valid != 0 {
+                return Some(word.value);
+            }
         }
-        Some(word.value)
+        self.read_hidden(address, size)
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[cfg_attr(CONFIG_ARM, allow(unused_variables))]
+    fn read_hidden(&self, address: Address, size: u32) -> Option<u64> {
+        #[cfg(not(CONFIG_ARM))]
+        // SAFETY: By the type invariants this runs under RCU with page faults off, in a task with
+        // an mm. The shims check the address.
+        unsafe {
+            let at = narrow(address.0);
+            if self.has_met_hidden_page.get() || shim::framewalk_is_hidden(at, size) {
+                self.has_met_hidden_page.set(true);
+                let word = shim::framewalk_read_hidden(at, size);
+                if word.valid != 0 {
+                    return Some(word.value);
+                }
+            }
+        }
+        self.fault.set(address);
+        None
     }
 }
 
 impl Memory for Sample<'_> {
     #[inline(always)]
     fn read_u32(&self, address: Address) -> Option<u32> {
-        // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
-        let word = unsafe { shim::framewalk_read_u32(narrow(address.0)) };
-        self.checked(address, word).map(|value| value as u32)
+        // SAFETY: The shim checks the address, and by the type invariants a fault does not sleep.
+        let word = self.read(address, 4, |at| unsafe { shim::framewalk_read_u32(at) });
+        word.map(|value| value as u32)
     }
 
     #[inline(always)]
     fn read_u64(&self, address: Address) -> Option<u64> {
-        // SAFETY: It checks the address, and by the type invariants a fault does not sleep.
-        let word = unsafe { shim::framewalk_read_u64(narrow(address.0)) };
-        self.checked(address, word)
+        // SAFETY: The shim checks the address, and by the type invariants a fault does not sleep.
+        self.read(address, 8, |at| unsafe { shim::framewalk_read_u64(at) })
     }
 
     #[cfg(all(CONFIG_X86_64, not(debug_assertions)))]
     #[inline(always)]
     fn peeking<P: crate::unwind::arch::Peeker>(&self, peeker: P) -> P::Output {
+        if self.has_met_hidden_page.get() {
+            return peeker.run(&super::peek::Closed);
+        }
         // SAFETY: By the type invariants page faults are off, and the mask is the shim's.
         unsafe { super::peek::run(self.context.user_mask, peeker) }
     }

@@ -45,11 +45,6 @@ void framewalk_call_rcu(struct callback_head *head, void (*callback)(struct call
 	call_rcu(head, callback);
 }
 
-u32 framewalk_cpus(void)
-{
-	return nr_cpu_ids;
-}
-
 bool framewalk_is_admin(void)
 {
 	return capable(CAP_SYS_ADMIN);

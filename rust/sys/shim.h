@@ -39,6 +39,10 @@ struct framewalk_word {
 /* What a walk needs to know of the current task and CPU. */
 struct framewalk_context {
 	struct mm_struct *mm;
+	/* The user registers, or NULL if an NMI has come before they were saved. */
+	void *regs;
+	/* This CPU's memory for walks, or NULL. */
+	void *cpu;
 	__u64 initial_sp;
 	__u64 code_mask;
 	/* An address under it is a user's. */
@@ -47,7 +51,7 @@ struct framewalk_context {
 	__u64 birth;
 	/* If @counts_changes, it moves on when a VMA has changed. */
 	__u32 changes;
-	__u32 cpu;
+	_Bool is_loaded;
 	_Bool counts_changes;
 	_Bool has_least_stack;
 	_Bool has_return_probes;
@@ -86,6 +90,14 @@ struct framewalk_code {
 	_Bool is_32_bit;
 };
 
+/* A task that has asked for notes. */
+struct framewalk_reader {
+	void *pid;
+	__u32 uid;
+	__u32 gid;
+	_Bool is_privileged;
+};
+
 /* The record of the tracepoint. */
 struct framewalk_trace {
 	__u64 ip;
@@ -100,7 +112,9 @@ struct framewalk_trace {
 
 struct framewalk_word framewalk_read_u32(unsigned long address);
 struct framewalk_word framewalk_read_u64(unsigned long address);
-void framewalk_get_context(struct framewalk_context *context);
+struct framewalk_word framewalk_read_hidden(unsigned long address, __u32 size);
+_Bool framewalk_is_hidden(unsigned long address, __u32 size);
+void framewalk_get_context(struct framewalk_context *context, void *regs);
 _Bool framewalk_has_stack(unsigned long bytes);
 __u32 framewalk_vma_at(unsigned long address, struct framewalk_mapping *mapping);
 unsigned long framewalk_return_address(unsigned long address, unsigned long slot);
@@ -108,6 +122,17 @@ __u64 framewalk_nanoseconds(_Bool monotonic);
 __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 
+int framewalk_add_cpus(unsigned long bytes);
+void framewalk_remove_cpus(void);
+__u32 framewalk_cpus(void);
+void *framewalk_cpu_memory(__u32 cpu);
+int framewalk_watch_nmis(void);
+void framewalk_unwatch_nmis(void);
+
+void framewalk_get_reader(struct framewalk_reader *reader);
+__s32 framewalk_tid_for(const struct framewalk_reader *reader);
+
+const void *framewalk_file_system(struct file *file);
 struct inode *framewalk_file_inode(struct file *file);
 void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp);
 char *framewalk_file_path(struct file *file, char *buffer, int size, __u64 *inode, __u32 *device);
@@ -120,13 +145,14 @@ _Bool framewalk_is_run_by(struct file *file, _Bool (*is_wanted)(const void *, st
 _Bool framewalk_describe_code(void *vma, struct framewalk_code *code);
 void framewalk_before_user_mode(void (*callback)(const struct framewalk_code *code),
 				const struct framewalk_code *code);
+void framewalk_wait_for_task_work(void);
 _Bool framewalk_find_vdso(struct mm_struct *mm, struct framewalk_vdso *vdso);
 
 int framewalk_next_vma(struct mm_struct *mm, unsigned long address, _Bool code,
 		       struct framewalk_mapping *mapping, struct framewalk_vma *vma);
 struct mm_struct *framewalk_next_mm(int *pid, __u32 *uid);
 void framewalk_put_pid(void *pid);
-struct mm_struct *framewalk_mm_of(void *pid);
+struct mm_struct *framewalk_mm_of(void *pid, __u32 *uid);
 struct mm_struct *framewalk_own_mm(void);
 int framewalk_mm_users(struct mm_struct *mm);
 struct mm_struct *framewalk_current_mm(void);
@@ -155,7 +181,6 @@ int framewalk_wait_for_wake_up(__u32 seen, __u32 milliseconds);
 __u64 framewalk_milliseconds(void);
 
 unsigned long framewalk_memory_bytes(void);
-__u32 framewalk_cpus(void);
 _Bool framewalk_is_admin(void);
 __u32 framewalk_paying_uid(void);
 _Bool framewalk_in_compat_syscall(void);

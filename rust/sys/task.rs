@@ -7,7 +7,7 @@ use kernel::prelude::*;
 
 /// Lets other tasks run. Fails if this one is being killed.
 pub(crate) fn pause() -> Result {
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only reschedules, and looks at the current task.
     unsafe { shim::framewalk_pause() }
         .then_some(())
         .ok_or(EINTR)
@@ -15,7 +15,7 @@ pub(crate) fn pause() -> Result {
 
 /// Fails unless the task has `CAP_SYS_ADMIN` in the initial user namespace.
 pub(crate) fn require_admin() -> Result {
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only checks the current task's credentials.
     unsafe { shim::framewalk_is_admin() }
         .then_some(())
         .ok_or(EPERM)
@@ -23,13 +23,13 @@ pub(crate) fn require_admin() -> Result {
 
 /// The user against whose quota the task's tables count.
 pub(crate) fn paying_uid() -> u32 {
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only reads the current task's credentials.
     unsafe { shim::framewalk_paying_uid() }
 }
 
 /// Whether the task is in a 32-bit system call.
 pub(crate) fn in_compat_syscall() -> bool {
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only reads a flag of the current task.
     unsafe { shim::framewalk_in_compat_syscall() }
 }
 

@@ -5,7 +5,7 @@
 use super::shim;
 
 /// Milliseconds on a clock that never wraps, and is far past 0 at boot.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Instant(pub(crate) u64);
 
 impl Instant {
@@ -14,7 +14,7 @@ impl Instant {
     /// Any context.
     #[inline]
     pub(crate) fn now() -> Self {
-        // SAFETY: It has no requirements.
+        // SAFETY: The shim only reads a clock that is safe in NMI.
         Self(unsafe { shim::framewalk_milliseconds() })
     }
 

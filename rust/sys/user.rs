@@ -45,8 +45,11 @@ plain!(
     framewalk_clear_sections,
     framewalk_info,
     framewalk_list,
+    framewalk_read_notes,
     framewalk_set_sections,
+    framewalk_start_notes,
     framewalk_stats,
     framewalk_table,
-    framewalk_target
+    framewalk_target,
+    framewalk_walk_note
 );

@@ -39,8 +39,8 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        // SAFETY: It exists. A job pins the module, whose own reference to this is dropped last, so
-        // this is not one of its workers.
+        // SAFETY: `new` has made the workqueue. A job pins the module, whose own reference to this is
+        // dropped last, so this is not one of its workers.
         unsafe { shim::framewalk_stop_workers() };
     }
 }
@@ -50,7 +50,7 @@ type Meter<'a> = &'a dyn Fn(usize) -> bool;
 
 /// The place for the current job's meter, if this is a job.
 fn meter_slot() -> Option<NonNull<*mut c_void>> {
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only looks at the current task's work item.
     NonNull::new(unsafe { shim::framewalk_job_slot() })
 }
 
@@ -79,13 +79,13 @@ pub(crate) struct BuildWaitQueue(u32);
 
 impl BuildWaitQueue {
     pub(crate) fn join() -> Self {
-        // SAFETY: It has no requirements.
+        // SAFETY: The shim only reads a static counter.
         Self(unsafe { shim::framewalk_wake_ups() })
     }
 
     /// Wakes all who wait.
     pub(crate) fn wake_all() {
-        // SAFETY: It has no requirements.
+        // SAFETY: The counter and the wait queue are static.
         unsafe { shim::framewalk_wake_all() };
     }
 
@@ -95,7 +95,7 @@ impl BuildWaitQueue {
         if left == 0 {
             return Err(ETIMEDOUT);
         }
-        // SAFETY: It has no requirements.
+        // SAFETY: The counter and the wait queue are static.
         to_result(unsafe { shim::framewalk_wait_for_wake_up(self.0, left.min(60_000) as u32) })
     }
 }

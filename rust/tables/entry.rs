@@ -3,11 +3,12 @@
 //! What is known of one file. An entry never changes: `files.rs` puts another in its place.
 
 use super::{
+    digest::Digest,
     quota::{ChargedTable, Quota, Room, User},
     version::Version,
 };
 use crate::{
-    sys::{file::Stamp, gfp, time::Instant},
+    sys::{array::Array, file::Stamp, gfp, time::Instant},
     unwind::FileOffset,
 };
 use core::{
@@ -80,9 +81,20 @@ impl Refusal {
 pub(crate) struct Part {
     pub(crate) offsets: Range<FileOffset>,
     pub(crate) table: Result<Arc<ChargedTable>, Refusal>,
+    /// All that the table's build has read of the file, unless that was in too many pieces. While
+    /// those bytes stay the same, another build would give the same table.
+    pub(crate) inputs: Option<Arc<Array<Digest>>>,
 }
 
 impl Part {
+    pub(crate) fn refused(offsets: Range<FileOffset>, refusal: Refusal) -> Self {
+        Self {
+            offsets,
+            table: Err(refusal),
+            inputs: None,
+        }
+    }
+
     fn overlaps(&self, offsets: &Range<FileOffset>) -> bool {
         self.offsets.start < offsets.end && offsets.start < self.offsets.end
     }
@@ -113,13 +125,6 @@ impl Part {
             }
         }
     }
-}
-
-/// A digest of some code for which there is a private table.
-#[derive(Clone)]
-pub(crate) struct CodeDigest {
-    pub(crate) offsets: Range<FileOffset>,
-    pub(crate) digest: u64,
 }
 
 /// A build that has begun.
@@ -175,8 +180,9 @@ pub(crate) struct FileEntry {
     pub(crate) parts: KVec<Part>,
     /// A file has one build at a time.
     pub(crate) building: Option<Arc<Build>>,
-    /// If they all still match after a change of the file, its private tables stay.
-    pub(crate) code_digests: KVec<CodeDigest>,
+    /// Of the code for which there are private tables. If all still match after a change of the
+    /// file, those tables stay.
+    pub(crate) code_digests: KVec<Digest>,
     /// The code of some private table has no digest.
     pub(crate) lacks_digest: bool,
     /// Who caused its rules, and pays if they have to be built again.
@@ -246,7 +252,7 @@ impl FileEntry {
     }
 
     /// Notes that a private table rests on the file, with the digest of its code if there is one.
-    pub(crate) fn add_code_digest(&mut self, digest: Option<CodeDigest>) -> Result {
+    pub(crate) fn add_code_digest(&mut self, digest: Option<Digest>) -> Result {
         match digest.filter(|_| self.code_digests.len() < CODE_DIGESTS) {
             Some(digest) => self.code_digests.push(digest, gfp())?,
             None => self.lacks_digest = true,

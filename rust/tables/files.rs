@@ -3,7 +3,8 @@
 //! The entries of all files, and the ways in which one entry replaces another.
 
 use super::{
-    build::{self, Contents},
+    contents::Contents,
+    digest::Digest,
     entry::{FileEntry, Requester, Status},
     quota::{Quota, Reservation, User},
     slots::Slots,
@@ -83,6 +84,11 @@ impl Files {
         Ok(f(&reservation))
     }
 
+    /// Leaves the rules of `version` to those who were running it, for as long as a check may take.
+    pub(super) fn doubt(&self, version: &Version) {
+        version.doubt(Instant::now().plus(self.settings.max_wait_ms));
+    }
+
     /// Whether a new mapping of a known file has to go through a `TableRequest`. Does not sleep.
     #[inline(never)]
     pub(crate) fn needs_request(
@@ -98,13 +104,11 @@ impl Files {
                 let status = entry.status(&mapped, requester, &self.quota);
                 !matches!(status, Status::Ready | Status::Refused(_))
             }),
-            Some(entry) if entry.has_rules() => {
-                let deadline = Instant::now().plus(self.settings.max_wait_ms);
-                entry.version.doubt(deadline);
+            // A build may be about to give rules for the old contents.
+            Some(entry) if entry.has_rules() || entry.build().is_some() => {
+                self.doubt(&entry.version);
                 true
             }
-            // It may be about to give rules for the old contents.
-            Some(entry) if entry.build().is_some() => true,
             // Only a request may sleep, as it takes to tell those who have private tables for it.
             Some(entry) if entry.lacks_digest => true,
             Some(entry) => {
@@ -159,13 +163,13 @@ impl Files {
             entry
                 .code_digests
                 .iter()
-                .any(|known| known.offsets == *code)
+                .any(|known| known.offsets() == *code)
         };
         if let Some(code) = code.filter(|code| !entry.lacks_digest && !has_digest(code)) {
-            let digest = build::digest(&Contents(file, entry.stamp.size), code);
+            let digest = Digest::of(&Contents(file, entry.stamp.size), code);
             let digest = digest.ok().filter(|_| Stamp::of(file) == entry.stamp);
             let is_same = |now: &Arc<FileEntry>| Arc::ptr_eq(&now.version, &entry.version);
-            match self.change(file, is_same, |now| now.add_code_digest(digest.clone())) {
+            match self.change(file, is_same, |now| now.add_code_digest(digest)) {
                 // Then the version is retired, and the table will not be used.
                 Ok(_) | Err(EAGAIN) => {}
                 Err(error) => return Err(error),

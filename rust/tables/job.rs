@@ -3,7 +3,9 @@
 //! A build in its worker, from the entry that says "building" to the next.
 
 use super::{
-    build::{self, BuildOrder, Contents},
+    build::{self, BuildOrder},
+    contents::Contents,
+    digest::Digest,
     entry::{Build, FileEntry, Part, Refusal},
     files::Files,
     quota::User,
@@ -34,6 +36,17 @@ impl Drop for EndOnDrop {
     }
 }
 
+/// What a job is for. If the file has changed, each keeps the tables whose inputs have not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// To drop the other tables, which nobody needs.
+    Check,
+    /// To build the other tables again.
+    Refresh,
+    /// To do that, and to build a table for the part that has been mapped.
+    Add,
+}
+
 /// Fields are dropped in this order: once the build has ended, it holds nothing.
 pub(super) struct Job {
     pub(super) file: ARef<File>,
@@ -42,8 +55,7 @@ pub(super) struct Job {
     /// The file's entry when the build began.
     pub(super) entry: Arc<FileEntry>,
     pub(super) user: User,
-    /// The mapped part is wanted, beside what the file has had.
-    pub(super) adds: bool,
+    pub(super) purpose: Purpose,
     pub(super) build: EndOnDrop,
 }
 
@@ -72,7 +84,7 @@ impl Job {
                 found
                     .parts
                     .iter_mut()
-                    .for_each(|part| part.table = Err(refusal));
+                    .for_each(|part| *part = Part::refused(part.offsets.clone(), refusal));
                 found.code_is_unchanged = false;
             }
             let _ = self.publish(&found);
@@ -99,22 +111,26 @@ impl Job {
         let (stamp, old) = (Stamp::of(&self.file), &self.entry);
         let (contents, has_changed) = (Contents(&self.file, stamp.size), stamp != old.stamp);
 
-        let tables = old
+        let all_match = |digests: &[Digest]| digests.iter().all(|digest| digest.matches(&contents));
+
+        let mut parts = KVec::new();
+        for part in old
             .parts
             .iter()
-            .filter(|part| has_changed && part.table.is_ok());
-        let added = self.adds.then_some(&self.build.0.mapped);
-        let mut parts = KVec::new();
-        for offsets in Iterator::chain(tables.map(|part| &part.offsets), added) {
-            parts.push(self.part(&contents, offsets.clone())?, gfp())?;
+            .filter(|part| has_changed && part.table.is_ok())
+        {
+            if part.inputs.as_ref().is_some_and(|inputs| all_match(inputs)) {
+                parts.push(part.clone(), gfp())?;
+            } else if self.purpose != Purpose::Check {
+                parts.push(self.part(&contents, part.offsets.clone())?, gfp())?;
+            }
+        }
+        if self.purpose == Purpose::Add {
+            parts.push(self.part(&contents, self.build.0.mapped.clone())?, gfp())?;
         }
 
-        let code_is_unchanged = has_changed
-            && !old.code_digests.is_empty()
-            && old.code_digests.iter().all(|old| {
-                let now = build::digest(&contents, old.offsets.clone());
-                now.is_ok_and(|now| now.digest == old.digest)
-            });
+        let code_is_unchanged =
+            has_changed && !old.code_digests.is_empty() && all_match(&old.code_digests);
         Ok(Findings {
             stamp,
             parts,
@@ -134,6 +150,7 @@ impl Job {
                     (entry.stamp, entry.parts) = (found.stamp, KVec::new());
                 } else {
                     let version = Version::new(Some(old), old.name.copy()?)?;
+                    self.files.doubt(&version);
                     *entry = FileEntry::blank(Some(entry), version, found.stamp, self.user);
                 }
             }
@@ -148,9 +165,13 @@ impl Job {
         if !Arc::ptr_eq(&entry.version, old) {
             old.retire();
         }
-        entry.version.confirm();
-        // Whoever has mapped other contents since the last look will have this entry checked.
-        if Stamp::of(&self.file) != found.stamp {
+        // Other contents may have been mapped since the last look, or be mapped during this one.
+        // Then the rules wait for the next mapping to have them checked.
+        let is_current = || Stamp::of(&self.file) == found.stamp;
+        if is_current() {
+            entry.version.confirm();
+        }
+        if !is_current() {
             entry.version.suspend();
         }
         epoch::advance_runners_of(&self.file);

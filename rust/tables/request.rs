@@ -4,9 +4,10 @@
 //!
 //! ```text
 //! unknown -- a worker --> building --> ready, or refused with a policy for retries
-//!    ^                       ^            | the file's stamp changes
-//!    |                       +------------+ and somebody needs its rules
-//!    +------------------------------------+ and nobody does
+//!    ^                       ^            | the file's stamp changes, and a worker checks
+//!    |                       |            v the bytes that each table was built from
+//!    |                       +--------- changed, and somebody needs the rules
+//!    +--------------------------------- changed, and nobody does
 //! ```
 //!
 //! No process builds a table. It waits for a worker, for a bounded time, so it pays with neither
@@ -15,12 +16,18 @@
 use super::{
     entry::{Build, FileEntry, Part, Refusal, Requester, Status},
     files::Files,
-    job::{EndOnDrop, Job},
+    job::{EndOnDrop, Job, Purpose},
     quota::User,
 };
 use crate::{
     epoch,
-    sys::{file::Stamp, mm::Object, task, time::Instant, worker::BuildWaitQueue},
+    sys::{
+        file::{FileSystem, Stamp},
+        mm::Object,
+        task,
+        time::Instant,
+        worker::BuildWaitQueue,
+    },
     unwind::FileOffset,
 };
 use core::ops::Range;
@@ -111,6 +118,16 @@ impl TableRequest<'_> {
         result.map(|()| None)
     }
 
+    /// Has the file checked if it has changed, for a process that nobody profiles. That waits for
+    /// nothing, and its walks do not use rules that are in doubt.
+    pub(crate) fn start_check(&self) {
+        if self.changed_entry().is_some() {
+            epoch::advance_runners_of(self.file);
+        }
+        // With `EAGAIN`, another task has done it.
+        let _ = self.advance(None);
+    }
+
     /// The file's entry, if the file has changed since that was made.
     fn changed_entry(&self) -> Option<Arc<FileEntry>> {
         let entry = self.files.entries.get_owned(Object::of_file(self.file));
@@ -126,8 +143,13 @@ impl TableRequest<'_> {
         if let Some(old) = known.as_ref().filter(|old| !old.is_current(stamp)) {
             match old.build() {
                 Some(build) => return Ok(Progress::Building(build.clone())),
-                None if old.has_rules() && (self.is_needed)() => {
-                    return self.start(old, None);
+                None if old.has_rules() => {
+                    let purpose = if (self.is_needed)() {
+                        Purpose::Refresh
+                    } else {
+                        Purpose::Check
+                    };
+                    return self.start(old, purpose, requester.map_or(old.payer, |it| it.user));
                 }
                 None if requester.is_some_and(|requester| old.is_search_paused(requester)) => {
                     old.version.retire();
@@ -143,7 +165,7 @@ impl TableRequest<'_> {
         let entry = known.map_or_else(|| self.files.renew(file), Ok)?;
         Ok(
             match entry.status(&self.mapped, requester, &self.files.quota) {
-                Status::Unknown => self.start(&entry, Some(requester.user))?,
+                Status::Unknown => self.start(&entry, Purpose::Add, requester.user)?,
                 Status::WaitingForMemory => {
                     Progress::Queued(self.files.slots.youngest(requester.user))
                 }
@@ -155,21 +177,23 @@ impl TableRequest<'_> {
     }
 
     fn refuse(&self, refusal: Refusal) -> Result {
-        let part = || Part {
-            offsets: self.mapped.clone(),
-            table: Err(refusal),
-        };
+        let part = || Part::refused(self.mapped.clone(), refusal);
         let _ = self
             .files
             .change(self.file, |_| true, |entry| entry.add_part(part()));
         Err(refusal.error)
     }
 
-    /// Has a worker build the mapped part for `user`, or else what the file had before it changed.
-    fn start(&self, entry: &Arc<FileEntry>, user: Option<User>) -> Result<Progress> {
-        let (adds, user) = (user.is_some(), user.unwrap_or(entry.payer));
-        let Some(slot) = self.files.slots.claim(user) else {
-            return Ok(Progress::Queued(self.files.slots.youngest(user)));
+    /// Starts a job in one of the slots of `user`, who also pays for a table that is added.
+    fn start(&self, entry: &Arc<FileEntry>, purpose: Purpose, user: User) -> Result<Progress> {
+        let slot = match self.files.slots.claim(user, FileSystem::of(self.file)) {
+            Ok(slot) => slot,
+            Err(youngest) => return Ok(Progress::Queued(youngest)),
+        };
+        let user = if purpose == Purpose::Add {
+            user
+        } else {
+            entry.payer
         };
         let spawn = || {
             let build = Build::new(self.mapped.clone())?;
@@ -185,7 +209,7 @@ impl TableRequest<'_> {
                 _slot: slot,
                 files: self.files.clone(),
                 user,
-                adds,
+                purpose,
                 build: EndOnDrop(build.clone()),
             };
             self.files.workers.spawn(self.file, move || job.run())?;

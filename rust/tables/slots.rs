@@ -1,79 +1,103 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bound on builds in flight, for each user and in all.
+//! The bounds on builds in flight. A build whose reads stall keeps its slot, so they decide whom a
+//! file system that hangs can hold up.
 
 use super::quota::User;
-use crate::sys::{gfp, lock, time::Instant};
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use crate::sys::{file::FileSystem, gfp, lock, time::Instant};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
-const ALL: usize = 32;
+pub(crate) const IN_ALL: usize = 64;
 /// A user whose files stall holds up only their own builds. As many are kept for root.
-const EACH: usize = 4;
+const PER_USER: usize = 8;
+/// One file system that hangs leaves a user half of their slots.
+const PER_FILE_SYSTEM: usize = 4;
 const FREE: u64 = 0;
 
+/// It changes only under the lock with the key 0.
 #[derive(Default)]
 struct SlotState {
     user: AtomicU32,
+    file_system: AtomicUsize,
     /// The [`Instant`] at which it was taken, or `FREE`.
     since: AtomicU64,
 }
 
-pub(crate) struct Slots(Arc<[SlotState; ALL]>);
+impl SlotState {
+    fn is_of(&self, user: User) -> bool {
+        self.user.load(Relaxed) == user.0
+    }
+}
+
+pub(crate) struct Slots(Arc<KVec<SlotState>>);
 
 /// The right to have one build in flight.
 pub(crate) struct Slot {
-    places: Arc<[SlotState; ALL]>,
+    states: Arc<KVec<SlotState>>,
     index: usize,
 }
 
 impl Slots {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(Arc::new(Default::default(), gfp())?))
+        let mut states = KVec::with_capacity(IN_ALL, gfp())?;
+        (0..IN_ALL).try_for_each(|_| states.push(SlotState::default(), gfp()))?;
+        Ok(Self(Arc::new(states, gfp())?))
     }
 
-    fn taken(&self) -> impl Iterator<Item = (User, Instant)> + '_ {
-        let taken = self
+    /// When the youngest of the builds that `counts` began, if there are at least `count` of them.
+    fn youngest_of(&self, count: usize, counts: impl Fn(&SlotState) -> bool) -> Option<Instant> {
+        let starts = self
             .0
             .iter()
-            .filter(|place| place.since.load(Relaxed) != FREE);
-        taken.map(|place| {
-            (
-                User(place.user.load(Relaxed)),
-                Instant(place.since.load(Relaxed)),
-            )
-        })
+            .filter(|state| counts(state))
+            .map(|state| state.since.load(Relaxed));
+        let (found, latest) = starts
+            .filter(|&since| since != FREE)
+            .fold((0usize, FREE), |(found, latest), since| {
+                (found.wrapping_add(1), latest.max(since))
+            });
+        (found >= count).then_some(Instant(latest))
     }
 
-    pub(crate) fn claim(&self, user: User) -> Option<Slot> {
-        let kept = if user == User::ROOT { 0 } else { EACH };
+    /// Takes a slot, or says when the youngest build that is in the way began. If that is long ago,
+    /// they have stalled, and there is no point in waiting for them.
+    pub(crate) fn claim(&self, user: User, file_system: FileSystem) -> Result<Slot, Instant> {
+        let kept = if user == User::ROOT { 0 } else { PER_USER };
+        let is_beside = |state: &SlotState| {
+            state.is_of(user) && state.file_system.load(Relaxed) == file_system.0
+        };
         let index = lock::with(0, || {
-            if self.taken().filter(|&(owner, _)| owner == user).count() >= EACH {
-                return None;
-            }
+            let in_the_way = self
+                .youngest_of(PER_FILE_SYSTEM, is_beside)
+                .or_else(|| self.youngest_of(PER_USER, |state| state.is_of(user)));
+            in_the_way.map_or(Ok(()), Err)?;
             let mut open = self.0.iter().enumerate().skip(kept);
-            let (index, place) = open.find(|(_, place)| place.since.load(Relaxed) == FREE)?;
-            place.user.store(user.0, Relaxed);
-            place.since.store(Instant::now().0, Relaxed);
-            Some(index)
+            let Some((index, state)) = open.find(|(_, state)| state.since.load(Relaxed) == FREE)
+            else {
+                return Err(self.youngest_of(1, |_| true).unwrap_or_default());
+            };
+            state.user.store(user.0, Relaxed);
+            state.file_system.store(file_system.0, Relaxed);
+            state.since.store(Instant::now().0, Relaxed);
+            Ok(index)
         })?;
-        let places = self.0.clone();
-        Some(Slot { places, index })
+        let states = self.0.clone();
+        Ok(Slot { states, index })
     }
 
-    /// When the youngest of `user`'s builds began, or else of anybody's. If that is long ago, they
-    /// have stalled, and there is no point in waiting for them.
+    /// When the youngest of `user`'s builds began, or else of anybody's.
     pub(crate) fn youngest(&self, user: User) -> Instant {
-        let rank = |(owner, since): (User, Instant)| (owner == user, since);
-        let youngest = lock::with(0, || self.taken().map(rank).max());
-        youngest.map_or_else(Instant::now, |(_, since)| since)
+        let own = || self.youngest_of(1, |state| state.is_of(user));
+        let youngest = lock::with(0, || own().or_else(|| self.youngest_of(1, |_| true)));
+        youngest.unwrap_or_else(Instant::now)
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Some(place) = self.places.get(self.index) {
-            lock::with(0, || place.since.store(FREE, Relaxed));
+        if let Some(state) = self.states.get(self.index) {
+            lock::with(0, || state.since.store(FREE, Relaxed));
         }
     }
 }

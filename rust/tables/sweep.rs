@@ -8,6 +8,7 @@ use super::{
     files::Files,
     quota::User,
     request::{TableRequest, Wait},
+    slots,
 };
 use crate::{
     sys::{
@@ -30,7 +31,7 @@ use kernel::{
 /// A build that is older, in milliseconds, is taken to have stalled.
 const PATIENCE: u64 = 10_000;
 /// Twice as many as can be in flight.
-const RECENT: usize = 64;
+const RECENT: usize = 2 * slots::IN_ALL;
 
 /// A part of a file whose build has begun.
 struct Pending {

@@ -38,19 +38,26 @@ impl Version {
         Ok(Arc::new(version, gfp())?)
     }
 
-    /// Whether its rules must not be used. Any context.
+    /// Whether its rules must not be used by anybody. Any context.
     #[inline]
     pub(crate) fn is_stale(&self) -> bool {
-        let until = Instant(self.valid_until.load(Relaxed));
-        if until == Instant::NEVER || until.has_passed() {
-            return until != Instant::NEVER;
-        }
-        // Nothing will mark the moment, so no walk may remember this answer.
-        epoch::advance(MmId::current());
-        false
+        !self.is_valid(|_| true)
     }
 
-    /// The file may have changed. Those who run it keep its rules until `deadline`.
+    /// Whether its rules may be used. While it is in doubt, `may_use_until` is given the deadline
+    /// and decides. Any context.
+    #[inline]
+    pub(crate) fn is_valid(&self, may_use_until: impl FnOnce(Instant) -> bool) -> bool {
+        let until = Instant(self.valid_until.load(Relaxed));
+        if until == Instant::NEVER || until.has_passed() {
+            return until == Instant::NEVER;
+        }
+        // Nothing will mark the deadline, so no walk may remember this answer.
+        epoch::advance(MmId::current());
+        may_use_until(until)
+    }
+
+    /// The file may have changed. Those who were running it keep its rules until `deadline`.
     pub(crate) fn doubt(&self, deadline: Instant) {
         self.change(|until| until.min(deadline.0));
     }

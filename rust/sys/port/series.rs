@@ -2,17 +2,14 @@
 
 //! Being the kernel's `unwind_user` backend.
 
-use crate::{
-    sys::{
-        backend::{self, instance, Backend},
-        code,
-        mm::{Access, MmId},
-        pid::Pid,
-        sample::{self, WalkRequest},
-        uapi,
-        user::narrow,
-    },
-    unwind::Address,
+use crate::sys::{
+    backend::{self, instance, Backend},
+    code,
+    mm::{Access, MmId},
+    pid::{self, Pid, Target},
+    sample::{self, WalkRequest},
+    shim, uapi,
+    user::narrow,
 };
 use core::{marker::PhantomData, slice};
 use kernel::{
@@ -20,22 +17,18 @@ use kernel::{
     error::to_result,
     fs::File,
     miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration},
-    mm::MmWithUser,
     prelude::*,
-    sync::aref::ARef,
 };
 
-pub(crate) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
+pub(crate) fn get_target(pidfd: i32, access: Access) -> Result<Target> {
     // SAFETY: The kernel checks the descriptor, and returns a reference to a pid or an error.
-    let check = || unsafe {
+    let checked_thread = || unsafe {
         Pid::from_raw(bindings::unwind_user_check_access(pidfd, access == Access::Modify).cast())
     };
-    let pid = check()?;
-    // Another thread can put another process behind the descriptor.
-    pid.checked_mm(|| {
-        (check()?.as_ptr() == pid.as_ptr())
-            .then_some(())
-            .ok_or(EBADF)
+    // The thread can end, and another thread can put another process behind the descriptor.
+    pid::checked_target(checked_thread, |thread| {
+        let is_same = checked_thread()?.as_ptr() == thread.as_ptr();
+        is_same.then_some(()).ok_or(EAGAIN)
     })
 }
 
@@ -75,6 +68,8 @@ impl Drop for Hooks {
     fn drop(&mut self) {
         // SAFETY: They are registered by the type invariants.
         unsafe { bindings::unwind_user_unregister_backend(&*self.0) };
+        // SAFETY: The shim only sleeps, which the module's exit and its failed start may do.
+        unsafe { shim::framewalk_wait_for_task_work() };
     }
 }
 
@@ -90,12 +85,8 @@ impl<B: Backend> Callbacks<B> {
         // SAFETY: So is its callchain, whose entries have 64 bits.
         let entries =
             unsafe { slice::from_raw_parts_mut(raw.entries.cast(), raw.max_entries as usize) };
-        let Some((&mut ip, free)) = entries.split_first_mut() else {
-            return;
-        };
         let request = WalkRequest {
             regs: raw.regs.cast(),
-            ip: Address(ip),
             compat: raw.ws == 4,
             at_function_start: raw.at_function_start,
             may_fault: raw.may_fault,
@@ -104,8 +95,9 @@ impl<B: Backend> Callbacks<B> {
         let backend = unsafe { instance::<B>() };
         // SAFETY: The kernel calls this under RCU, with preemption and page faults off, and with
         // the current task's registers.
-        match unsafe { sample::serve(request, free, |sample, free| backend.walk(sample, free)) } {
-            Ok(count) => raw.nr = (count as u32).wrapping_add(1),
+        match unsafe { sample::serve(request, entries, |sample, free| backend.walk(sample, free)) }
+        {
+            Ok(count) => raw.nr = count as u32,
             Err(fault) => raw.fault_addr = narrow(fault.0),
         }
     }

@@ -15,7 +15,7 @@ use crate::sys::{backend::Backend, gfp, uapi};
 use hook::{Group, Hook};
 use kernel::prelude::*;
 
-pub(crate) use access::get_mm;
+pub(crate) use access::get_target;
 pub(crate) use node::Node;
 
 pub(crate) fn kernel_flags() -> u32 {

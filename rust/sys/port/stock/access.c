@@ -7,8 +7,11 @@
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <linux/mount.h>
+#include <linux/namei.h>
 #include <linux/pid_namespace.h>
 #include <linux/proc_fs.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task.h>
 #include <linux/uaccess.h>
 
 #include "../../shim.h"
@@ -31,10 +34,14 @@ void framewalk_unmount_proc(void)
 	kern_unmount(proc);
 }
 
-/* pidfd_pid() is not exported. What pidfs has in its inodes counts only if it is a known pid. */
-void *framewalk_get_pid(int pidfd)
+/*
+ * Gets the pid of a thread that has the mm of the process @pidfd. pidfd_pid()
+ * is not exported, and what pidfs has in its inodes counts only if it is a known pid.
+ */
+void *framewalk_get_thread(int pidfd)
 {
 	struct file *file __free(fput) = fget(pidfd);
+	struct task_struct *leader, *thread;
 	struct pid *pid;
 	int nr;
 
@@ -45,17 +52,41 @@ void *framewalk_get_pid(int pidfd)
 	guard(rcu)();
 	if (get_kernel_nofault(nr, &pid->numbers[0].nr) || find_pid_ns(nr, &init_pid_ns) != pid)
 		return ERR_PTR(-ESRCH);
-	return get_pid(pid);
+	leader = pid_task(pid, PIDTYPE_TGID);
+	if (!leader || (leader->flags & PF_KTHREAD))
+		return ERR_PTR(-ESRCH);
+
+	/* The main thread can end before the others. */
+	for_each_thread(leader, thread) {
+		if (READ_ONCE(thread->mm))
+			return get_task_pid(thread, PIDTYPE_PID);
+	}
+	return ERR_PTR(-ESRCH);
 }
 
-/* Opens /proc/@pid/@name as the caller, and closes it again. */
+/*
+ * Opens /proc/@pid/@name, and closes it again. procfs makes its ptrace check on
+ * the current task. The file itself has the kernel's credentials, since no
+ * policy knows this mount: AppArmor would refuse a confined caller the path.
+ */
 int framewalk_try_proc_file(void *pid, const char *name)
 {
+	const struct cred *kernel;
 	struct file *file;
-	char path[32];
+	struct path path;
+	char relative[32];
+	int error;
 
-	snprintf(path, sizeof(path), "%d/%s", pid_nr_ns(pid, proc_pid_ns(proc->mnt_sb)), name);
-	file = file_open_root_mnt(proc, path, O_RDONLY, 0);
+	snprintf(relative, sizeof(relative), "%d/%s", pid_nr_ns(pid, proc_pid_ns(proc->mnt_sb)),
+		 name);
+	error = vfs_path_lookup(proc->mnt_root, proc, relative, 0, &path);
+	if (error)
+		return error;
+
+	kernel = get_task_cred(&init_task);
+	file = dentry_open(&path, O_RDONLY, kernel);
+	put_cred(kernel);
+	path_put(&path);
 	if (IS_ERR(file))
 		return PTR_ERR(file);
 	fput(file);

@@ -5,8 +5,12 @@
 //! The kernel's ptrace check is not exported, and a copy of it would miss Yama and the other
 //! security modules. Opening a process's `maps` or `mem` in procfs makes that very check.
 
-use crate::sys::{mm::Access, pid::Pid, shim};
-use kernel::{error::to_result, mm::MmWithUser, prelude::*, sync::aref::ARef};
+use crate::sys::{
+    mm::Access,
+    pid::{self, Pid, Target},
+    shim,
+};
+use kernel::{error::to_result, prelude::*};
 
 /// Keeps the module's own mount of procfs. It outlives the device node.
 pub(super) struct Proc(());
@@ -20,7 +24,7 @@ impl Proc {
 
 impl Drop for Proc {
     fn drop(&mut self) {
-        // SAFETY: It is mounted.
+        // SAFETY: A `Proc` is made only once procfs is mounted, and is the only one.
         unsafe { shim::framewalk_unmount_proc() };
     }
 }
@@ -30,7 +34,7 @@ fn check(pid: &Pid, access: Access) -> Result {
         Access::Read => c"maps",
         Access::Modify => c"mem",
     };
-    // SAFETY: It has no requirements.
+    // SAFETY: The shim only reads the current task's credentials.
     if !unsafe { shim::framewalk_fs_ids_are_real() } {
         return Err(EACCES);
     }
@@ -42,8 +46,8 @@ fn check(pid: &Pid, access: Access) -> Result {
     }
 }
 
-pub(crate) fn get_mm(pidfd: i32, access: Access) -> Result<ARef<MmWithUser>> {
-    // SAFETY: The shim checks its argument, and returns a reference or an error.
-    let pid = unsafe { Pid::from_raw(shim::framewalk_get_pid(pidfd)) }?;
-    pid.checked_mm(|| check(&pid, access))
+pub(crate) fn get_target(pidfd: i32, access: Access) -> Result<Target> {
+    // SAFETY: The shim checks the descriptor, and returns null, a reference to a pid or an error.
+    let thread = || unsafe { Pid::from_raw(shim::framewalk_get_thread(pidfd)) };
+    pid::checked_target(thread, |thread| check(thread, access))
 }

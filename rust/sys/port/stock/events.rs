@@ -18,7 +18,7 @@ pub(super) unsafe extern "C" fn mapped<B: Backend>(
     vma: *mut c_void,
     _: *mut c_void,
 ) -> *const c_void {
-    // SAFETY: This is a hook, and the function is called with the mmap lock held.
+    // SAFETY: This hook is registered, and its function is called with the mmap lock held.
     unsafe {
         if shim::framewalk_is_own_code(vma) {
             code::mapped::<B>(vma);
@@ -34,7 +34,7 @@ pub(super) unsafe extern "C" fn fork<B: Backend>(
     old: *mut c_void,
     mm: *mut c_void,
 ) -> *const c_void {
-    // SAFETY: This is a hook.
+    // SAFETY: This hook is registered, so `instance` is valid.
     unsafe { instance::<B>() }.mm_inherit(MmId(mm.addr()), MmId(old.addr()), false);
     ptr::null()
 }
@@ -44,7 +44,7 @@ pub(super) unsafe extern "C" fn fork<B: Backend>(
 /// It is the hook of `membarrier_exec_mmap(mm)`, which runs under `exec_update_lock`, just before
 /// the task lets go of its old mm.
 pub(super) unsafe extern "C" fn exec<B: Backend>(mm: *mut c_void, _: *mut c_void) -> *const c_void {
-    // SAFETY: This is a hook.
+    // SAFETY: This hook is registered, so `instance` is valid.
     unsafe { instance::<B>() }.mm_inherit(MmId(mm.addr()), MmId::current(), true);
     ptr::null()
 }
@@ -56,7 +56,7 @@ pub(super) unsafe extern "C" fn mm_exit<B: Backend>(
     mm: *mut c_void,
     _: *mut c_void,
 ) -> *const c_void {
-    // SAFETY: This is a hook.
+    // SAFETY: This hook is registered, so `instance` is valid.
     unsafe { instance::<B>() }.mm_exit(MmId(mm.addr()));
     ptr::null()
 }
@@ -68,7 +68,7 @@ pub(super) unsafe extern "C" fn inode_gone<B: Backend>(
     inode: *mut c_void,
     _: *mut c_void,
 ) -> *const c_void {
-    // SAFETY: This is a hook.
+    // SAFETY: This hook is registered, so `instance` is valid.
     unsafe { instance::<B>() }.files().inode_gone(inode.cast());
     ptr::null()
 }

@@ -5,6 +5,7 @@
 #include <linux/ftrace.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
+#include <linux/sched.h>
 #include <linux/slab.h>
 
 #include "../../shim.h"
@@ -94,6 +95,19 @@ void *framewalk_add_hooks(const struct framewalk_hook *hooks, u32 count, bool re
 }
 
 /*
+ * Once ftrace has met a bug it changes no more code, so the kernel goes on
+ * calling the hooks. An exit cannot fail, and to return would free their code.
+ */
+static void stay_loaded(void)
+{
+	pr_err("framewalk: ftrace has shut itself down and cannot remove the hooks, so unloading will never finish\n");
+	for (;;) {
+		set_current_state(TASK_IDLE | TASK_FREEZABLE);
+		schedule();
+	}
+}
+
+/*
  * This waits until every task has slept or run in user mode. So it also waits
  * for replacements that do not sleep, and for the last instructions of a
  * function that has unpinned the module.
@@ -102,7 +116,8 @@ void framewalk_remove_hooks(void *hooks)
 {
 	struct group *group = hooks;
 
-	unregister_ftrace_function(&group->ops);
+	if (unregister_ftrace_function(&group->ops))
+		stay_loaded();
 	ftrace_free_filter(&group->ops);
 	kfree(group);
 }

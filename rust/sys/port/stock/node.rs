@@ -59,7 +59,7 @@ impl<B: Backend> Node<B> {
 
 impl<B> Drop for Node<B> {
     fn drop(&mut self) {
-        // SAFETY: It is registered.
+        // SAFETY: A `Node` is made only once the shim has registered it.
         unsafe { shim::framewalk_remove_node() };
     }
 }

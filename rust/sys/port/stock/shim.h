@@ -56,7 +56,7 @@ _Bool framewalk_too_late_to_defer(void);
 
 int framewalk_mount_proc(void);
 void framewalk_unmount_proc(void);
-void *framewalk_get_pid(int pidfd);
+void *framewalk_get_thread(int pidfd);
 int framewalk_try_proc_file(void *pid, const char *name);
 _Bool framewalk_fs_ids_are_real(void);
 

@@ -27,12 +27,6 @@ static bool is_compat(struct pt_regs *regs)
 	return !user_64bit_mode(regs);
 }
 
-/* An NMI can come in the middle of a switch. nmi_uaccess_okay() is not exported. */
-static bool is_loaded(struct mm_struct *mm)
-{
-	return __va(read_cr3_pa()) == mm->pgd;
-}
-
 /* Whether a uprobe's handler runs on what starts a function: push %rbp, or endbr64. */
 static bool at_function_start(struct uprobe_task *utask, struct pt_regs *regs)
 {
@@ -54,11 +48,6 @@ static bool is_compat(struct pt_regs *regs)
 	return compat_user_mode(regs);
 }
 
-static bool is_loaded(struct mm_struct *mm)
-{
-	return true;
-}
-
 static bool at_function_start(struct uprobe_task *utask, struct pt_regs *regs)
 {
 	return false;
@@ -66,7 +55,7 @@ static bool at_function_start(struct uprobe_task *utask, struct pt_regs *regs)
 #endif
 
 /*
- * Returns false if the stack is for the kernel's own walker, as a guest's is.
+ * Returns false if the stack is for the kernel's own walker.
  * Otherwise this enters the context of a walk, until framewalk_end_walk().
  */
 bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
@@ -75,7 +64,7 @@ bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
 	struct uprobe_task *utask = current->utask;
 	struct mm_struct *mm = current->mm;
 
-	if (!mm || (current->flags & (PF_KTHREAD | PF_USER_WORKER | PF_VCPU)) || !user_mode(regs) ||
+	if (!mm || (current->flags & (PF_KTHREAD | PF_USER_WORKER)) || !user_mode(regs) ||
 	    !is_flat(regs))
 		return false;
 
@@ -87,7 +76,7 @@ bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
 	top->compat = is_compat(regs);
 	top->at_function_start = utask && at_function_start(utask, regs);
 	/* exec installs the new mm long before the new registers. */
-	top->readable = !(current->in_execve && !READ_ONCE(mm->end_code)) && is_loaded(mm);
+	top->readable = !(current->in_execve && !READ_ONCE(mm->end_code));
 
 	/* An instruction that a uprobe steps out of line belongs to its old address. */
 	if (utask && utask->active_uprobe && top->ip - utask->xol_vaddr < UPROBE_XOL_SLOT_BYTES)
@@ -112,13 +101,25 @@ bool framewalk_fault_in(u64 address)
 	return !fault_in_readable(u64_to_user_ptr(address), sizeof(u32));
 }
 
+/*
+ * perf_guest_state() is not exported. PF_VCPU covers the host's work around an
+ * exit too. But only an interrupt can sample a guest, and then the kernel's
+ * walker has stored no frame of the kernel's.
+ */
+static bool may_be_of_guest(struct perf_callchain_entry_ctx *ctx)
+{
+	return (current->flags & PF_VCPU) && !in_task() && !ctx->nr;
+}
+
+/* With no room, the sample is left to the kernel's walker. */
 struct framewalk_room framewalk_perf_room(void *context)
 {
 	struct perf_callchain_entry_ctx *ctx = context;
+	bool is_ours = !ctx->contexts_maxed && !may_be_of_guest(ctx);
 
 	return (struct framewalk_room){
 		.entries = &ctx->entry->ip[ctx->entry->nr],
-		.count	 = ctx->contexts_maxed ? 0 : ctx->max_stack - ctx->nr,
+		.count	 = is_ours ? ctx->max_stack - ctx->nr : 0,
 	};
 }
 
@@ -162,18 +163,31 @@ static bool is_return_trampoline(unsigned long address)
 	       vma.start == address && (vma.flags & (flags | VM_READ)) == flags;
 }
 
-/* Instances are matched by their place on the stack: tail calls and longjmp() upset their order. */
+/*
+ * Instances are matched by their place on the stack: tail calls and longjmp()
+ * upset their order. Linux 6.12 frees them before it takes them off the list,
+ * so no load may fault and the loop has a bound. The caller checks that the
+ * result is in the task's code.
+ */
 unsigned long framewalk_return_address(unsigned long address, unsigned long slot)
 {
-	struct return_instance *instance, *best = NULL;
+	unsigned long stack, nearest = ULONG_MAX, real = address;
 	struct uprobe_task *utask = current->utask;
+	struct return_instance *instance;
 
 	if (!utask || !is_return_trampoline(address))
 		return address;
 
-	for (instance = READ_ONCE(utask->return_instances); instance; instance = instance->next) {
-		if (instance->stack >= slot && (!best || instance->stack < best->stack))
-			best = instance;
+	instance = READ_ONCE(utask->return_instances);
+	for (int i = 0; i < MAX_URETPROBE_DEPTH && (unsigned long)instance >= PAGE_OFFSET; i++) {
+		__get_kernel_nofault(&stack, &instance->stack, unsigned long, freed);
+		if (stack >= slot && stack < nearest) {
+			__get_kernel_nofault(&real, &instance->orig_ret_vaddr, unsigned long, freed);
+			nearest = stack;
+		}
+		__get_kernel_nofault(&instance, &instance->next, unsigned long, freed);
 	}
-	return best ? best->orig_ret_vaddr : address;
+	return real;
+freed:
+	return address;
 }

@@ -25,7 +25,7 @@ unsafe fn walk<B: Backend>(
     entries: &mut [u64],
     may_fault: bool,
 ) -> Option<Result<usize, Address>> {
-    let (first, rest) = entries.split_first_mut()?;
+    let first = entries.first_mut()?;
     let mut top = shim::framewalk_top::default();
     // SAFETY: By the safety requirements.
     if !unsafe { shim::framewalk_begin_walk(regs, &mut top) } {
@@ -34,21 +34,22 @@ unsafe fn walk<B: Backend>(
     *first = top.ip;
     let request = WalkRequest {
         regs: regs.cast(),
-        ip: Address(top.ip),
         compat: top.compat,
         at_function_start: top.at_function_start,
         may_fault,
     };
     // SAFETY: The caller is a registered hook or pins the module, so `instance` is valid.
     let backend = unsafe { instance::<B>() };
-    let callers = match top.readable {
+    let length = match top.readable {
         // SAFETY: The shim has entered the context that `serve` asks for.
-        true => unsafe { sample::serve(request, rest, |sample, rest| backend.walk(sample, rest)) },
-        false => Ok(0),
+        true => unsafe {
+            sample::serve(request, entries, |sample, rest| backend.walk(sample, rest))
+        },
+        false => Ok(1),
     };
     // SAFETY: The walk has begun.
     unsafe { shim::framewalk_end_walk() };
-    Some(callers.map(|count| count.wrapping_add(1)))
+    Some(length)
 }
 
 /// # Safety
@@ -85,7 +86,7 @@ pub(super) unsafe extern "C" fn for_ftrace<B: Backend>(
 
     // SAFETY: Those are the function's arguments, and a long is a `u64`.
     let entries = unsafe { slice::from_raw_parts_mut(store.cast(), size as c_uint as usize) };
-    // SAFETY: This is a hook.
+    // SAFETY: This hook is registered, and the registers are the current task's.
     match unsafe { walk::<B>(shim::framewalk_user_regs(), entries, false) } {
         Some(Ok(stored)) => {
             entries.iter_mut().skip(stored).for_each(|entry| *entry = 0);
@@ -151,7 +152,7 @@ pub(super) mod deferred {
         // SAFETY: By the safety requirements.
         match unsafe { fill::<B>(trace, max as c_uint, is_committed()) } {
             Some(Ok(())) => done as *const c_void,
-            // SAFETY: It has no requirements.
+            // SAFETY: A registered hook keeps the module in memory while it tries to pin it.
             Some(Err(_)) if unsafe { shim::framewalk_pin_module() } => {
                 with_faults::<B> as *const c_void
             }
@@ -170,7 +171,7 @@ pub(super) mod deferred {
             EINVAL.to_errno()
         }
 
-        // SAFETY: It has no requirements.
+        // SAFETY: The shim only reads a field of the current task.
         match unsafe { shim::framewalk_too_late_to_defer() } {
             true => refuse as *const c_void,
             false => ptr::null(),

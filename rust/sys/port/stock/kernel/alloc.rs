@@ -22,8 +22,8 @@ pub struct Flags(u32);
 /// Room for `count` elements, which is never less than a byte.
 fn allocate<T>(count: usize, flags: Flags) -> Result<NonNull<T>, AllocError> {
     let layout = Layout::array::<T>(count).map_err(|_| AllocError)?;
-    // SAFETY: It has no requirements. kmalloc() aligns to the largest power of two that divides the
-    // size, as the type's alignment does.
+    // SAFETY: Any size may be asked for. kmalloc() aligns to the largest power of two that divides
+    // the size, as the type's alignment does.
     let memory = unsafe { bindings::framewalk_kmalloc(layout.size().max(layout.align()), flags.0) };
     NonNull::new(memory.cast()).ok_or(AllocError)
 }
@@ -35,7 +35,7 @@ pub struct KBox<T>(NonNull<T>);
 
 // SAFETY: It owns a `T`, and has nothing else.
 unsafe impl<T: Send> Send for KBox<T> {}
-// SAFETY: As above.
+// SAFETY: A shared reference to it gives only shared references to what it owns.
 unsafe impl<T: Sync> Sync for KBox<T> {}
 
 impl<T> KBox<T> {
@@ -87,7 +87,7 @@ pub struct KVec<T> {
 
 // SAFETY: It owns its elements, and has nothing else.
 unsafe impl<T: Send> Send for KVec<T> {}
-// SAFETY: As above.
+// SAFETY: A shared reference to it gives only shared references to what it owns.
 unsafe impl<T: Sync> Sync for KVec<T> {}
 
 impl<T> Default for KVec<T> {

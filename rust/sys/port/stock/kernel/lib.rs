@@ -134,7 +134,7 @@ pub mod prelude {
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     pr_err!("{}\n", info);
     loop {
-        // SAFETY: It has no requirements.
+        // SAFETY: `BUG()` is allowed in any context.
         unsafe { bindings::framewalk_bug() };
     }
 }

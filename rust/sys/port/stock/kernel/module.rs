@@ -116,7 +116,7 @@ macro_rules! module {
 
             #[no_mangle]
             extern "C" fn framewalk_module_exit() {
-                // SAFETY: As above.
+                // SAFETY: The kernel calls this once, after the start has returned.
                 unsafe { *MODULE.0.get() = None };
             }
         };

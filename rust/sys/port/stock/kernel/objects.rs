@@ -37,7 +37,7 @@ macro_rules! counted {
         // SAFETY: The helpers take and drop a reference of the kernel's.
         unsafe impl AlwaysRefCounted for $type {
             fn inc_ref(&self) {
-                // SAFETY: It is alive while it is borrowed.
+                // SAFETY: The borrow keeps its count above zero.
                 unsafe { bindings::$get(ptr::from_ref(&self.0).cast_mut()) };
             }
 

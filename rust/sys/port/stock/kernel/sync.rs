@@ -23,7 +23,7 @@ pub struct Arc<T>(NonNull<Counted<T>>);
 
 // SAFETY: Any thread that has one can borrow the value, or be the one to drop it.
 unsafe impl<T: Send + Sync> Send for Arc<T> {}
-// SAFETY: As above, since it can be cloned.
+// SAFETY: A shared one can be cloned, which gives its thread what `Send` would.
 unsafe impl<T: Send + Sync> Sync for Arc<T> {}
 
 impl<T> Arc<T> {
@@ -101,7 +101,7 @@ pub mod aref {
 
     // SAFETY: Any thread can use the object, and drop a reference to it.
     unsafe impl<T: AlwaysRefCounted + Send + Sync> Send for ARef<T> {}
-    // SAFETY: As above.
+    // SAFETY: A shared one can be cloned, which gives its thread what `Send` would.
     unsafe impl<T: AlwaysRefCounted + Send + Sync> Sync for ARef<T> {}
 
     impl<T: AlwaysRefCounted> ARef<T> {
@@ -150,7 +150,7 @@ pub mod rcu {
     pub struct Guard(PhantomData<*mut ()>);
 
     pub fn read_lock() -> Guard {
-        // SAFETY: It has no requirements.
+        // SAFETY: Any context may take the read lock, and the guard releases it.
         unsafe { bindings::framewalk_rcu_read_lock() };
         Guard(PhantomData)
     }
@@ -163,12 +163,12 @@ pub mod rcu {
     }
 
     pub fn synchronize_rcu() {
-        // SAFETY: It has no requirements.
+        // SAFETY: It only sleeps, and touches no memory of the caller.
         unsafe { bindings::framewalk_synchronize_rcu() };
     }
 
     pub fn rcu_barrier() {
-        // SAFETY: It has no requirements.
+        // SAFETY: It only sleeps, and touches no memory of the caller.
         unsafe { bindings::framewalk_rcu_barrier() };
     }
 }

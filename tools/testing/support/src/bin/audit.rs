@@ -30,7 +30,7 @@ const NARROW: Bounds = Bounds {
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 20] = [
+const MAY_CALL: [&str; 22] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
@@ -38,6 +38,8 @@ const MAY_CALL: [&str; 20] = [
     "__stack_chk_fail",
     "vma_snapshot_current",
     "local_clock",
+    "__task_pid_nr_ns",
+    "get_cpu_entry_area",
     "sched_clock",
     "unwind_user_return_address",
     "__get_user_",
