@@ -4,7 +4,7 @@ define HELP
 In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make                 build the kernel, the module and the command
   make demo            profile some programs with and without framewalk
-  make run [CMD=...] [SHARE=dir] [MEMORY=256M] [ICOUNT=1] [TIMEOUT=seconds]
+  make run [CMD=...] [SHARE=dir] [MEMORY=256M] [SERVER=1] [ICOUNT=1] [TIMEOUT=seconds]
                        run a command in the guest, or get a shell there
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
@@ -52,7 +52,7 @@ test:
 
 test-long:
 	@tools/vm/bootstrap system
-	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests stock arm) -- --long $(TESTS)
+	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests server stock arm) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

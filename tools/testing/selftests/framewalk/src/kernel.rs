@@ -9,6 +9,40 @@ use framewalk_testing::perf::Mode;
 use std::{fs, io::ErrorKind::ResourceBusy, sync::LazyLock};
 
 pub const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
+pub const NUMA_BALANCING: &str = "/proc/sys/kernel/numa_balancing";
+pub const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
+
+/// A file of the kernel's that has another value until this is dropped.
+pub struct Setting(String, String);
+
+impl Setting {
+    pub fn new(path: &str, value: &str) -> Result<Self> {
+        let before = fs::read_to_string(path)?;
+        fs::write(path, value)?;
+        Ok(Self(path.into(), before))
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        fs::write(&self.0, &self.1).unwrap();
+    }
+}
+
+/// Turns NUMA balancing on, with scans that come ten times as early and as often as usual.
+pub fn eager_numa_balancing() -> Result<[Setting; 3]> {
+    let tuned = |name| {
+        Setting::new(
+            &format!("/sys/kernel/debug/sched/numa_balancing/{name}"),
+            "100",
+        )
+    };
+    Ok([
+        tuned("scan_delay_ms")?,
+        tuned("scan_period_min_ms")?,
+        Setting::new(NUMA_BALANCING, "1")?,
+    ])
+}
 
 /// What the module says of it, with its default parameters.
 pub static KERNEL: LazyLock<Info> = LazyLock::new(|| Device::open().unwrap().info().unwrap());
@@ -35,6 +69,9 @@ pub fn has(row: &str) -> bool {
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
         "fanotify" => fs::exists("/proc/sys/fs/fanotify").unwrap(),
         "late_samples" => !KERNEL.stock && has("deferred"),
+        "numa_balancing" => fs::exists(NUMA_BALANCING).unwrap(),
+        "hotplug" => fs::exists(SECOND_CPU).unwrap(),
+        "dev_mem" => X86 && fs::exists("/dev/mem").unwrap(),
         "i386" => X86,
         "sframe" | "single_step" | "go_records" => !ARM,
         "failslab" => fs::exists("/sys/kernel/debug/failslab").unwrap(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A FUSE file system with one file, whose reads stall until they are released.
+//! A FUSE file system whose reads stall until they are released. All its files are alike.
 
 use anyhow::Result;
 use fuser::{
@@ -56,8 +56,10 @@ impl Server {
 }
 
 impl Filesystem for Server {
-    fn lookup(&mut self, _: &Request<'_>, _parent: u64, _name: &OsStr, reply: ReplyEntry) {
-        reply.entry(&Duration::from_secs(3600), &self.attributes(2), 0);
+    fn lookup(&mut self, _: &Request<'_>, _parent: u64, name: &OsStr, reply: ReplyEntry) {
+        let number = name.to_string_lossy().trim_start_matches("file").parse();
+        let attributes = self.attributes(2 + number.unwrap_or(0));
+        reply.entry(&Duration::from_secs(3600), &attributes, 0);
     }
 
     fn getattr(&mut self, _: &Request<'_>, ino: u64, _handle: Option<u64>, reply: ReplyAttr) {
@@ -125,6 +127,11 @@ impl Stalling {
         let mut loader = crate::subject::command(&format!("loader {cases}"));
         loader.env("FIRST", &self.file);
         loader
+    }
+
+    /// The path of another file than [`Self::loader`] maps, if `number` is not 0.
+    pub fn file(&self, number: usize) -> PathBuf {
+        self.file.with_file_name(format!("file{number}"))
     }
 
     /// Returns the thread that reads.

@@ -134,6 +134,35 @@ fn herd() -> Result<()> {
     report_cold(&device, &before, cold.1 - without.1)
 }
 
+fn changed_metadata() -> Result<()> {
+    if shell("cp $(gcc -print-prog-name=cc1) cc1").is_err() {
+        println!("\nA start of cc1: skipped, since this guest has no gcc");
+        return Ok(());
+    }
+    // A process that is not attached leaves the check to a worker, which the sleep waits for.
+    let start = |change| {
+        shell(change)?;
+        anyhow::Ok(cost("./cc1 -quiet /dev/null -o /dev/null; sleep 0.5")?.1)
+    };
+    module::unload_when_idle()?;
+    let (_, without) = (start(":")?, start(":")?);
+    println!(
+        "\nA start of cc1, with its workers: {:.0} million without the module",
+        without / 1e6
+    );
+    let device = attach_all("")?;
+    start(":")?;
+    for who in ["attached", "not attached"] {
+        for change in ["ln -f cc1 link; rm link", "chmod 755 cc1", "touch cc1"] {
+            let name = change.split(' ').next().unwrap_or_default();
+            let more = (start(change)? - without) / 1e6;
+            at_most(&format!("{who}, after {name}: million more"), more, 30.0);
+        }
+        device.detach_all()?;
+    }
+    Ok(())
+}
+
 fn mappings() -> Result<()> {
     shell("head -c 100000 /dev/zero > no-elf")?;
     println!("\nAn executable mmap, in times what it costs a process that is not attached");
@@ -202,5 +231,6 @@ fn main() -> Result<()> {
     mappings()?;
     sweeps()?;
     workloads()?;
+    changed_metadata()?;
     herd()
 }

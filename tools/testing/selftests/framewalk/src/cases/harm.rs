@@ -26,6 +26,7 @@ use framewalk_testing::{
 use std::{
     fs,
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -35,12 +36,15 @@ tests![
     the_first_mapper_is_frozen_or_killed,
     a_wait_is_bounded,
     stalls_hold_up_only_their_user,
+    stalls_take_nothing_from_whoever_attaches,
+    a_stalled_file_system_leaves_room_for_others,
     attach_all_passes_a_stalled_file,
     a_jits_file_is_left_alone,
     a_refusal_for_quota_is_remembered,
     changes_of_metadata,
     changes_of_metadata_keep_private_tables,
     a_disguised_write,
+    only_the_profiled_wait_for_a_check,
 ];
 
 fn succeeds(mut command: Command) -> Result<bool> {
@@ -208,7 +212,7 @@ fn a_wait_is_bounded() -> Result<()> {
 fn stalls_hold_up_only_their_user() -> Result<()> {
     module::reload("max_wait_ms=200")?;
     let (device, mut stuck) = (Device::open()?, Vec::new());
-    for number in 0..6 {
+    for number in 0..10 {
         let server = stalling(&format!("stalled{number}"))?;
         let mut subject = Subject::spawn(attached(server.loader("leaf as_nobody first leaf"))?)?;
         subject.sample()?;
@@ -223,13 +227,58 @@ fn stalls_hold_up_only_their_user() -> Result<()> {
     };
     assert_eq!(
         (count("still being built"), count("too many builds")),
-        (4, 2)
+        (8, 2)
     );
 
     let mut other = fresh_chain("other")?;
     other.uid(NOBODY - 1);
     device.attach_all()?;
     assert!(succeeds(other)?);
+    eventually("it has a table", || Ok(tables_of("/other")? == 1))
+}
+
+/// Starts a process of `user` that has mapped `file`, and is attached or not.
+fn mapping(file: &Path, user: u32, attach: bool) -> Result<Subject> {
+    let mut loader = command("loader first leaf");
+    loader.env("FIRST", file).uid(user).gid(user);
+    let mut subject = Subject::watched_by_cpu(if attach { attached(loader)? } else { loader })?;
+    subject.sample()?;
+    Ok(subject)
+}
+
+fn stalls_take_nothing_from_whoever_attaches() -> Result<()> {
+    let servers = (0..10).map(|number| stalling(&format!("stalled{number}")));
+    let servers = servers.collect::<Result<Vec<_>>>()?;
+    module::reload("max_wait_ms=2000")?;
+    warm_up()?;
+    let files = servers
+        .iter()
+        .flat_map(|server| (0..4).map(|number| server.file(number)));
+    let users = [NOBODY, NOBODY - 1].into_iter().cycle();
+    let stuck = files
+        .zip(users)
+        .map(|(file, user)| mapping(&file, user, false));
+    let stuck = stuck.collect::<Result<Vec<_>>>()?;
+
+    // Each request waits until its builds have been seen to stall, so they are made together.
+    let device = &Device::open()?;
+    std::thread::scope(|scope| {
+        for subject in &stuck {
+            let process = subject.process().unwrap();
+            scope.spawn(move || device.attach(&process).unwrap());
+        }
+    });
+    Subject::spawn(attached(fresh_chain("roots")?)?)?.expect(CHAIN)?;
+    assert_eq!(tables_of("/roots")?, 1);
+    Ok(())
+}
+
+fn a_stalled_file_system_leaves_room_for_others() -> Result<()> {
+    module::reload("max_wait_ms=200")?;
+    let server = stalling("stalled")?;
+    let stuck = (0..10).map(|number| mapping(&server.file(number), 0, true));
+    let _stuck = stuck.collect::<Result<Vec<_>>>()?;
+    assert!(succeeds(attached(fresh_chain("other")?)?)?);
     eventually("it has a table", || Ok(tables_of("/other")? == 1))
 }
 
@@ -316,10 +365,7 @@ fn changes_of_metadata() -> Result<()> {
     }
     let done = device.stats()?.since(&before);
     assert_eq!(done.ended(End::Complete), done.all_walks(), "{done:?}");
-    assert_eq!(
-        (done.builds, tables_of("/running")?),
-        (CHANGES.len() as u64, 1)
-    );
+    assert_eq!((done.builds, tables_of("/running")?), (0, 1));
     Ok(())
 }
 
@@ -334,19 +380,62 @@ fn changes_of_metadata_keep_private_tables() -> Result<()> {
     subject.expect_all(&[CHAIN])
 }
 
-/// The size and the time of modification stay the same, and an attached process needs the table.
+/// The size and the time of modification stay the same. The second library has larger frames, so
+/// only its own rules give its stack.
 fn a_disguised_write() -> Result<()> {
-    let first = loader_with_copy("first call call")?;
-    shell("truncate -s 256K first.so; touch -d 2020-01-01 first.so")?;
-    let mut running = Subject::spawn(attached(first)?)?;
+    for is_attached in [true, false] {
+        let first = loader_with_copy("first call call")?;
+        shell("truncate -s 256K first.so; touch -d 2020-01-01 first.so")?;
+        let mut running = Subject::spawn(attached(first)?)?;
+        running.expect(PLUGIN)?;
+
+        let (device, second) = (Device::open()?, path("second.so").display().to_string());
+        let builds = device.stats()?.builds;
+        shell(&format!(
+            "dd if={second} of=first.so conv=notrunc; touch -d 2020-01-01 first.so"
+        ))?;
+        let mut other = command("loader first leaf call");
+        other.env("FIRST", fs::canonicalize("first.so")?);
+        let mut other = Subject::spawn(if is_attached { attached(other)? } else { other })?;
+        other.expect("leaf …")?;
+        if is_attached {
+            assert_eq!(device.stats()?.builds, builds + 1);
+        }
+        // The first process is attached and needs the table, so it is built for the second too.
+        eventually("the new table is in use", || {
+            let tables = device.tables(&other.process()?)?.tables;
+            Ok(device.stats()?.builds == builds + 1 && tables.iter().all(|table| !table.pending))
+        })?;
+        other.expect_all(&[PLUGIN])?;
+    }
+    Ok(())
+}
+
+/// The check of a changed file cannot start here, since the slots of the table's user are taken.
+fn only_the_profiled_wait_for_a_check() -> Result<()> {
+    module::reload("code=0")?;
+    let mut running = Subject::spawn(attached(loader_with_copy("first call call")?)?)?;
+    running.expect(PLUGIN)?;
+    let servers = [stalling("one")?, stalling("two")?];
+    let mut stuck = Vec::new();
+    for (server, number) in servers.iter().flat_map(|it| (0..4).map(move |n| (it, n))) {
+        let mut loader = attached(server.loader("first"))?;
+        loader.env("FIRST", server.file(number));
+        let subject = Subject::spawn(loader)?;
+        wait_until_held_up(subject.child.id())?;
+        stuck.push(subject);
+    }
+
+    shell("touch first.so")?;
+    let mut later = command("loader first call call");
+    later.env("FIRST", fs::canonicalize("first.so")?);
+    let mut later = Subject::spawn(later)?;
+    // It has not waited out the doubt, in which the first keeps the rules and it does not get them.
+    assert!(!later.next()?.contains("plugin call"));
     running.expect(PLUGIN)?;
 
-    let second = path("second.so").display().to_string();
-    shell(&format!(
-        "dd if={second} of=first.so conv=notrunc; touch -d 2020-01-01 first.so"
-    ))?;
-    let mut other = command("loader first call");
-    other.env("FIRST", fs::canonicalize("first.so")?);
-    // The second library has larger frames, so only its own rules give this stack.
-    Subject::spawn(other)?.expect_all(&[PLUGIN])
+    servers.iter().for_each(Stalling::release);
+    let device = Device::open()?;
+    device.attach(&later.process()?)?;
+    later.expect_all(&[PLUGIN])
 }

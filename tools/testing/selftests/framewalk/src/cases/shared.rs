@@ -190,8 +190,9 @@ fn changed_file_drops_its_table() -> Result<()> {
     assert_eq!(tables_of("/first.so")?, 1);
     let tables = Device::open()?.stats()?.tables;
     assert!(!Subject::spawn(second)?.next()?.contains("plugin call"));
+    assert_tables(tables - 1)?;
     assert_eq!(tables_of("/first.so")?, 0);
-    assert_tables(tables - 1)
+    Ok(())
 }
 
 fn unmount_is_not_blocked() -> Result<()> {

@@ -226,6 +226,9 @@ fn touch(program: &str) -> Result<()> {
 
 fn storm() -> Result<()> {
     let (storm, start) = (&Storm::default(), Instant::now());
+    let _numa = kernel::has("numa_balancing")
+        .then(kernel::eager_numa_balancing)
+        .transpose()?;
     let mut busy = fresh_chain("busy")?;
     busy.arg("100000000");
     let mut busy = Subject::spawn(busy)?;

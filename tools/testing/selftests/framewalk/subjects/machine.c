@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Programs whose stacks the kernel makes hard to read. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cases.h"
+
+/* More than two pages of any size. */
+#define FAR (160 << 10)
+
+static atomic_int released;
+
+FRAME void leaf(void)
+{
+	PROBE();
+}
+
+static long faults(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_minflt;
+}
+
+FRAME void spin(void)
+{
+	PROBE();
+	while (!released)
+		;
+}
+
+/* It fails unless the top of its frame has been hidden meanwhile, and still is. */
+FRAME void far_frame(void)
+{
+	char locals[FAR];
+	long before;
+
+	locals[FAR - 1] = 0;
+	USE(locals);
+	faults();
+	spin();
+	before = faults();
+	locals[FAR - 1] = 1;
+	USE(locals);
+	must(faults() > before, "no page was hidden");
+}
+
+FRAME void *spinner(void *unused)
+{
+	far_frame();
+	KEEP();
+	return NULL;
+}
+
+static void release(int signal)
+{
+	released = 1;
+}
+
+/* NUMA balancing leaves the local pages of a process with one thread alone. */
+FRAME void idle_outer_frames(void)
+{
+	pthread_t thread;
+
+	signal(SIGUSR1, release);
+	pthread_create(&thread, NULL, spinner, NULL);
+	pthread_join(thread, NULL);
+}
+
+/* Probes before and after mprotect() has given two pages of the stack the same kind of entry. */
+FRAME void forbid(char *start, long page)
+{
+	leaf();
+	raw_syscall(SYS_mprotect, start, 2 * page, PROT_NONE);
+	leaf();
+	raw_syscall(SYS_mprotect, start, 2 * page, PROT_READ | PROT_WRITE);
+}
+
+FRAME void *survivor(void *main_thread)
+{
+	pthread_join((pthread_t)main_thread, NULL);
+	leaf();
+	leaf();
+	exit(0);
+}
+
+FRAME void main_thread_ends(void)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, survivor, (void *)pthread_self());
+	syscall(SYS_exit, 0);
+}
+
+FRAME void below_guard(char *start, long page)
+{
+	char locals[FAR];
+
+	USE(locals);
+	forbid(start, page);
+	KEEP();
+}
+
+FRAME void within_guard(void)
+{
+	long page = getpagesize();
+
+	below_guard((char *)(((long)__builtin_dwarf_cfa() - 256) & -page), page);
+	KEEP();
+}
+
+FRAME void guarded(void)
+{
+	char locals[FAR];
+
+	USE(locals);
+	within_guard();
+	KEEP();
+}
+
+/* Three paths to a system call, so that the registers of one lead into the frames of the next. */
+#define PATH(name, bytes)							\
+FRAME void name##_inner(void)							\
+{										\
+	char locals[bytes];							\
+										\
+	USE(locals);								\
+	raw_syscall(SYS_getppid, 0, 0, 0);					\
+}										\
+FRAME void name##_outer(void)							\
+{										\
+	name##_inner();								\
+	KEEP();									\
+}
+
+PATH(a, 16)
+PATH(b, 16)
+PATH(c, 400)
+
+FRAME void system_calls(void)
+{
+	PROBE();
+	for (;;) {
+		a_outer();
+		b_outer();
+		c_outer();
+	}
+}
+
+#ifdef __x86_64__
+/* For one probe, its return address is in an executable mapping of the firmware's ROM. */
+FRAME void returns_to_device(void)
+{
+	char *rom = mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_SHARED, open("/dev/mem", O_RDONLY),
+			 0xf0000);
+	void **slot = (void **)__builtin_frame_address(0) + 1, *real = *slot;
+
+	must(rom != MAP_FAILED, "/dev/mem");
+	*slot = rom + 16;
+	USE(slot);
+	leaf();
+	*slot = real;
+	USE(slot);
+}
+
+#define X86_CASES CASE(returns_to_device),
+#else
+#define X86_CASES
+#endif
+
+MAIN(X86_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls))
