@@ -7,7 +7,7 @@
 //! Later releases must read it, so fields are only ever added.
 
 use crate::{
-    code::{RunningMapping, RunningProcess},
+    code::{MappedFile, RunningMapping, RunningProcess},
     files,
     notes::Note,
     perf_maps::{PerfMap, PerfMaps},
@@ -37,6 +37,8 @@ pub struct Annex {
     /// Processes that perf may not describe, as they were before it started.
     pub processes: Vec<RunningProcess>,
     pub perf_maps: PerfMaps,
+    /// The build ids of mapped files, by path and inode, that perf may not find when it ends.
+    pub files: Vec<MappedFile>,
 }
 
 #[derive(Message)]
@@ -48,6 +50,18 @@ struct StoredAnnex {
     processes: Vec<StoredProcess>,
     #[prost(message, repeated, tag = "3")]
     perf_maps: Vec<StoredPerfMap>,
+    #[prost(message, repeated, tag = "4")]
+    files: Vec<StoredFile>,
+}
+
+#[derive(Message)]
+struct StoredFile {
+    #[prost(bytes = "vec", tag = "1")]
+    path: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    inode: u64,
+    #[prost(bytes = "vec", optional, tag = "3")]
+    build_id: Option<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -127,7 +141,13 @@ impl From<StoredProcess> for RunningProcess {
 
 impl Annex {
     fn encode(&self) -> io::Result<Vec<u8>> {
+        let file = |it: &MappedFile| StoredFile {
+            path: it.path.as_os_str().as_bytes().into(),
+            inode: it.inode.map_or(0, |it| it.0),
+            build_id: it.build_id.clone(),
+        };
         let mut stored = StoredAnnex {
+            files: self.files.iter().map(file).collect(),
             processes: self.processes.iter().map(Into::into).collect(),
             ..Default::default()
         };
@@ -221,7 +241,14 @@ impl Annex {
                 frames,
             })
         });
+        let files = stored.files.into_iter().map(|it| MappedFile {
+            path: OsStr::from_bytes(&it.path).into(),
+            build_id: it.build_id,
+            inode: Some((it.inode, 0)),
+            mapped_at: None,
+        });
         let annex = Self {
+            files: files.collect(),
             notes: notes.collect(),
             processes: stored.processes.into_iter().map(Into::into).collect(),
             perf_maps: PerfMaps::default(),

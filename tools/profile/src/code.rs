@@ -3,7 +3,12 @@
 //! The pieces of code that samples fall in: what gathering stacks hands to naming, and gets back.
 
 use crate::profile::{Frame, Map, Name};
-use std::{ops::Range, path::PathBuf};
+use std::{
+    ffi::OsStr,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 /// A file as a process had it mapped, with what tells it from others of its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -94,6 +99,12 @@ pub struct RunningProcess {
     pub name: Vec<u8>,
     pub threads: Vec<i32>,
     pub mappings: Vec<RunningMapping>,
+}
+
+/// A mapping's path, without what the kernel adds to it once the file is deleted.
+pub fn undeleted(path: &Path) -> &Path {
+    let before = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+    before.map_or(path, |it| OsStr::from_bytes(it).as_ref())
 }
 
 /// Whether the memory that a mapping's path names can hold generated code.

@@ -13,12 +13,14 @@
 pub mod annex;
 pub mod code;
 pub mod files;
+pub mod filter;
 pub mod format;
 pub mod names;
 pub mod notes;
 pub mod origin;
 pub mod perf_maps;
 pub mod profile;
+pub mod questions;
 pub mod recording;
 pub mod samples;
 pub mod summary;

@@ -6,12 +6,15 @@ mod demangle;
 mod elf;
 mod ends;
 mod finder;
+mod go;
 mod image;
 mod inlined;
 mod jit;
 mod kept;
 mod kernel;
 mod perf_cache;
+mod plt;
+mod stripped;
 mod supplier;
 mod symbols;
 mod symtab;
@@ -108,6 +111,11 @@ impl Names {
                 load_file(file, mapped_by, finder, origin, wants_ends)
                     .map(Self::Elf)
                     .map_err(|why| Some(format!("{path} has no names: {why}")))
+            }
+            Code::File(file) => {
+                // A later report will want it.
+                finder.kept_file(file, origin);
+                Err(None)
             }
             _ if !finder.wants_names => Err(None),
             Code::Vdso { is_32_bit } if origin.kernel.is_running() => Elf::vdso(*is_32_bit, finder)

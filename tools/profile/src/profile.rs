@@ -75,6 +75,18 @@ impl Frame {
         format!("[{}]", file_name(&self.file).trim_matches(['[', ']'])).into()
     }
 
+    /// What stands for a function that has no name, but is known to start at an offset in its file.
+    pub fn stand_in_at(&self, offset: u64) -> Name {
+        format!("{}+{offset:#x}]", self.stand_in().trim_end_matches(']')).into()
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        let rest = self
+            .function
+            .strip_prefix(self.stand_in().trim_end_matches(']'));
+        rest.is_some_and(|it| it == "]" || it.starts_with("+0x"))
+    }
+
     pub fn is_kernel(&self) -> bool {
         *self.file == *KERNEL
     }

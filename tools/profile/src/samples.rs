@@ -19,7 +19,7 @@ pub use counter::Owner;
 pub(crate) use sample::EventKind;
 
 use crate::{
-    code::{CodeId, Place, RunningProcess, Sites},
+    code::{Code, CodeId, Place, RunningProcess, Sites},
     notes::Notes,
     origin::{Origin, RecordedKernel},
     perf_maps::PerfMaps,
@@ -229,13 +229,22 @@ impl Samples {
         }
     }
 
-    /// Counts the samples that still wait for something.
+    /// Ends a recording. It counts the samples that still wait for something.
     pub(crate) fn finish(&mut self) {
         let end = self.span.map_or(0, |span| span.1);
         self.end_waits(end);
         for tid in self.pending.deferring_threads() {
             self.complete(tid, None, &[], end);
         }
+        let files = self
+            .counter
+            .sites
+            .values_mut()
+            .filter_map(|sites| match &mut sites.code {
+                Code::File(file) => Some(file),
+                _ => None,
+            });
+        self.memory.codes.add_build_ids(files);
     }
 
     /// Takes out the stacks of each event. `places` has those of [`Self::sites`], in their order.

@@ -5,6 +5,7 @@
 
 use crate::{
     profile::{Amount, Map, Profile},
+    questions::{unnamed_files, Share},
     verdict::{Verdict, Walk},
 };
 use framewalk_unwind::End;
@@ -144,6 +145,9 @@ pub struct Hottest<'a> {
     pub by_own: Vec<Function<'a>>,
     pub by_total: Vec<Function<'a>>,
     pub paths: Vec<Path<'a>>,
+    /// The files whose frames have no names, with the number of those, and the frames in all.
+    pub unnamed: Vec<Share<'a>>,
+    pub frames: u64,
 }
 
 impl<'a> Hottest<'a> {
@@ -159,12 +163,15 @@ impl<'a> Hottest<'a> {
         by_own.sort_by_key(|it| Reverse(it.own));
         by_own.truncate(top);
         by_total.truncate(top);
+        let (unnamed, frames) = unnamed_files(profile);
         let (totals, paths) = (Totals::of(profile), paths(profile, top));
         Self {
             totals,
             by_own,
             by_total,
             paths,
+            unnamed,
+            frames,
         }
     }
 }

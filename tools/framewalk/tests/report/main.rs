@@ -7,6 +7,8 @@ mod events;
 mod names;
 mod outputs;
 mod place;
+mod questions;
 mod recording;
+mod stripped;
 mod times;
 mod verdicts;

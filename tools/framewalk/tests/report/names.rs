@@ -63,6 +63,24 @@ fn a_program_that_is_installed_again_keeps_its_names() {
     assert_eq!(place.leaves(""), ["one 1"]);
 }
 
+#[test]
+fn a_listed_build_id_is_not_that_of_every_file_with_its_path() {
+    let place = Place::new();
+    let first = place.program("app");
+    let mut recording = Recording::running(&first);
+    recording.sample(&[first.at("one")]);
+    // As in a container, another file has had the path all along.
+    place.build("other", "new", "");
+    place.output("ln app first; ln -f other app; touch -d '1 hour ago' app");
+    let second = place.program("app");
+    recording.fork();
+    recording.exec(&second);
+    recording.sample(&[second.at("new")]);
+    recording.list_build_id(&second);
+    recording.save(&place, "perf.data");
+    assert_eq!(place.leaves(""), ["[app] 1", "new 1"]);
+}
+
 /// A recording with samples at 0x1000 and 0x2000, and the map of its first process.
 fn jit(place: &Place, is_forked: bool, lines: &str) -> tempfile::TempPath {
     static LAST_PID: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);

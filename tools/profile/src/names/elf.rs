@@ -6,8 +6,10 @@ use super::{
     demangle::{demangle, Signature},
     ends,
     finder::Finder,
+    go::GoTable,
     image::Image,
     inlined::{Dwarf, SourceFrame},
+    plt, stripped,
     symbols::Symbols,
     symtab,
 };
@@ -37,10 +39,16 @@ const OUTERMOST: [&str; 7] = [
 #[derive(Default)]
 pub struct Elf {
     code: Vec<Segment>,
-    symbols: Symbols,
+    /// The tables that have names. The first with an address names it.
+    symbols: Vec<Symbols>,
+    stubs: Symbols,
+    /// In a stripped file, the functions that may have no names.
+    unwind_entries: Symbols,
     /// The offsets of the code that nothing calls.
     ends: Vec<Range<u64>>,
     dwarf: Option<Dwarf>,
+    /// It has the lines of a Go program without DWARF.
+    go: Option<GoTable>,
 }
 
 fn has_section(file: &File, name: &str) -> bool {
@@ -65,26 +73,43 @@ impl Elf {
         let own = symtab::read(&file, SHT_SYMTAB);
         let has_dwarf = has_section(&file, ".debug_info");
         let lacks_some = own.is_none() || (finder.wants_inlined && !has_dwarf);
+        let roots = finder.roots_of(mapped_by);
         let find_debug = || {
-            let path = finder
-                .supplier
-                .debug_file(&file, path, &finder.roots_of(mapped_by))?;
+            let path = finder.supplier.debug_file(&file, path, &roots)?;
             Some((files::open(&path, 0)?, path))
         };
         let debug = (finder.wants_names && lacks_some)
             .then(find_debug)
             .flatten();
-        elf.symbols = own
-            .or_else(|| symtab::read(&debug.as_ref()?.0, SHT_SYMTAB))
-            .or_else(|| symtab::read(&file, SHT_DYNSYM))
-            .unwrap_or_default();
-        if finder.wants_names && finder.wants_inlined {
+        let full = own.or_else(|| symtab::read(&debug.as_ref()?.0, SHT_SYMTAB));
+        let wants_lines = finder.wants_names && finder.wants_inlined;
+        let lacks_lines = wants_lines && !has_dwarf && debug.is_none();
+        let go = (full.is_none() || lacks_lines)
+            .then(|| GoTable::read(&file, lacks_lines))
+            .flatten();
+        if full.is_some() {
+            elf.symbols.extend(full);
+        } else {
+            elf.symbols.extend(go.as_ref().and_then(GoTable::symbols));
+            elf.symbols.extend(symtab::read(&file, SHT_DYNSYM));
+            elf.symbols.extend(stripped::mini_debug_info(&file));
+            if finder.wants_names {
+                elf.unwind_entries = stripped::unwind_entries(&file).unwrap_or_default();
+            }
+        }
+        if finder.wants_names {
+            elf.stubs = plt::stubs(&file).unwrap_or_default();
+        }
+        elf.go = go.filter(|_| lacks_lines);
+        if wants_lines {
             let dwarf = if has_dwarf {
                 Some((file, path.into()))
             } else {
                 debug
             };
-            elf.dwarf = dwarf.map(|(file, path)| Dwarf::new(file, &path, &*finder.supplier));
+            elf.dwarf = dwarf.map(|(file, found_at)| {
+                Dwarf::new(file, [&found_at, path], &roots, &*finder.supplier)
+            });
         }
         Ok(elf)
     }
@@ -95,12 +120,8 @@ impl Elf {
             .supplier
             .vdso()
             .filter(|_| is_32_bit == (usize::BITS == 32))?;
-        let file = files::in_memory(&bytes).ok()?;
-        Some(Self {
-            symbols: symtab::read(&file, SHT_DYNSYM)?,
-            code: Image::parse(&file).ok()?.code().to_vec(),
-            ..Default::default()
-        })
+        let (file, path) = (files::in_memory(&bytes).ok()?, Path::new("/[vdso]"));
+        Self::load(file, path, &MappedBy::default(), finder, false).ok()
     }
 
     fn address(&self, offset: u64) -> Option<u64> {
@@ -111,9 +132,22 @@ impl Elf {
     }
 
     fn symbol(&self, offset: u64) -> Option<&[u8]> {
+        let address = self.address(offset)?;
         self.symbols
-            .at(self.address(offset)?)
-            .filter(|it| !it.is_empty())
+            .iter()
+            .find_map(|table| table.at(address).filter(|it| !it.is_empty()))
+    }
+
+    /// The name of a function that has no symbol of its own.
+    fn stand_in(&self, offset: u64, unnamed: &Frame) -> Name {
+        let start = self.address(offset).and_then(|address| {
+            offset.checked_sub(address - self.unwind_entries.around(address)?.start)
+        });
+        start.map_or(unnamed.function.clone(), |it| unnamed.stand_in_at(it))
+    }
+
+    fn stub(&self, offset: u64) -> Option<Name> {
+        Some(format!("{}@plt", demangle(self.stubs.at(self.address(offset)?)?)).into())
     }
 
     fn is_outermost(&self, offset: u64) -> bool {
@@ -145,7 +179,10 @@ impl Elf {
         let name_of = |symbol: &[u8], signature: &Option<Signature>| match signature {
             Some(it)
                 if is_shared[&*it.without_parameters].1
-                    || self.symbols.has_overload(symbol, it) =>
+                    || self
+                        .symbols
+                        .iter()
+                        .any(|table| table.has_overload(symbol, it)) =>
             {
                 name(&it.whole)
             }
@@ -166,9 +203,14 @@ impl Elf {
             .and_then(|it| it.frames(&addresses))
             .unwrap_or_default();
         found.resize_with(sites.len(), Vec::new);
-        for (frames, site) in found.iter_mut().zip(sites) {
+        for ((frames, site), address) in found.iter_mut().zip(sites).zip(addresses) {
             if frames.is_empty() {
-                frames.push(SourceFrame::default());
+                let of_go = self
+                    .go
+                    .as_ref()
+                    .zip(address)
+                    .and_then(|(go, it)| go.frames(it));
+                *frames = of_go.unwrap_or_else(|| vec![SourceFrame::default()]);
             }
             // The symbol is the name that every other tool has for the function itself.
             frames[0].symbol = self
@@ -177,19 +219,23 @@ impl Elf {
                 .or(frames[0].symbol.take());
         }
         let names = self.names(found.iter().flatten().filter_map(|it| it.symbol.as_deref()));
-        let frame = |(depth, it): (usize, &SourceFrame)| Frame {
-            function: match &it.symbol {
+        let frame = |offset, depth, it: &SourceFrame| Frame {
+            function: self.stub(offset).unwrap_or_else(|| match &it.symbol {
                 Some(symbol) => names[&symbol[..]].clone(),
-                None if depth == 0 => unnamed.function.clone(),
+                None if depth == 0 => self.stand_in(offset, unnamed),
                 None => "[inlined]".into(),
-            },
+            }),
             file: unnamed.file.clone(),
             source: it.source.clone(),
             line: it.line,
             is_inlined: depth != 0,
         };
         let place = |(frames, site): (&Vec<SourceFrame>, &Site)| Place {
-            frames: frames.iter().enumerate().map(frame).collect(),
+            frames: frames
+                .iter()
+                .enumerate()
+                .map(|(depth, it)| frame(site.offset, depth, it))
+                .collect(),
             is_outermost: self.is_outermost(site.offset),
         };
         found.iter().zip(sites).map(place).collect()

@@ -26,7 +26,7 @@ pub struct Finder {
     /// Where the user says that files are.
     pub roots: Vec<PathBuf>,
     pub(super) supplier: Box<dyn Supplier>,
-    /// The kept files that have had samples.
+    /// The kept files that have had samples, and that a later report would not find.
     used: Mutex<Map<Vec<u8>, File>>,
 }
 
@@ -60,6 +60,26 @@ fn is_rewritten(file: &File, mapped: &MappedFile, origin: &Origin) -> bool {
     (origin.wall_time(mapped_at) + 1..=until).contains(&files::changed_at(&meta))
 }
 
+/// The file that a process still has mapped, even if it is deleted.
+fn still_mapped(mapped: &MappedFile, mapped_by: &MappedBy, origin: &Origin) -> Option<File> {
+    let process = files::proc_directory(mapped_by.lineage[0]);
+    let open = |name: &str| {
+        let file = files::open(&process.join(name), 0).filter(|it| is_same(it, mapped));
+        file.filter(|_| mapped.inode.is_some() || mapped.build_id.is_some())
+    };
+    // A running program cannot be written, whatever its times say. A library can be, and be loaded
+    // again at the same address, though hardly in the moment since a live sample.
+    let library = || {
+        open(&format!(
+            "map_files/{:x}-{:x}",
+            mapped_by.addresses.start, mapped_by.addresses.end
+        ))
+    };
+    open("exe").or_else(|| {
+        library().filter(|it| origin.recorded.is_none() || !is_rewritten(it, mapped, origin))
+    })
+}
+
 impl Finder {
     pub fn new(supplier: impl Supplier + 'static) -> Self {
         Self {
@@ -88,6 +108,21 @@ impl Finder {
             .collect()
     }
 
+    /// The kept file that was mapped. If it is not at its path, [`Self::save_kept`] will save it.
+    pub(super) fn kept_file(&self, mapped: &MappedFile, origin: &Origin) -> Option<File> {
+        let is_it = |file: &File| {
+            has_inode(file, mapped)
+                && has_build_id(file, mapped)
+                && !is_rewritten(file, mapped, origin)
+        };
+        let file = self.kept.at(&mapped.path).into_iter().find(is_it)?;
+        let id = files::build_id(&file);
+        if files::open(&mapped.path, 0).is_none_or(|it| files::build_id(&it) != id) {
+            self.used.lock().ok()?.extend(id.zip(file.try_clone().ok()));
+        }
+        Some(file)
+    }
+
     /// The file that was mapped, or why it cannot be had.
     pub(super) fn file(
         &self,
@@ -95,19 +130,9 @@ impl Finder {
         mapped_by: &MappedBy,
         origin: &Origin,
     ) -> Result<File, String> {
-        let is_unchanged = |file: &File| !is_rewritten(file, mapped, origin);
-        // In containers one path can be several files, of which perf lists the build id of one.
-        let is_kept = |file: &File| match mapped.inode {
-            Some(_) => has_inode(file, mapped) && is_unchanged(file),
-            None => has_build_id(file, mapped),
-        };
-        if let Some(file) = self.kept.at(&mapped.path).into_iter().find(is_kept) {
-            if let Ok(mut used) = self.used.lock() {
-                used.extend(files::build_id(&file).zip(file.try_clone().ok()));
-            }
+        if let Some(file) = self.kept_file(mapped, origin) {
             return Ok(file);
         }
-
         let relative = mapped.path.strip_prefix("/").unwrap_or(&mapped.path);
         let open_in = |root: &Path| files::open(&root.join(relative), 0);
         // A copy has another inode and another time.
@@ -116,41 +141,23 @@ impl Finder {
             return Ok(file);
         }
 
-        // What the process still has mapped is what it runs, whatever has become of its status.
-        let (start, end) = (mapped_by.addresses.start, mapped_by.addresses.end);
-        let process = files::proc_directory(mapped_by.lineage[0]);
-        let still_mapped = || {
-            let ways = [format!("map_files/{start:x}-{end:x}"), "exe".into()];
-            let mut files = ways
-                .iter()
-                .filter_map(|it| files::open(&process.join(it), 0));
-            files.find(|it| match mapped.inode {
-                Some(_) => {
-                    has_inode(it, mapped) && it.metadata().is_ok_and(|meta| meta.nlink() == 0)
-                        || has_inode(it, mapped)
-                            && has_build_id(it, mapped)
-                            && origin.recorded.is_none()
-                }
-                None => mapped.build_id.is_some() && has_build_id(it, mapped),
-            })
-        };
-        let (mut why, mut is_listed_id_wrong) = ("it is gone or unreadable", false);
+        let (mut why, mut has_changed) = ("it is gone or unreadable", false);
         for file in Self::their_roots(mapped_by)
             .chain(["/".into()])
             .filter_map(|it| open_in(&it))
         {
             if !is_same(&file, mapped) {
                 why = "another file has its path";
-            } else if is_unchanged(&file) {
+            } else if !is_rewritten(&file, mapped, origin) {
                 return Ok(file);
             } else {
-                is_listed_id_wrong = true;
+                has_changed = true;
             }
         }
-        if let Some(file) = still_mapped() {
+        if let Some(file) = still_mapped(mapped, mapped_by, origin) {
             return Ok(file);
         }
-        if is_listed_id_wrong {
+        if has_changed {
             return Err("it has changed since it was mapped".into());
         }
         let elsewhere = mapped
@@ -170,7 +177,7 @@ impl Finder {
         ))
     }
 
-    /// Copies the containers' files into perf's cache, as perf does with those that it can reach.
+    /// Copies the deleted files and the containers' into perf's cache, as perf does with those that it can reach.
     pub fn save_kept(&self) {
         for (id, file) in self.used.lock().iter().flat_map(|used| used.iter()) {
             perf_cache::add(id, file);

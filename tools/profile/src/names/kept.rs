@@ -2,7 +2,11 @@
 
 //! Holding files open, in case they are gone when a recording ends.
 
-use crate::{files, profile::Map};
+use crate::{
+    code::{undeleted, MappedFile},
+    files,
+    profile::Map,
+};
 use std::{
     fs::File,
     path::{Path, PathBuf},
@@ -21,19 +25,44 @@ impl Kept {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Holds the file that `open` gives, unless it is held or there is no room.
-    pub fn add(&self, path: PathBuf, inode: u64, open: impl FnOnce() -> Option<File>) {
-        let (key, has_room) = ((path, inode), self.files().len() < MAX_KEPT);
+    /// Holds the file that `open` gives, unless it is held or there is no room. Half of the room
+    /// is for the files that are out of our reach already.
+    pub fn add(
+        &self,
+        path: &Path,
+        inode: u64,
+        is_out_of_reach: bool,
+        open: impl FnOnce() -> Option<File>,
+    ) {
+        let room = if is_out_of_reach {
+            MAX_KEPT
+        } else {
+            MAX_KEPT / 2
+        };
+        let (key, has_room) = ((undeleted(path).into(), inode), self.files().len() < room);
         if has_room && !self.files().contains_key(&key) {
             let file = open();
             self.files().extend(file.map(|file| (key, file)));
         }
     }
 
+    /// Those that have build ids, for [`crate::annex::Annex::files`].
+    pub fn list(&self) -> Vec<MappedFile> {
+        let described = |((path, inode), file): (&(PathBuf, u64), &File)| {
+            Some(MappedFile {
+                path: path.clone(),
+                build_id: Some(files::build_id(file)?),
+                inode: Some((*inode, 0)),
+                mapped_at: None,
+            })
+        };
+        self.files().iter().filter_map(described).collect()
+    }
+
     /// The files that have had a path. Each is opened anew, for a position of its own.
     pub(super) fn at(&self, path: &Path) -> Vec<File> {
         let files = self.files();
-        let named = files.iter().filter(|(key, _)| key.0 == path);
+        let named = files.iter().filter(|(key, _)| key.0 == undeleted(path));
         named
             .filter_map(|(_, file)| File::open(files::path_of(file)).ok())
             .collect()

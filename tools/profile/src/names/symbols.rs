@@ -18,6 +18,18 @@ pub struct Symbol {
     pub is_global: bool,
 }
 
+impl Symbol {
+    /// One of a known size, whose name starts at `name` in the table's text.
+    pub fn spanning(start: u64, size: u64, name: usize) -> Option<Self> {
+        Some(Self {
+            start,
+            size: size.try_into().ok().filter(|&it| it != 0)?,
+            name: name.try_into().ok()?,
+            is_global: true,
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Symbols {
     symbols: Vec<Symbol>,
@@ -72,10 +84,14 @@ impl Symbols {
 
     /// The symbol at an address, as the file has it.
     pub fn at(&self, address: u64) -> Option<&[u8]> {
+        Some(name_at(&self.text, self.around(address)?.name))
+    }
+
+    pub fn around(&self, address: u64) -> Option<&Symbol> {
         let before = self.symbols.partition_point(|it| it.start <= address);
         let symbol = self.symbols[..before].last()?;
         let is_inside = symbol.size == 0 || address - symbol.start < symbol.size.into();
-        is_inside.then(|| name_at(&self.text, symbol.name))
+        is_inside.then_some(symbol)
     }
 
     /// Whether another function has the name of the one with this symbol and signature.

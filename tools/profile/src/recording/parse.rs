@@ -80,6 +80,9 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
         build_ids: (build_ids.into_values())
             .map(|it| (OsStr::from_bytes(&it.path).into(), it.build_id))
             .collect(),
+        kept_ids: (annex.files.into_iter())
+            .filter_map(|it| Some(((it.path, it.inode?.0), it.build_id?)))
+            .collect(),
         clock: exact_clock.or_else(clock_by_file),
     };
     let kinds = events.iter().map(|it| it.kind).collect();

@@ -3,7 +3,7 @@
 //! A number for each piece of code, and for each version of a file.
 
 use crate::{
-    code::{Code, CodeId, MappedFile},
+    code::{undeleted, Code, CodeId, MappedFile},
     files,
     origin::Clock,
 };
@@ -18,7 +18,16 @@ pub const UNKNOWN: CodeId = 1;
 pub struct RecordedFiles {
     /// The build ids that perf has read when it ended.
     pub build_ids: FxHashMap<PathBuf, Vec<u8>>,
+    /// Those that `record` has read, by path and inode.
+    pub kept_ids: FxHashMap<(PathBuf, u64), Vec<u8>>,
     pub clock: Option<Clock>,
+}
+
+impl RecordedFiles {
+    fn kept_id(&self, file: &MappedFile) -> Option<&Vec<u8>> {
+        self.kept_ids
+            .get(&(undeleted(&file.path).into(), file.inode?.0))
+    }
 }
 
 #[derive(Default)]
@@ -50,7 +59,6 @@ impl Codes {
             return self.id(Code::File(file));
         }
         if let Some(recorded) = &self.recorded {
-            file.build_id = recorded.build_ids.get(&file.path).cloned();
             let (changed_at, first) = self.versions.entry(file.clone()).or_insert_with(|| {
                 let meta = file.path.metadata();
                 (meta.map_or(0, |it| files::changed_at(&it)), [None; 2])
@@ -62,6 +70,35 @@ impl Codes {
         }
         file.mapped_at = Some(time);
         self.id(Code::File(file))
+    }
+
+    /// Whether a mapping of nameless memory is known to be of an ELF file.
+    pub fn is_elf(&self, file: &MappedFile) -> bool {
+        file.build_id.is_some()
+            || self
+                .recorded
+                .as_ref()
+                .is_some_and(|it| it.kept_id(file).is_some())
+    }
+
+    /// Gives build ids to the files of a recording, once all mappings are known. perf lists one for
+    /// each path, which says nothing if that has been several files, as in containers.
+    pub fn add_build_ids<'a>(&self, files: impl Iterator<Item = &'a mut MappedFile>) {
+        let Some(recorded) = &self.recorded else {
+            return;
+        };
+        let mut inodes = FxHashMap::<_, FxHashSet<_>>::default();
+        for file in self.versions.keys() {
+            inodes
+                .entry(&file.path)
+                .or_default()
+                .insert(file.inode.map(|it| it.0));
+        }
+        for file in files.filter(|it| it.build_id.is_none()) {
+            let is_alone = inodes.get(&file.path).is_some_and(|it| it.len() == 1);
+            let listed = recorded.build_ids.get(&file.path).filter(|_| is_alone);
+            file.build_id = recorded.kept_id(file).or(listed).cloned();
+        }
     }
 
     pub fn get(&self, id: CodeId) -> &Code {

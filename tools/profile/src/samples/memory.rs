@@ -148,7 +148,7 @@ impl Memory {
                 let is_32_bit = addresses.end >> 32 == 0;
                 Some((self.codes.id(Code::Vdso { is_32_bit }), 0))
             }
-            _ if is_anonymous(path) => None,
+            _ if is_anonymous(path) && !self.codes.is_elf(&file) => None,
             [b'[', ..] => Some((UNKNOWN, 0)),
             _ => Some((self.codes.file_id(file, time), offset)),
         };

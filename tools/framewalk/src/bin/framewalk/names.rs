@@ -5,7 +5,8 @@
 use crate::debuginfod;
 use framewalk::{Binary, DebugFiles, Mapping, Process};
 use framewalk_profile::{
-    code::{RunningMapping, RunningProcess},
+    code::{is_anonymous, undeleted, RunningMapping, RunningProcess},
+    files,
     names::{Finder, Kept, Supplier},
 };
 use std::{
@@ -74,11 +75,22 @@ pub fn running(process: &Process) -> RunningProcess {
     }
 }
 
-/// Holds the files of a process open, if it sees another file system than we do.
+/// Holds the files of a process open that may be gone when the recording ends: those of a
+/// container, those that are deleted or in a memfd, and those that are not the system's.
 pub fn keep_files(kept: &Kept, process: &Process) {
-    if process.view_of_files().ok() != Process::current().view_of_files().ok() {
-        for (mapping, path) in code_of(process).filter(|it| it.0.inode != 0) {
-            kept.add(path, mapping.inode, || process.open_mapped(&mapping).ok());
+    let is_contained = process.view_of_files().ok() != Process::current().view_of_files().ok();
+    for (mapping, path) in code_of(process).filter(|it| it.0.inode != 0) {
+        let is_out_of_reach = is_contained || undeleted(&path) != path;
+        let is_systems = ["/usr", "/lib", "/lib64", "/bin", "/sbin"]
+            .iter()
+            .any(|it| path.starts_with(it));
+        // A JIT's memory can be a file too.
+        let is_program =
+            |file: &File| !is_anonymous(mapping.path.as_bytes()) || files::build_id(file).is_some();
+        if is_out_of_reach || !is_systems {
+            kept.add(&path, mapping.inode, is_out_of_reach, || {
+                process.open_mapped(&mapping).ok().filter(is_program)
+            });
         }
     }
 }

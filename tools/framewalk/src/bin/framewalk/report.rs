@@ -2,9 +2,11 @@
 
 //! `report`: from recordings and collected profiles to text, or to the files of other tools.
 
+mod answers;
 mod options;
 mod read;
 mod text;
+mod unnamed;
 mod write;
 
 pub use options::{Formats, Options, TOP};
@@ -16,7 +18,10 @@ use crate::{
     output::{unusable, Output, Status},
 };
 use framewalk::{Error, Result, Text};
-use framewalk_profile::profile::{since_epoch, Profile, CPU, OFF_CPU};
+use framewalk_profile::{
+    filter::Filter,
+    profile::{since_epoch, Profile, CPU, OFF_CPU},
+};
 use read::Reader;
 use std::{fs, ops::Range, path::Path, time::SystemTime};
 
@@ -41,6 +46,11 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
         finder,
         span: span(options.since, options.until),
         only: options.only,
+        filter: Filter {
+            focus: options.focus,
+            ignore: options.ignore,
+            hide: options.hide,
+        },
         wants_timeline: formats.firefox.is_some(),
         status: Status::OK,
     };
@@ -54,15 +64,20 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
 
     let title = Text::from(inputs[0].as_path());
     let files = write_files(formats, &all, &profiles, old.as_deref(), &title, out)?;
-    let top = match options.top {
-        _ if !files.is_empty() && !out.json => 0,
-        0 => usize::MAX,
-        top => top,
+    let top = if options.top == 0 {
+        usize::MAX
+    } else {
+        options.top
     };
+    // Whoever asks for a file does not want the usual lists.
+    let listed = if files.is_empty() || out.json { top } else { 0 };
     for (index, profile) in profiles.iter().enumerate() {
-        match &old {
-            Some(old) => text::compare(&old[index], profile, top, out)?,
-            None => show(profile, top, out)?,
+        match (&old, &options.peek, &options.list) {
+            (Some(old), ..) => text::compare(&old[index], profile, listed, out)?,
+            (_, Some(pattern), _) => answers::peek(profile, pattern, top, out)?,
+            (.., Some(pattern)) => answers::list(profile, pattern, top, out)?,
+            _ if options.tags => answers::tags(profile, top, out)?,
+            _ => show(profile, listed, out)?,
         }
     }
     if !out.json {

@@ -4,7 +4,7 @@
 
 use crate::debug_options::DebugOptions;
 use clap::Args;
-use framewalk_profile::format::Format;
+use framewalk_profile::{filter::Regex, format::Format};
 use std::{
     path::{Path, PathBuf},
     time::SystemTime,
@@ -86,6 +86,24 @@ pub struct Options {
     /// Take the samples with this process, thread, host, cgroup or container
     #[arg(long, value_name = "LABEL=VALUE", value_parser = label)]
     pub only: Vec<(String, String)>,
+    /// Take the stacks with a function, library or source file that matches
+    #[arg(long, value_name = "REGEX")]
+    pub focus: Option<Regex>,
+    /// Drop the stacks with a function, library or source file that matches
+    #[arg(long, value_name = "REGEX")]
+    pub ignore: Option<Regex>,
+    /// Take the frames that match out of their stacks
+    #[arg(long, value_name = "REGEX")]
+    pub hide: Option<Regex>,
+    /// Show the callers and callees of the functions that match
+    #[arg(long, value_name = "REGEX", conflicts_with_all = ["diff", "list", "tags"])]
+    pub peek: Option<Regex>,
+    /// Show the hot source lines of the functions that match
+    #[arg(long, value_name = "REGEX", conflicts_with_all = ["diff", "tags", "no_inline"])]
+    pub list: Option<Regex>,
+    /// Show the totals of each thread, process, container and library
+    #[arg(long, conflicts_with = "diff")]
+    pub tags: bool,
     /// Look for files under this directory too, such as a container's root
     #[arg(long, value_name = "DIRECTORY")]
     pub root: Vec<PathBuf>,

@@ -8,6 +8,7 @@ use crate::{
 };
 use framewalk::{Error, Result, Text};
 use framewalk_profile::{
+    filter::Filter,
     format::pprof,
     names::Finder,
     profile::{label, merge, Labels, Profile},
@@ -28,6 +29,7 @@ pub struct Reader {
     /// In nanoseconds since the epoch.
     pub span: Range<u64>,
     pub only: Vec<(String, String)>,
+    pub filter: Filter,
     pub wants_timeline: bool,
     /// A failure, once a file of a directory has been left out.
     pub status: Status,
@@ -58,14 +60,17 @@ impl Reader {
                 }
             }
         }
+        for profile in profiles.iter_mut().filter(|_| !self.filter.is_empty()) {
+            *profile = self.filter.apply(profile);
+        }
         profiles.retain(|profile| !profile.stacks.is_empty());
         if profiles.is_empty() {
-            let which = match (self.span != ALWAYS, !self.only.is_empty()) {
-                (true, true) => " of that time and with those labels",
-                (true, false) => " of that time",
-                (false, true) => " with those labels",
-                (false, false) => "",
-            };
+            let conditions = [
+                (self.span != ALWAYS, " of that time"),
+                (!self.only.is_empty(), " with those labels"),
+                (!self.filter.is_empty(), " that the patterns leave"),
+            ];
+            let which: String = conditions.iter().filter(|it| it.0).map(|it| it.1).collect();
             return Err(unusable(&inputs[0], format!("it has no samples{which}")));
         }
         // A pprof file has no times for its samples.

@@ -2,6 +2,7 @@
 
 //! The hottest functions and paths, for a person or in JSON.
 
+use super::unnamed;
 use crate::output::{share, Output, BOLD};
 use framewalk::{End, Result};
 use framewalk_profile::{
@@ -14,7 +15,7 @@ use std::cmp::Reverse;
 const DEPTH: usize = 12;
 
 /// The event, its samples, and how many of their stacks are whole.
-fn headline(totals: &Totals<'_>) -> String {
+pub fn headline(totals: &Totals<'_>) -> String {
     let weight = match (totals.unit, totals.weight) {
         ("nanoseconds", weight @ 1_000_000_000..) => format!("{:.2} s", weight as f64 / 1e9),
         ("nanoseconds", weight) => format!("{:.1} ms", weight as f64 / 1e6),
@@ -70,6 +71,7 @@ pub fn show(profile: &Profile, top: usize, out: &mut Output) -> Result {
     let hottest = Hottest::of(profile, top);
     out.item(&hottest, || {
         let mut text = headline(&hottest.totals) + &reasons(&hottest.totals);
+        text += &unnamed::lines(&hottest.unnamed, hottest.frames);
         if top == 0 {
             return text;
         }

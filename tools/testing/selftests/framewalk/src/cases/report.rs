@@ -13,10 +13,12 @@ use crate::{
 use anyhow::{Context, Result};
 use framewalk_testing::{module, shell};
 use serde_json::Value;
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 tests![
     every_format_agrees_with_perf,
+    own_time_agrees_with_perf_for_every_event,
+    outputs_go_to_the_caller_of_sudo,
     pprof_reads_it,
     names,
     broken_stacks,
@@ -129,6 +131,75 @@ fn every_format_agrees_with_perf() -> Result<()> {
     Ok(())
 }
 
+fn own_time_agrees_with_perf_for_every_event() -> Result<()> {
+    let events = "-e page-faults/period=7/ -e context-switches/period=1/ -e raw_syscalls:sys_enter/period=9/";
+    record(
+        events,
+        &subject_line("profiled first=200 nap=1 second=100 nap=1"),
+    )?;
+    let by_perf = shell(
+        "perf report --stdio -g none --no-children --no-inline --no-group -t '|' -F period,dso,sym",
+    )?;
+    let reports = shell("framewalk report --json --no-inline --top 0")?;
+    assert_eq!(reports.lines().count(), 4, "{reports}");
+    for report in reports.lines() {
+        let report: Value = serde_json::from_str(report)?;
+        let heading = format!("of event '{}'", report["event"].as_str().unwrap());
+        let (_, rows) = by_perf
+            .split_once(&heading)
+            .with_context(|| by_perf.clone())?;
+        let rows = rows.split("# Samples").next().unwrap().lines().skip(1);
+        let rows = rows.filter_map(|row| {
+            <[&str; 3]>::try_from(Vec::from_iter(row.split('|').map(str::trim))).ok()
+        });
+        // Of several symbols for one address the two can choose differently, and perf gives an
+        // address for a function without one. So each file's weights are compared as sorted lists,
+        // with those of no name as one, and names only in the subject.
+        let mut sides = [(); 2].map(|()| BTreeMap::<(String, String), u64>::new());
+        let mut add = |side: usize, file: &str, function: &str, weight| {
+            let file = file.rsplit('/').next().unwrap();
+            let file = if file.starts_with('[') && file != "[vdso]" {
+                "kernel"
+            } else {
+                file
+            };
+            let is_named =
+                !function.starts_with("0x") && !function.starts_with('[') && file != "[vdso]";
+            *sides[side]
+                .entry((file.into(), if is_named { function } else { "" }.into()))
+                .or_default() += weight;
+        };
+        for [weight, file, function] in rows.filter(|it| !it[0].starts_with('#')) {
+            add(0, file, &function[4..], weight.parse::<u64>()?);
+        }
+        for it in report["by_own"].as_array().unwrap() {
+            add(
+                1,
+                it["file"].as_str().unwrap(),
+                it["function"].as_str().unwrap(),
+                it["own"].as_u64().unwrap(),
+            );
+        }
+        let [theirs, ours] = sides.each_ref().map(|side| {
+            let rows = side.iter().map(|((file, function), weight)| {
+                (file, weight, (file == "profiled").then_some(function))
+            });
+            let mut rows = Vec::from_iter(rows);
+            rows.sort();
+            rows
+        });
+        assert!(!ours.is_empty() && ours == theirs, "{heading}: {sides:#?}");
+    }
+    Ok(())
+}
+
+fn outputs_go_to_the_caller_of_sudo() -> Result<()> {
+    record("--all-user", &subject_line("profiled first=50"))?;
+    let owner = shell("SUDO_UID=1234 SUDO_GID=567 framewalk report --no-inline --pprof a.pb.gz >&2; stat -c '%u %g %a' a.pb.gz")?;
+    assert_eq!(owner, "1234 567 600\n");
+    Ok(())
+}
+
 fn pprof_reads_it() -> Result<()> {
     fs::exists(PPROF)?.then_some(()).ok_or(Skip("pprof"))?;
     record(
@@ -202,7 +273,7 @@ fn broken_stacks() -> Result<()> {
         );
     }
     assert!(
-        weight_of(&folded, "[broken stacks];chain-bare;inner") > 0,
+        weight_of(&folded, "[broken stacks];chain-bare;[no_rule];inner") > 0,
         "{folded}"
     );
     assert!(

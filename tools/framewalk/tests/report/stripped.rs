@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The names of files as distributions and toolchains make them.
+
+use crate::{
+    place::{Place, Program, BASE},
+    recording::Recording,
+};
+
+/// Records a sample at each address of a program.
+fn sample(place: &Place, program: &Program, addresses: impl IntoIterator<Item = u64>) {
+    let mut recording = Recording::running(program);
+    addresses.into_iter().for_each(|it| recording.sample(&[it]));
+    recording.list_build_id(program);
+    recording.save(place, "perf.data");
+}
+
+/// The functions of each stack, without its roots and its weight.
+fn stacks(place: &Place, arguments: &str) -> Vec<String> {
+    let functions = |line: &String| {
+        line.split_once("app;")
+            .unwrap()
+            .1
+            .rsplit_once(' ')
+            .unwrap()
+            .0
+            .to_owned()
+    };
+    place.folded(arguments).iter().map(functions).collect()
+}
+
+#[test]
+fn a_stripped_function_is_known_by_its_unwind_entry() {
+    let place = Place::new();
+    let app = place.program("app");
+    place.output("objcopy --only-keep-debug app app.debug; strip app");
+    let (one, two) = (app.at("one"), app.at("two"));
+    sample(&place, &app, [one, one + 2, two]);
+    let named = |address, weight| format!("[app+{:#x}] {weight}", address - 1 - BASE);
+    assert_eq!(place.leaves(""), [named(one, 2), named(two, 1)]);
+    let text = place.output("framewalk report");
+    assert!(
+        text.contains("frames without names: 100.0% app\n") && text.contains("--debug-file"),
+        "{text}"
+    );
+    assert_eq!(place.report("")["unnamed"][0]["weight"], 3);
+
+    assert_eq!(place.leaves("--debug-file app.debug"), ["one 2", "two 1"]);
+    assert!(!place
+        .output("framewalk report --debug-file app.debug")
+        .contains("without names"));
+}
+
+#[test]
+fn mini_debug_info_adds_to_the_dynamic_symbols() {
+    let place = Place::new();
+    place.build(
+        "app",
+        "exported inner",
+        "-Wl,--export-dynamic-symbol=exported",
+    );
+    let app = place.program("app");
+    place.output(
+        "objcopy --only-keep-debug app mini; objcopy -S -K inner mini; xz mini
+        strip app; objcopy --add-section .gnu_debugdata=mini.xz app",
+    );
+    sample(&place, &app, [app.at("exported"), app.at("inner")]);
+    assert_eq!(place.leaves(""), ["exported 1", "inner 1"]);
+}
+
+#[test]
+fn stubs_have_the_names_of_their_functions() {
+    let place = Place::new();
+    // A function whose address is taken too gets a stub of another kind.
+    let source = "int first(), second(), taken(); void *address() { return taken; }
+        int calls() { return first() + second() + taken(); }";
+    place.write("stubs.c", source);
+    let builds = [
+        ("", "-fcf-protection=none"),
+        ("", "-fcf-protection -Wl,-z,ibtplt"),
+        ("", "-fuse-ld=lld"),
+        (
+            "",
+            "-fuse-ld=lld -fcf-protection -nostdlib -Wl,-z,force-ibt",
+        ),
+        ("", "-fuse-ld=mold"),
+        ("aarch64-linux-gnu-", "-Wl,-z,separate-code"),
+        (
+            "aarch64-linux-gnu-",
+            "-mbranch-protection=standard -Wl,-z,pac-plt,-z,separate-code",
+        ),
+    ];
+    for (prefix, flags) in builds {
+        let calls = place.output(&format!(
+            "{prefix}gcc -shared -fPIC {flags} -o app stubs.c
+            {prefix}objdump -d --no-show-raw-insn --disassemble=calls app | awk '$2 == \"call\" || $2 == \"bl\" {{ print $3 }}'
+            {prefix}strip app"
+        ));
+        let mut recording = Recording::running(&place.program("app"));
+        for target in calls
+            .lines()
+            .map(|it| BASE + u64::from_str_radix(it, 16).unwrap())
+        {
+            recording.sample(&[target]);
+            recording.sample(&[target + 4]);
+            recording.period *= 2;
+        }
+        recording.save(&place, "perf.data");
+        assert_eq!(
+            place.leaves(""),
+            ["first@plt 2", "second@plt 4", "taken@plt 8"],
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn split_debug_information_is_found() {
+    let place = Place::new();
+    let source = "volatile int sink; static inline void burn(void) { sink = 1; }
+        void work(void) { burn(); } int main(void) {}";
+    place.write("app.c", source);
+    place.output("gcc -O2 -fcf-protection=none -gdwarf-4 -gsplit-dwarf -o app app.c; dwp -o app.dwp *.dwo; rm *.dwo");
+    let app = place.program("app");
+    sample(&place, &app, [app.at("work")]);
+    assert_eq!(stacks(&place, ""), ["work;burn"]);
+    place.output("mkdir -p root/$PWD; mv app app.dwp root/$PWD");
+    assert_eq!(stacks(&place, "--root root"), ["work;burn"]);
+
+    // dwz moves the names that two programs share into a third file.
+    place.output(
+        "gcc -O2 -fcf-protection=none -g -o app app.c; cp app twin; rm -r root/*
+        dwz -m root/common.debug -M /common.debug app twin",
+    );
+    let app = place.program("app");
+    sample(&place, &app, [app.at("work")]);
+    assert_eq!(stacks(&place, "--root root"), ["work;burn"]);
+}
+
+#[test]
+fn a_stripped_go_program_has_the_names_and_lines_of_its_dwarf() {
+    let place = Place::new();
+    place.write(
+        "main.go",
+        "package main
+        var sink int
+        func inner(n int) { sink += n * n }
+        func outer(n int) { for i := 0; i < n; i++ { inner(i) } }
+        //go:noinline
+        func work(n int) { outer(n); sink /= n }
+        func main() { work(3) }",
+    );
+    for mode in ["exe", "pie"] {
+        place.output(&format!("go build -buildmode={mode} -o app main.go"));
+        let app = place.program("app");
+        let (work, exit) = (app.at("main.work"), app.at("runtime.goexit.abi0"));
+        let mut recording = Recording::running(&app);
+        (work..work + 48).for_each(|it| recording.sample(&[it, exit + 1]));
+        recording.list_build_id(&app);
+        recording.save(&place, "perf.data");
+        let answer = || {
+            place.report("--list '^main[.]'")["functions"]
+                .to_string()
+                .replace(".abi0", "")
+        };
+        let by_dwarf = answer();
+        place.output("strip app");
+        assert!(
+            by_dwarf.contains("main.inner") && by_dwarf.contains("sink += n * n"),
+            "{by_dwarf}"
+        );
+        assert_eq!(answer(), by_dwarf);
+        assert_eq!(place.report("")["whole_samples"], 48);
+    }
+}

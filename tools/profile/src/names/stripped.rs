@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What a stripped file still says of its functions.
+
+use super::{
+    symbols::{Symbol, Symbols},
+    symtab,
+};
+use crate::files;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use object::{elf::SHT_SYMTAB, Object, ObjectSection, ReadCache};
+use std::{fs::File, io::Cursor};
+
+/// The most that MiniDebugInfo may take once it is unpacked.
+const MAX_MINI_DEBUG_INFO: usize = 256 << 20;
+
+/// The addresses of each entry of `.eh_frame`, which are a function's or its cold part's. They have
+/// no names.
+pub fn unwind_entries(file: &File) -> Option<Symbols> {
+    let cache = ReadCache::new(file);
+    let file = object::File::parse(&cache).ok()?;
+    let section = file.section_by_name(".eh_frame")?;
+    let mut frames = EhFrame::new(section.data().ok()?, LittleEndian);
+    frames.set_address_size(if file.is_64() { 8 } else { 4 });
+    let bases = BaseAddresses::default().set_eh_frame(section.address());
+    let (mut entries, mut found) = (frames.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else {
+            continue;
+        };
+        let entry = partial.parse(EhFrame::cie_from_offset).ok();
+        found.extend(entry.and_then(|it| Symbol::spanning(it.initial_address(), it.len(), 0)));
+    }
+    Some(Symbols::new(found, Vec::new()))
+}
+
+/// The symbols that Fedora and its relatives keep in `.gnu_debugdata`, as an ELF file packed by xz.
+/// It has those that `.dynsym` lacks.
+pub fn mini_debug_info(file: &File) -> Option<Symbols> {
+    let cache = ReadCache::new(file);
+    let file = object::File::parse(&cache).ok()?;
+    let mut packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
+    // Pages of this that are never written take no memory.
+    let mut unpacked = Cursor::new(vec![0; MAX_MINI_DEBUG_INFO].into_boxed_slice());
+    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+    let bytes = &unpacked.get_ref()[..unpacked.position() as usize];
+    symtab::read(&files::in_memory(bytes).ok()?, SHT_SYMTAB)
+}
