@@ -51,7 +51,9 @@ pub use module::module_signer;
 pub use notes::WalkNote;
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
-pub use sys::{callers, inherit_no_files, interrupt_at_exit};
+#[cfg(feature = "command")]
+pub use sys::inherit_no_files;
+pub use sys::{callers, interrupt_at_exit};
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
 

@@ -27,6 +27,8 @@ pub const DISABLED: u64 = 1 << 0;
 pub const INHERIT: u64 = 1 << 1;
 pub const EXCLUDE_KERNEL: u64 = 1 << 5;
 pub const ENABLE_ON_EXEC: u64 = 1 << 12;
+/// The lowest level of `precise_ip`.
+pub const PRECISE_IP: u64 = 1 << 15;
 pub const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
 pub const REMOVE_ON_EXEC: u64 = 1 << 36;
 pub const SIGTRAP: u64 = 1 << 37;

@@ -135,21 +135,14 @@ pub(crate) fn read_notes(device: &File, buffer: &mut [u8]) -> Raw<framewalk_read
 }
 
 /// Has the program of `command` start with no open file but its standard streams.
+#[cfg(feature = "command")]
 #[doc(hidden)]
 pub fn inherit_no_files(command: &mut Command) {
     let mark = || {
-        // SAFETY: It only sets flags on descriptors, which stay open until the exec.
-        unsafe {
-            libc::syscall(
-                libc::SYS_close_range,
-                3,
-                u32::MAX,
-                libc::CLOSE_RANGE_CLOEXEC,
-            )
-        };
+        close_fds::set_fds_cloexec(3, &[]);
         Ok(())
     };
-    // SAFETY: The closure only makes a system call.
+    // SAFETY: That function is async-signal-safe.
     unsafe { command.pre_exec(mark) };
 }
 

@@ -1,15 +1,21 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Running other programs.
 
 use crate::output::{Output, Status};
 use framewalk::{Error, Result};
+use rustix::fs::{access, Access};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::{
+    env,
     ffi::{OsStr, OsString},
     io::{self, ErrorKind},
-    os::unix::process::ExitStatusExt,
-    process::{Child, Command, ExitStatus},
+    os::unix::{
+        ffi::OsStrExt,
+        process::{CommandExt, ExitStatusExt},
+    },
+    path::Path,
+    process::{Child, Command, ExitStatus, Stdio},
     sync::{atomic::AtomicBool, Arc},
 };
 
@@ -20,6 +26,35 @@ pub fn command(words: &[OsString]) -> Command {
     command
 }
 
+/// This program again, to work in the background. It holds none of our files or directories, and
+/// gets no signal from the terminal.
+pub fn helper(arguments: &[&str]) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0("framewalk")
+        .args(arguments)
+        .current_dir("/")
+        .process_group(0);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    framewalk::inherit_no_files(&mut command);
+    command
+}
+
+/// Fails if there is no such program to run, by its path or in `PATH`.
+pub fn check_runnable(program: &OsStr) -> io::Result<()> {
+    let check = |path: &Path| access(path, Access::EXEC_OK);
+    match env::var_os("PATH") {
+        _ if program.as_bytes().contains(&b'/') => Ok(check(program.as_ref())?),
+        Some(list) if env::split_paths(&list).all(|it| check(&it.join(program)).is_err()) => {
+            Err(io::Error::from_raw_os_error(libc::ENOENT))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Reports that `program` could not be started, and returns the status that a shell would.
 pub fn not_started(program: &OsStr, source: io::Error) -> Status {
     let status = Status(if source.kind() == ErrorKind::NotFound {
@@ -27,7 +62,7 @@ pub fn not_started(program: &OsStr, source: io::Error) -> Status {
     } else {
         126
     });
-    let what = std::path::Path::new(program).into();
+    let what = Path::new(program).into();
     Output::new(false).error(&Error::Io { what, source });
     status
 }

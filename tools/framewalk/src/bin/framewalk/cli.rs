@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The command line.
 
@@ -58,6 +58,10 @@ pub enum Command {
         detach: bool,
     },
 
+    /// The process that puts kernel.perf_event_max_stack back
+    #[command(hide = true)]
+    RestoreDepth { found: usize },
+
     /// Cover running processes and their future descendants, or the whole machine
     #[command(
         after_help = "Examples:\n  framewalk attach $(pidof nginx)\n  framewalk attach --all"
@@ -111,8 +115,12 @@ pub enum Command {
     },
 
     /// Check this machine: the module, signing, perf, and a known stack, sampled end to end
-    #[command(after_help = "Example:\n  sudo framewalk doctor")]
-    Doctor,
+    #[command(after_help = "Examples:\n  sudo framewalk doctor\n  sudo framewalk doctor --full")]
+    Doctor {
+        /// Also sample by each kind of interrupt, on each kind of core and each node
+        #[arg(long)]
+        full: bool,
+    },
 
     /// Show how walks ended, and where stacks break
     #[command(after_help = "Examples:\n  \
@@ -178,10 +186,13 @@ pub struct Targets {
     pub all: bool,
 }
 
+/// Where the service keeps its profiles.
+pub const SYSTEM_PROFILES: &str = "/var/lib/framewalk/profiles";
+
 #[derive(Args)]
 pub struct Collect {
     /// Where the profiles are kept
-    #[arg(short, long, default_value = "/var/lib/framewalk/profiles")]
+    #[arg(short, long, default_value = SYSTEM_PROFILES)]
     pub directory: PathBuf,
     /// The most that they may take; the oldest make room
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
@@ -205,6 +216,9 @@ pub struct Collect {
     /// A file with USER:PASSWORD, or with a bearer token
     #[arg(long, value_name = "FILE", requires = "push")]
     pub credentials: Option<PathBuf>,
+    /// Send the credentials even over http:// to another host, where others can read them
+    #[arg(long, requires = "credentials")]
+    pub insecure_credentials: bool,
 }
 
 #[derive(Args, Default)]

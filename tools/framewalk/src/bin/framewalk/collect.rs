@@ -1,28 +1,35 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! `collect`: sample the machine, and store a profile for each interval.
 
 mod cgroups;
+mod counters;
+mod credentials;
+mod delivery;
+mod disk;
 mod machine;
 mod namer;
+mod parts;
 mod push;
 mod pyroscope;
 mod store;
 
-pub use store::profiles_in;
-
 use crate::{
     child, cli, cover,
+    depth::DeepStacks,
     output::{bytes, Output, Status},
 };
-use framewalk::{Device, Result, Text};
-use framewalk_profile::format::pprof;
+use delivery::Courier;
+use disk::Disk;
+use framewalk::{Device, Error, Result, Text};
+use framewalk_profile::{format::pprof, verdict::Verdict, whole_file::sudo_caller};
 use machine::Machine;
 use push::Pusher;
 use pyroscope::Server;
 use serde_json::json;
 use std::{
     io::IsTerminal,
+    path::Path,
     sync::{atomic::Ordering, Arc},
     time::{Duration, Instant},
 };
@@ -46,13 +53,19 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
     }
     let interrupted = child::catch_interrupts()?;
     let device = Device::load()?;
-    let store = Arc::new(Store::open(&options.directory, options.max_size.0)?);
+    let directory = &options.directory;
+    let caller = sudo_caller().filter(|_| directory != Path::new(cli::SYSTEM_PROFILES));
+    let disk = Disk::open(directory, caller).map_err(Error::on(directory))?;
+    let store = Arc::new(Store::open(disk, options.max_size.0, server.is_some())?);
+    // This must outlive the machine's events.
+    let depth = DeepStacks::ask();
+    let mut cure_for_depth = Some(depth.cure());
     device.attach_while_open(None)?;
     cover::warn_of_pending(&device.shared_tables()?, out);
-    let mut machine = Machine::start(options.frequency, out)?;
-    let pusher = server.map(|server| Pusher::start(server, store.clone()));
+    let mut machine = Machine::start(device, options.frequency, depth.frames, out)?;
+    let pusher = server.map(|server| Pusher::start(Courier::new(server, store.clone())));
     if !out.json {
-        let directory = Text::from(options.directory.as_path());
+        let directory = Text::from(directory.as_path());
         out.item(&(), || {
             format!("sampling at {} Hz into {directory}", options.frequency)
         })?;
@@ -73,13 +86,11 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
             machine.sample(PACE.min(end.saturating_duration_since(Instant::now())));
         }
         is_last = is_over();
-        let (profile, lost) = machine.take_profile(is_last, out);
-        let added = store.add(
-            &profile,
-            pprof::write(&profile, None),
-            lost,
-            pusher.is_some(),
-        );
+        let (profile, lost) = machine.take_profile(out);
+        if let Some(cure) = cure_for_depth.take_if(|_| profile.samples_that(Verdict::Cut) != 0) {
+            out.note("warning", &cure);
+        }
+        let added = store.add(&profile, pprof::write(&profile, None), lost);
         if let Err(error) = &added {
             out.note("warning", &format!("a profile is dropped: {error}"));
         }
@@ -100,6 +111,7 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
             });
         }
     }
+    drop(machine);
     if let Some(pusher) = pusher {
         pusher.finish();
     }

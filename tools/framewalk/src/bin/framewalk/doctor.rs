@@ -1,37 +1,19 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! `doctor`. Its output names no host, user or path of theirs, so that it can be published.
 
 mod chain;
+mod cores;
+mod finding;
+mod full;
 mod machine;
+mod spinner;
 
 use crate::output::{Output, Status, BAD, BOLD, GOOD};
-use framewalk::{Device, Result, Text};
+use finding::{Finding, State};
+use framewalk::{Device, Process, Result};
 use serde::Serialize;
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Ok,
-    /// Stacks are right, but something else will not work as one would expect.
-    Warning,
-    Failed,
-}
-
-impl State {
-    fn of(self, detail: impl AsRef<str>) -> Finding {
-        Finding {
-            state: self,
-            detail: detail.as_ref().into(),
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct Finding {
-    state: State,
-    detail: Text,
-}
+use spinner::Spinner;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -58,7 +40,7 @@ fn module(device: &Result<Device>) -> Vec<(&'static str, Finding)> {
     [("module", loaded)].into_iter().chain(lacks).collect()
 }
 
-pub fn doctor(out: &mut Output) -> Result<Status> {
+pub fn doctor(is_full: bool, out: &mut Output) -> Result<Status> {
     let mut failures = 0;
     let mut show = |(check, finding): (&str, Finding)| {
         let (style, word) = match finding.state {
@@ -80,8 +62,20 @@ pub fn doctor(out: &mut Output) -> Result<Status> {
     show(("signing", machine::signing()))?;
     show(("perf", machine::perf()))?;
     machine::sysctls().try_for_each(&mut show)?;
-    let findings = chain::check(device.as_ref().ok());
-    findings.into_iter().try_for_each(&mut show)?;
+    let attach = |device: &Device| device.attach_while_open(Some(&Process::current()));
+    if let Ok(Err(error)) = device.as_ref().map(attach) {
+        show(("chain", State::Failed.of(error.to_string())))?;
+    } else {
+        Spinner::with(chain::check)
+            .into_iter()
+            .try_for_each(&mut show)?;
+        for (check, finding) in is_full
+            .then(|| Spinner::with(full::check))
+            .unwrap_or_default()
+        {
+            show((&check, finding))?;
+        }
+    }
     Ok(match failures {
         0 => Status::OK,
         _ => Status::FAILED,

@@ -1,24 +1,23 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Supplying debug files to processes as they map code, for `run` and `record`.
 //!
 //! Nothing waits for that, so a process is unwound without them for a moment.
 
 use crate::{
-    debuginfod, names,
+    child, debuginfod, names,
     output::{Output, Status},
     rings::{Event, Rings, Scope},
     supply::{Memory, Supplier},
 };
 use framewalk::{DebugFiles, Device, Error, Process, Result};
-use framewalk_profile::names::Kept;
+use framewalk_profile::{names::Kept, perf_maps::PerfMaps};
 use indexmap::IndexSet;
 use linux_perf_data::linux_perf_event_reader::EventRecord;
 use std::{
     collections::HashSet,
     io::{self, BufRead, BufReader, Write},
-    os::unix::process::CommandExt,
-    process::{Command, Stdio},
+    process::Stdio,
     sync::{Arc, Weak},
     thread,
     time::{Duration, Instant},
@@ -32,8 +31,17 @@ const ROUND: Duration = Duration::from_secs(1);
 pub struct Follower {
     rings: Rings,
     running: Vec<Process>,
+}
+
+/// What a follower does for `record`, beside supplying debug files.
+struct Recorder {
+    /// perf's process, which is not followed.
+    perf: u32,
+    /// The following ends with it.
+    owner: Weak<()>,
     /// The files of processes that see another file system than we do.
-    pub kept: Kept,
+    kept: Kept,
+    perf_maps: PerfMaps,
 }
 
 impl Follower {
@@ -42,53 +50,67 @@ impl Follower {
         Ok(Self {
             rings: Rings::open(Event::DUMMY, scope)?,
             running,
-            kept: Kept::default(),
         })
     }
 
     /// Follows all but perf in a thread, until the result is dropped.
-    pub fn beside(self, perf: u32) -> Arc<()> {
+    pub fn beside(self, perf: u32, kept: Kept, perf_maps: PerfMaps) -> Arc<()> {
         let alive = Arc::new(());
         let owner = Arc::downgrade(&alive);
-        thread::spawn(move || self.follow(Some((perf, owner))));
+        thread::spawn(move || {
+            self.follow(Some(Recorder {
+                perf,
+                owner,
+                kept,
+                perf_maps,
+            }))
+        });
         alive
     }
 
-    fn follow(mut self, recording: Option<(u32, Weak<()>)>) {
+    fn follow(mut self, recorder: Option<Recorder>) {
         let (memory, mut out) = (Arc::<Memory>::default(), Output::new(false));
         let debug = debuginfod::with_servers(DebugFiles::default());
         let (mut alive, mut due) = (HashSet::new(), IndexSet::new());
         let (mut recent, mut round) = (IndexSet::new(), Instant::now());
         while self.rings.wait(if due.is_empty() { ROUND } else { RETRY }) {
-            self.rings.drain(u64::MAX, |record| match record.parse() {
-                Ok(EventRecord::Mmap2(map)) => {
-                    alive.insert(map.pid as u32);
-                    if map.path.as_slice().starts_with(b"/") && *map.path.as_slice() != *b"//anon" {
-                        due.insert(map.pid as u32);
+            let _ = self.rings.fetch();
+            let observe = |record: &EventRecord<'_>| {
+                recorder.iter().for_each(|it| it.perf_maps.observe(record))
+            };
+            self.rings
+                .drain(u64::MAX, |record| match record.parse().inspect(observe) {
+                    Ok(EventRecord::Mmap2(map)) => {
+                        alive.insert(map.pid as u32);
+                        if map.path.as_slice().starts_with(b"/")
+                            && *map.path.as_slice() != *b"//anon"
+                        {
+                            due.insert(map.pid as u32);
+                        }
                     }
-                }
-                // A child inherits only what its parent had been given by then.
-                Ok(EventRecord::Fork(task)) if task.pid != task.ppid => {
-                    alive.insert(task.pid as u32);
-                    if due.contains(&(task.ppid as u32)) || recent.contains(&(task.ppid as u32)) {
-                        due.insert(task.pid as u32);
+                    // A child inherits only what its parent had been given by then.
+                    Ok(EventRecord::Fork(task)) if task.pid != task.ppid => {
+                        alive.insert(task.pid as u32);
+                        if due.contains(&(task.ppid as u32)) || recent.contains(&(task.ppid as u32))
+                        {
+                            due.insert(task.pid as u32);
+                        }
                     }
-                }
-                Ok(EventRecord::Exit(task)) if task.pid == task.tid => {
-                    alive.remove(&(task.pid as u32));
-                }
-                Ok(EventRecord::Lost(_)) => {
-                    alive.retain(|&pid| Process::open(pid).is_ok());
-                    due.extend(&alive);
-                    due.extend(descendants(alive.iter().copied().collect()));
-                }
-                _ => {}
-            });
+                    Ok(EventRecord::Exit(task)) if task.pid == task.tid => {
+                        alive.remove(&(task.pid as u32));
+                    }
+                    Ok(EventRecord::Lost(_)) => {
+                        alive.retain(|&pid| Process::open(pid).is_ok());
+                        due.extend(&alive);
+                        due.extend(descendants(alive.iter().copied().collect()));
+                    }
+                    _ => {}
+                });
             if round.elapsed() >= ROUND {
                 due.extend(self.running.iter().map(Process::pid));
                 round = Instant::now();
             }
-            if let Some((perf, owner)) = &recording {
+            if let Some(Recorder { perf, owner, .. }) = &recorder {
                 due.retain(|pid| ![*perf, std::process::id()].contains(pid));
                 if owner.strong_count() == 0 {
                     return;
@@ -102,8 +124,8 @@ impl Follower {
             };
             let supplier = Supplier::following(device, debug.clone(), memory.clone());
             for process in recent.iter().rev().flat_map(|&pid| Process::open(pid)) {
-                if recording.is_some() {
-                    names::keep_files(&self.kept, &process);
+                if let Some(recorder) = &recorder {
+                    names::keep_files(&recorder.kept, &process);
                 }
                 if supplier.catch_up(&process, &mut out) {
                     due.insert(process.pid());
@@ -127,21 +149,11 @@ fn descendants(mut pids: Vec<u32>) -> HashSet<u32> {
     found
 }
 
-fn ourselves(arguments: &[&str]) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("framewalk").arg("follow").args(arguments);
-    command
-}
-
 /// Leaves a process behind that follows this one and its descendants, and ends with the last of
 /// them. It is no child of ours, and holds none of our files open.
 pub fn start_helper() -> io::Result<()> {
-    let mut starter = ourselves(&["--detach", &std::process::id().to_string()]);
-    starter.current_dir("/").process_group(0);
-    starter
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
+    let mut starter = child::helper(&["follow", "--detach", &std::process::id().to_string()]);
+    starter.stdout(Stdio::piped());
     let (mut starter, mut said) = (starter.spawn()?, String::new());
     let read = (starter.stdout.take()).map(|pipe| BufReader::new(pipe).read_line(&mut said));
     let _ = starter.wait();
@@ -156,8 +168,9 @@ pub fn start_helper() -> io::Result<()> {
 /// That process. It prints an empty line once it is ready, or else why not.
 pub fn helper(pid: u32, detach: bool) -> Result<Status> {
     if detach {
-        close_fds::set_fds_cloexec(3, &[]);
-        let started = ourselves(&[&pid.to_string()]).spawn();
+        let started = child::helper(&["follow", &pid.to_string()])
+            .stdout(Stdio::inherit())
+            .spawn();
         return started.map(|_| Status::OK).map_err(Error::on("framewalk"));
     }
     let follower = Follower::open(Scope::Tree(pid), Vec::new());

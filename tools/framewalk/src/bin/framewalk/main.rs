@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The `framewalk` command.
 
@@ -8,13 +8,17 @@ mod child;
 mod cli;
 mod collect;
 mod cover;
+mod cpus;
 mod debug_options;
 mod debuginfod;
+mod depth;
+mod directory;
 mod doctor;
 mod follow;
 mod http;
 mod inspect;
 mod names;
+mod notes;
 mod output;
 mod record;
 mod report;
@@ -33,6 +37,10 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
     match command {
         Command::Run { command } => cover::run(&command, out),
         Command::Follow { pid, detach } => follow::helper(pid, detach),
+        Command::RestoreDepth { found } => {
+            depth::restore_in_the_end(found).map_err(Error::on("perf_event_max_stack"))?;
+            Ok(Status::OK)
+        }
         Command::Attach { targets, debug } => cover::attach(&targets, debug.places()?, out),
         Command::Detach(targets) => cover::detach(&targets, out),
         Command::Register { pid, debug } => cover::register(pid, &debug.places()?, out),
@@ -40,7 +48,7 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
         Command::Report(options) => report::report(*options, out),
         Command::Collect(options) => collect::collect(&options, out),
         Command::Status { pid } => status::status(pid, out),
-        Command::Doctor => doctor::doctor(out),
+        Command::Doctor { full } => doctor::doctor(full, out),
         Command::Stats(options) => stats::stats(&options, out),
         Command::Check {
             files,

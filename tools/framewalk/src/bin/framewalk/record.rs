@@ -1,47 +1,60 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! `record`: attach, run perf, and count and write what it has recorded.
 
+mod annex;
 mod arguments;
+mod data;
+mod perf;
+mod summary;
 
 use crate::{
     child::{self, Outcome},
     cli, cover, debuginfod,
+    depth::DeepStacks,
     follow::Follower,
-    names,
+    names, notes,
     output::{despite_closed_pipe, Output, Status},
     report,
     rings::Scope,
-    stats::{headline, WithShare},
     supply::Supplier,
 };
+use annex::Gatherer;
 use arguments::Arguments;
+use data::DataFile;
 use framewalk::{DebugFiles, Device, End, Error, Process, Result, Stats, Text};
 use framewalk_profile::{
-    profile::{merge, Profile, OFF_CPU},
-    verdict::Verdict,
+    names::Kept,
+    profile::{merge, Profile},
+    whole_file::sudo_caller,
     Recording,
 };
-use serde::Serialize;
 use std::{
-    collections::HashSet,
     ffi::OsStr,
-    fs,
-    io::{self, Read, Write},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    ops::ControlFlow,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
+    sync::Arc,
     thread,
 };
+use summary::Summary;
 
-/// In JSON, how a walk ended or a frame was unwound, where the recording does not tell.
-const UNKNOWN: &str = "unknown";
+/// The bytes of notes for each CPU: more than two seconds' worth at perf's usual rate.
+const NOTES: u32 = 256 << 10;
 
-#[derive(Serialize)]
-struct Summary {
-    #[serde(flatten)]
-    stats: Stats,
-    files: Vec<Text>,
+/// What perf has left.
+struct Run {
+    status: Status,
+    /// The module's counts for that time.
+    machine: Stats,
+    /// Its files, or its stream.
+    paths: Vec<PathBuf>,
+    stream: Option<Result<Recording>>,
+    /// The files of processes that see another file system than we do.
+    kept: Kept,
+    /// What to say if stacks were cut.
+    cure_for_depth: String,
 }
 
 pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
@@ -62,74 +75,63 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     if let Err(message) = report::check_targets(formats, &[data]) {
         return Ok(out.usage(&message));
     }
+    if let Some(program) = arguments.command.first() {
+        if let Err(error) = child::check_runnable(program) {
+            return Ok(child::not_started(program, error));
+        }
+    }
 
     let debug = debuginfod::with_servers(DebugFiles::default());
     let supplier = Supplier::new(Device::load()?, debug.clone());
-    let device = &supplier.device;
-    let running = attach(&arguments, &supplier, out)?;
-    let scope = match arguments.is_system_wide() {
-        true => Scope::Machine,
-        false => Scope::Tree(std::process::id()),
+    let file = (!is_piped).then(|| DataFile::before_run(data).map_err(Error::on(data)));
+    let file = file.transpose()?;
+    let run = match run_perf(&arguments, options.off_cpu, &supplier, file.as_ref(), out)? {
+        ControlFlow::Continue(run) => run,
+        ControlFlow::Break(status) => return Ok(status),
     };
-    let follower = Follower::open(scope, running).inspect_err(|error| {
-        out.note(
-            "warning",
-            &format!("no debug files will be supplied: {error}"),
-        )
-    });
+    let status = run.status;
+
     let mut finder = names::finder(debug);
-    if let Ok(follower) = &follower {
-        finder.kept = follower.kept.clone();
-    }
-
-    let mut perf = perf(&arguments, options.off_cpu);
-    if is_piped {
-        perf.stdout(Stdio::piped());
-    }
-    let (before, older) = (device.stats()?, dated_files(data));
-    let (mut relay, mut following) = (None, None);
-    let started = |perf: &mut Child| {
-        relay = (perf.stdout.take()).map(|stream| thread::spawn(|| pass_on(stream)));
-        following = follower.ok().map(|it| it.beside(perf.id()));
-    };
-    let status = match child::supervise(&mut perf, started, || Ok(()))? {
-        Outcome::Ended(status) => status,
-        Outcome::NotStarted(status) => {
-            out.note(
-                "hint",
-                &"install perf; on Debian and Ubuntu it is in the package \
-                linux-perf or linux-tools",
-            );
-            return Ok(status);
-        }
-    };
-    drop(following);
-    let machine = device.stats()?.since(&before);
-
-    // If perf did not get as far as sampling, its file is an older one.
-    let mut paths: Vec<_> = dated_files(data)
-        .difference(&older)
-        .map(|it| it.0.clone())
-        .collect();
-    paths.sort();
-    finder.wants_names = wants_files || options.off_cpu;
+    (finder.kept, finder.wants_names) = (run.kept, wants_files || options.off_cpu);
     out.working(format!("reading {}", Text::from(data)));
-    let mut recordings: Vec<_> = relay.and_then(|it| it.join().ok()).into_iter().collect();
     let read = |path: &PathBuf| {
         Recording::read_file(path, formats.firefox.is_some()).map_err(Error::on(path))
     };
-    recordings.extend(paths.iter().map(read));
-    let mut profiles = Vec::new();
-    for recording in recordings {
+    let (mut profiles, mut is_all_read) = (Vec::<Profile>::new(), true);
+    for recording in run.stream.into_iter().chain(run.paths.iter().map(read)) {
         let warn = &mut |it| out.note("warning", &it);
         match recording.and_then(|it| it.name(&finder, warn).map_err(Error::on(data))) {
             Ok(named) => merge(&mut profiles, named),
             Err(error) if wants_files && status == Status::OK => return Err(error),
-            Err(error) => out.note("warning", &format!("no stacks were counted: {error}")),
+            Err(error) => {
+                is_all_read = false;
+                out.note("warning", &format!("no stacks were counted: {error}"));
+            }
         }
     }
     if !arguments.has("no-buildid-cache") {
         finder.save_kept();
+    }
+
+    // 126 and 127 are from a shell, or from `env`, that has not found its program.
+    let is_finished = run.paths.iter().any(|path| data::is_finished(path));
+    if matches!(status.0, 126 | 127) || (status != Status::OK && !is_finished && !is_piped) {
+        if let Some(file) = file.filter(DataFile::has_displaced_another) {
+            let has_samples = profiles.iter().any(|it| !it.stacks.is_empty());
+            let kept = file.undo(has_samples || (is_finished && !is_all_read));
+            let kept = kept
+                .map_err(Error::on(data))?
+                .map(|it| Text::from(it.as_path()));
+            let rest = kept.map_or(String::new(), |it| format!(", and its samples are in {it}"));
+            out.note(
+                "warning",
+                &format!(
+                    "the run has failed, so {} is as it was{rest}",
+                    Text::from(data)
+                ),
+            );
+        }
+        return Ok(status);
     }
 
     let title = Text::from(arguments.command.join(OsStr::new(" ")).as_bytes());
@@ -144,13 +146,89 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
         Some(Err(error)) => (Vec::new(), Err(error)),
         files => (files.transpose()?.unwrap_or_default(), Ok(status)),
     };
-    despite_closed_pipe(summarise(own_share(machine, &profiles), files, out)).and(failure)
+    let summary = Summary::new(run.machine, &profiles, files);
+    if summary.stats.ended(End::DepthLimit) != 0 {
+        out.note("warning", &run.cure_for_depth);
+    }
+    despite_closed_pipe(summary.show(out)).and(failure)
+}
+
+/// Runs perf to its end, into `file` or else a pipe. It breaks off, with a status, if perf
+/// cannot be started.
+fn run_perf(
+    arguments: &Arguments,
+    off_cpu: bool,
+    supplier: &Arc<Supplier>,
+    file: Option<&DataFile>,
+    out: &mut Output,
+) -> Result<ControlFlow<Status, Run>> {
+    let (device, depth) = (&supplier.device, DeepStacks::ask());
+    let named = attach(arguments, supplier, out)?;
+    let has_notes =
+        file.is_some() && perf::is_monotonic(arguments) && notes::start(device, NOTES, out);
+    let mut gatherer = Gatherer::start(has_notes.then_some(device));
+    let scope = if arguments.is_system_wide() {
+        Process::all()?.for_each(|process| gatherer.add_running(&process));
+        Scope::Machine
+    } else {
+        named
+            .iter()
+            .for_each(|process| gatherer.add_running(process));
+        Scope::Tree(std::process::id())
+    };
+    let follower = Follower::open(scope, named).inspect_err(|error| {
+        out.note(
+            "warning",
+            &format!("no debug files will be supplied: {error}"),
+        )
+    });
+
+    let mut perf = perf::command(arguments, off_cpu);
+    if file.is_none() {
+        perf.stdout(Stdio::piped());
+    }
+    let (before, kept, perf_maps) = (device.stats()?, Kept::default(), gatherer.perf_maps());
+    let (mut relay, mut following) = (None, None);
+    let started = |perf: &mut Child| {
+        relay = (perf.stdout.take()).map(|stream| thread::spawn(|| perf::pass_on(stream)));
+        following = follower
+            .ok()
+            .map(|it| it.beside(perf.id(), kept.clone(), perf_maps));
+    };
+    let status = match child::supervise(&mut perf, started, || gatherer.poll())? {
+        Outcome::Ended(status) => status,
+        Outcome::NotStarted(status) => {
+            let hint =
+                "install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools";
+            out.note("hint", &hint);
+            return Ok(ControlFlow::Break(status));
+        }
+    };
+    drop(following);
+    let machine = device.stats()?.since(&before);
+
+    let paths = file.map(DataFile::recordings).unwrap_or_default();
+    let finished = paths.iter().filter(|path| data::is_finished(path));
+    gatherer.finish(&Vec::from_iter(finished.cloned()), out)?;
+    if let Some(caller) = sudo_caller() {
+        for path in paths.iter().filter(|path| !path.is_symlink()) {
+            data::give(path, caller).map_err(Error::on(path))?;
+        }
+    }
+    Ok(ControlFlow::Continue(Run {
+        status,
+        machine,
+        paths,
+        stream: relay.and_then(|it| it.join().ok()),
+        kept,
+        cure_for_depth: depth.cure(),
+    }))
 }
 
 /// Attaches all that perf will sample, and returns the running processes that it is told of.
 fn attach(
     arguments: &Arguments,
-    supplier: &std::sync::Arc<Supplier>,
+    supplier: &Arc<Supplier>,
     out: &mut Output,
 ) -> Result<Vec<Process>> {
     let device = &supplier.device;
@@ -168,91 +246,4 @@ fn attach(
         cover::warn_of_pending(&device.shared_tables()?, out);
     }
     Ok(running)
-}
-
-fn perf(arguments: &Arguments, off_cpu: bool) -> Command {
-    let mut perf = Command::new("perf");
-    // Without a name, perf writes to its standard output if that is a pipe. The user's own -o
-    // comes later, and counts instead.
-    perf.args(["record", "-g", "-o", "perf.data"]);
-    perf.args(&arguments.options);
-    if off_cpu {
-        let event = format!("context-switches/period=1,name={OFF_CPU}/");
-        perf.args(["--switch-events", "-e", &event]);
-    }
-    if !arguments.command.is_empty() {
-        perf.arg("--").args(&arguments.command);
-    }
-    framewalk::interrupt_at_exit(&mut perf);
-    perf
-}
-
-/// The recordings that perf can have made under a name, each with the time of its last change.
-/// With `--switch-output` or `--timestamp-filename`, it adds a number to the name.
-fn dated_files(data: &Path) -> HashSet<(PathBuf, i64, i64)> {
-    let prefix = [data.file_name().unwrap_or_default().as_bytes(), b"."].concat();
-    let beside = fs::read_dir(data.with_file_name("."))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let numbered = beside.map(|entry| entry.file_name()).filter(|name| {
-        let number = name.as_bytes().strip_prefix(&prefix[..]);
-        number.is_some_and(|it| it.len() > 8 && it.iter().all(u8::is_ascii_digit))
-    });
-    let paths = numbered
-        .map(|name| data.with_file_name(name))
-        .chain([data.into()]);
-    let dated = |path: PathBuf| {
-        let meta = path.metadata().ok()?;
-        (meta.is_dir() || meta.len() != 0).then(|| (path, meta.mtime(), meta.mtime_nsec()))
-    };
-    paths.filter_map(dated).collect()
-}
-
-/// Copies perf's stream to standard output, and reads it on the way.
-fn pass_on(stream: impl Read) -> Result<Recording> {
-    struct Tee<R>(R);
-    impl<R: Read> Read for Tee<R> {
-        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            let (length, mut copy) = (self.0.read(buffer)?, io::stdout().lock());
-            copy.write_all(&buffer[..length])?;
-            copy.flush().map(|()| length)
-        }
-    }
-    let mut tee = Tee(stream);
-    let recording = Recording::read_stream(&mut tee, "perf's output".as_ref(), false);
-    let _ = io::copy(&mut tee, &mut io::sink());
-    recording.map_err(Error::on("perf's output"))
-}
-
-/// The module counts the walks of the whole machine. Its verdicts are the recording's only if it
-/// has walked no others; else a stack is judged by where it ends.
-fn own_share(mut stats: Stats, profiles: &[Profile]) -> Stats {
-    let (mut whole, mut broken, mut frames) = (0, 0, 0);
-    for profile in profiles {
-        whole += profile.samples_that(Verdict::Whole);
-        broken += profile.samples_where(|walk| walk.root().is_some());
-        frames += profile.unwound;
-    }
-    if stats.all_walks() != whole + broken {
-        let counts = stats.walks.values_mut().chain(stats.frames.values_mut());
-        counts.for_each(|count| *count = 0);
-        stats
-            .walks
-            .extend([(End::Complete.name(), whole), (UNKNOWN, broken)]);
-        stats.frames.insert(UNKNOWN, frames);
-    }
-    stats
-}
-
-fn summarise(stats: Stats, files: Vec<Text>, out: &mut Output) -> Result {
-    let summary = Summary { stats, files };
-    let stats = &summary.stats;
-    out.item(&WithShare::new(&summary, &stats.walks), || {
-        let mut text = report::wrote(&summary.files) + &headline(&stats.walks);
-        if stats.ended(End::Complete) * 100 < stats.all_walks() * 99 {
-            text += "; `framewalk stats -- COMMAND` shows where the others broke";
-        }
-        text
-    })
 }

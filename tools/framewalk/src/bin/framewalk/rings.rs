@@ -1,7 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! A software event of our own on each CPU, with the records of all in the order of time.
 
+use crate::cpus;
 use byteorder::NativeEndian;
 use framewalk::{
     perf_event::{self, Attr, Ring},
@@ -11,13 +12,18 @@ use linux_perf_data::linux_perf_event_reader::{
     AttrFlags, Endianness, PerfEventAttr, PerfEventHeader, RawEventRecord, RecordParseInfo,
     RecordType, SampleFormat,
 };
-use rustix::{
-    event::{poll, PollFd, PollFlags},
-    time::{clock_gettime, ClockId},
+use rustix::event::{poll, PollFd, PollFlags};
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::OwnedFd,
+    time::{Duration, Instant},
 };
-use std::{fs, io, os::fd::OwnedFd, time::Duration};
 
-const ONLINE: &str = "/sys/devices/system/cpu/online";
+/// `PERF_FORMAT_TOTAL_TIME_ENABLED`: reading an event gives its count, and then that time.
+const FORMAT_TIME_ENABLED: u64 = 1;
+/// The least time between two looks for CPUs that have come online.
+const HOTPLUG_PERIOD: Duration = Duration::from_millis(200);
 
 /// Whose records are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +65,7 @@ impl Event {
             sample_period: self.period,
             sample_type: (self.format | SampleFormat::TID | SampleFormat::TIME).bits(),
             flags: (self.flags | flags | AttrFlags::WATERMARK | AttrFlags::USE_CLOCKID).bits(),
+            read_format: FORMAT_TIME_ENABLED,
             wakeup_events: self.watermark,
             clockid: libc::CLOCK_MONOTONIC,
             ..Attr::default()
@@ -66,27 +73,32 @@ impl Event {
     }
 }
 
-/// The time, by the clock of the records.
-pub fn now() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+/// The event of one CPU.
+struct CpuRing {
+    event: OwnedFd,
+    ring: Ring,
+    /// How long it had been enabled at the last look.
+    time_enabled: [u8; 8],
 }
 
-/// The CPUs that are online.
-pub fn cpus() -> Result<Vec<i32>> {
-    let list = fs::read_to_string(ONLINE).map_err(Error::on(ONLINE))?;
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+impl CpuRing {
+    /// Whether its time has stood still since the last call. The kernel switches the events of a
+    /// CPU off for good when that goes offline, and tells nobody.
+    fn is_dead(&mut self) -> bool {
+        let mut values = [[0; 8]; 2];
+        let _ = rustix::io::read(&self.event, values.as_flattened_mut());
+        std::mem::replace(&mut self.time_enabled, values[1]) == values[1]
+    }
 }
 
 pub struct Rings {
-    pub cpus: Vec<i32>,
-    rings: Vec<(OwnedFd, Ring)>,
+    attr: Attr,
+    scope: Scope,
+    pages: usize,
+    rings: BTreeMap<i32, CpuRing>,
+    last_hotplug_look: Instant,
     info: RecordParseInfo,
-    /// The records that another CPU may still have earlier ones than.
+    /// The records that have been fetched, and not yet drained.
     held: Vec<u8>,
     /// If all of a thread's events are inherited, the scheduler may swap them with a child's, and
     /// they end with that child. This one is not.
@@ -104,48 +116,97 @@ impl Rings {
         };
         let mut flags = AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::TASK;
         flags |= AttrFlags::COMM | AttrFlags::COMM_EXEC | AttrFlags::SAMPLE_ID_ALL;
-        let (pid, _anchor) = match scope {
-            Scope::Machine => (-1, None),
+        let _anchor = match scope {
+            Scope::Machine => None,
             Scope::Tree(tid) => {
                 flags |= AttrFlags::INHERIT;
                 let anchor = Event::DUMMY.attr(AttrFlags::empty()).open(tid as i32, -1);
-                (tid as i32, Some(anchor.map_err(failed)?))
+                Some(anchor.map_err(failed)?)
             }
         };
-        let (attr, cpus) = (event.attr(flags), cpus()?);
-        let pages = event.buffer.div_ceil(rustix::param::page_size());
-        let rings = cpus.iter().map(|&cpu| {
-            let event = attr.open(pid, cpu)?;
-            Ring::new(&event, pages.next_power_of_two()).map(|ring| (event, ring))
-        });
-        let rings = rings.collect::<io::Result<_>>().map_err(failed)?;
-        let (attr, _) =
+        let attr = event.attr(flags);
+        let (parsed, _) =
             PerfEventAttr::parse::<_, NativeEndian>(&attr.bytes()[..]).map_err(failed)?;
-        Ok(Self {
-            cpus,
-            rings,
-            info: RecordParseInfo::new(&attr, Endianness::NATIVE),
+        let mut this = Self {
+            attr,
+            scope,
+            pages: event
+                .buffer
+                .div_ceil(rustix::param::page_size())
+                .next_power_of_two(),
+            rings: BTreeMap::new(),
+            last_hotplug_look: Instant::now(),
+            info: RecordParseInfo::new(&parsed, Endianness::NATIVE),
             held: Vec::new(),
             _anchor,
-        })
+        };
+        this.open_missing(&cpus::online()?).map_err(failed)?;
+        Ok(this)
+    }
+
+    /// Gives each of `cpus` an event, and returns whether any had none.
+    fn open_missing(&mut self, cpus: &[i32]) -> io::Result<bool> {
+        let pid = match self.scope {
+            Scope::Machine => -1,
+            Scope::Tree(tid) => tid as i32,
+        };
+        let before = self.rings.len();
+        for &cpu in cpus {
+            if self.rings.contains_key(&cpu) {
+                continue;
+            }
+            let event = match self.attr.open(pid, cpu) {
+                // It has gone offline just now.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                event => event?,
+            };
+            let ring = Ring::new(&event, self.pages)?;
+            self.rings.insert(
+                cpu,
+                CpuRing {
+                    event,
+                    ring,
+                    time_enabled: [0; 8],
+                },
+            );
+        }
+        Ok(self.rings.len() != before)
     }
 
     /// Waits for records or a signal, at most so long. Returns false once the tree has ended.
     pub fn wait(&self, timeout: Duration) -> bool {
         let fds = self
             .rings
-            .iter()
-            .map(|(event, _)| PollFd::new(event, PollFlags::IN));
+            .values()
+            .map(|it| PollFd::new(&it.event, PollFlags::IN));
         let mut fds: Vec<_> = fds.collect();
         let _ = poll(&mut fds, timeout.try_into().ok().as_ref());
         !fds.iter().all(|fd| fd.revents().contains(PollFlags::HUP))
     }
 
-    /// Gives the records up to a time to `take`.
+    /// Takes the records out of the kernel's buffers. For the whole machine it also follows the
+    /// CPUs that come online, and returns whether one has, whose records until now are missing.
+    pub fn fetch(&mut self) -> Result<bool> {
+        let looks =
+            self.scope == Scope::Machine && self.last_hotplug_look.elapsed() >= HOTPLUG_PERIOD;
+        self.rings.retain(|_, it| {
+            let is_dead = looks && it.is_dead();
+            self.held
+                .extend(it.ring.take().into_iter().flat_map(u64::to_ne_bytes));
+            !is_dead
+        });
+        if !looks {
+            return Ok(false);
+        }
+        self.last_hotplug_look = Instant::now();
+        self.open_missing(&cpus::online()?)
+            .map_err(Error::on("perf_event_open"))
+    }
+
+    /// Gives `take` the fetched records up to a time. Another CPU may yet have earlier ones than
+    /// the rest.
     pub fn drain(&mut self, until: u64, mut take: impl FnMut(&RawEventRecord<'_>)) {
-        let mut bytes = std::mem::take(&mut self.held);
-        let words = self.rings.iter_mut().flat_map(|(_, ring)| ring.take());
-        bytes.extend(words.flat_map(u64::to_ne_bytes));
+        let bytes = std::mem::take(&mut self.held);
         let (mut records, mut rest) = (Vec::new(), &bytes[..]);
         while let Ok(header) = PerfEventHeader::parse::<_, NativeEndian>(rest) {
             let whole;

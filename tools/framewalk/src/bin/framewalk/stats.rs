@@ -1,10 +1,11 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! `stats`.
 
 use crate::{
     child::{self, Outcome},
     cli,
+    depth::DeepStacks,
     output::{despite_closed_pipe, share, Output, Status, BOLD},
 };
 use framewalk::{Device, End, Process, Result, Sampler, WalkLog, Walks};
@@ -24,6 +25,7 @@ pub fn stats(options: &cli::Stats, out: &mut Output) -> Result<Status> {
         return watch(seconds, out);
     }
     if !options.command.is_empty() {
+        let _depth = DeepStacks::ask();
         device.attach_while_open(Some(&Process::current()))?;
         let (mut log, _sampler) = (WalkLog::start(true)?, Sampler::start(SAMPLES_PER_SECOND)?);
         let mut command = child::command(&options.command);

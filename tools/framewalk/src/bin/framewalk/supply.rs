@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Giving attached processes the `.debug_frame`s that the kernel cannot read by itself.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Sampling every CPU, and cutting the samples into profiles.
 
@@ -7,13 +7,13 @@ use super::{
     namer::Namer,
 };
 use crate::{
-    names,
+    names, notes,
     output::Output,
-    rings::{self, Event, Rings, Scope},
+    rings::{Event, Rings, Scope},
 };
-use framewalk::{Error, Process, Result};
+use framewalk::{Device, Error, Process, Result};
 use framewalk_profile::{
-    profile::{name, since_epoch, Labels, Profile, CPU, NANOSECONDS},
+    profile::{monotonic_now, name, since_epoch, Labels, Profile, CPU, NANOSECONDS},
     samples::Owner,
     Samples,
 };
@@ -24,8 +24,15 @@ use std::time::{Duration, SystemTime};
 
 /// The bytes in each CPU's buffer.
 const BUFFER: u32 = 256 << 10;
+/// The bytes of notes for each CPU. Other profilers' walks leave notes too.
+const NOTES: u32 = 64 << 10;
+/// A note that has found no sample in so many nanoseconds is another profiler's.
+const NOTE_LIFE: u64 = 1_000_000_000;
 
 pub struct Machine {
+    /// It has the machine attached.
+    device: Device,
+    has_notes: bool,
     event: Event,
     rings: Rings,
     samples: Samples,
@@ -33,10 +40,19 @@ pub struct Machine {
     namer: Namer,
     /// When this interval began, by the clock of the records.
     start: u64,
+    /// What has gone wrong in it.
+    failure: Option<Error>,
 }
 
 impl Machine {
-    pub fn start(frequency: u32, out: &mut Output) -> Result<Self> {
+    /// A callchain can have `max_depth` frames.
+    pub fn start(
+        device: Device,
+        frequency: u32,
+        max_depth: usize,
+        out: &mut Output,
+    ) -> Result<Self> {
+        let has_notes = notes::start(&device, NOTES, out);
         let plain = Event {
             config: PERF_COUNT_SW_CPU_CLOCK,
             period: 1_000_000_000 / u64::from(frequency),
@@ -63,14 +79,17 @@ impl Machine {
             }
             rings => rings?,
         };
-        let samples = Samples::live(event.period, 127);
+        let samples = Samples::live(event.period, max_depth);
         let mut machine = Self {
+            device,
+            has_notes,
+            failure: None,
             event,
             rings,
             cgroups: Cgroups::default(),
             namer: Namer::new(samples.origin().clone()),
             samples,
-            start: rings::now(),
+            start: monotonic_now(),
         };
         machine.discover();
         Ok(machine)
@@ -78,7 +97,7 @@ impl Machine {
 
     /// Learns what no record has told: what was there at the start, or when records were lost.
     fn discover(&mut self) {
-        let now = rings::now();
+        let now = monotonic_now();
         for process in Process::all().into_iter().flatten() {
             self.samples.discover(&names::running(&process), now);
         }
@@ -88,13 +107,25 @@ impl Machine {
     /// Waits at most so long, and takes in what has come.
     pub fn sample(&mut self, timeout: Duration) {
         self.rings.wait(timeout);
-        let has_cgroups = self.event.format.contains(SampleFormat::CGROUP);
-        self.rings.drain(rings::now(), |record| {
+        let now = monotonic_now();
+        let has_new_cpu = self.rings.fetch().unwrap_or_else(|error| {
+            self.failure = Some(error);
+            false
+        });
+        // A note is in its ring before its sample is, so these cover all that was just fetched.
+        let keep = |note| self.samples.notes.add(note);
+        if let Some(Err(error)) = self.has_notes.then(|| notes::drain(&self.device, keep)) {
+            self.failure = Some(error);
+        }
+        let (has_cgroups, lost) = (
+            self.event.format.contains(SampleFormat::CGROUP),
+            self.samples.lost,
+        );
+        self.rings.drain(now, |record| {
             let body = record.data.as_slice();
             let mut cgroup = 0;
             match record.record_type {
                 RecordType::CGROUP => self.cgroups.created(&body),
-                RecordType::KSYMBOL => self.namer.kernel_has_changed(),
                 // It is the last of a sample's fields.
                 RecordType::SAMPLE if has_cgroups => {
                     cgroup = body.last_chunk().map_or(0, |it| u64::from_ne_bytes(*it))
@@ -103,23 +134,29 @@ impl Machine {
             }
             let _ = self.samples.take(0, record, cgroup);
         });
+        self.samples
+            .notes
+            .forget_before(now.saturating_sub(NOTE_LIFE));
+        // Lost records can go on and on, so for them this is done once here, and once at the end.
+        if has_new_cpu || (lost == 0 && self.samples.lost != 0) {
+            self.discover();
+        }
         self.namer.prepare(self.samples.sites());
     }
 
     /// Ends an interval. Returns its profile, and how many records the kernel had no room for.
-    pub fn take_profile(&mut self, is_last: bool, out: &mut Output) -> (Profile, u64) {
+    pub fn take_profile(&mut self, out: &mut Output) -> (Profile, u64) {
         self.sample(Duration::ZERO);
-        let (now, end) = (rings::now(), since_epoch(SystemTime::now()));
+        let (now, end) = (monotonic_now(), since_epoch(SystemTime::now()));
         let length = now - std::mem::replace(&mut self.start, now);
         let lost = std::mem::take(&mut self.samples.lost);
-        let has_other_cpus = rings::cpus().is_ok_and(|cpus| cpus != self.rings.cpus);
-        if has_other_cpus && !is_last {
-            match Rings::open(self.event, Scope::Machine) {
-                Ok(rings) => self.rings = rings,
-                Err(error) => out.note("warning", &format!("new CPUs are not sampled: {error}")),
-            }
+        if let Some(error) = self.failure.take() {
+            out.note(
+                "warning",
+                &format!("this profile may lack CPUs or verdicts: {error}"),
+            );
         }
-        if lost != 0 || has_other_cpus {
+        if lost != 0 {
             self.discover();
         }
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The names of the code that is being sampled.
 //!
@@ -27,7 +27,7 @@ use std::{
 const THREADS: usize = 32;
 /// How long the end of an interval waits for them.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How long names are kept after their last sample, and the kernel's after it has got new code.
+/// How long names are kept after their last sample.
 const IDLE: Duration = Duration::from_secs(600);
 /// The files whose names are kept although they had no sample in the last interval.
 const MAX_IDLE: usize = 256;
@@ -46,10 +46,8 @@ pub struct Namer {
     known: Map<Code, (State, Instant)>,
     /// How many of this interval's pieces of code have been seen to.
     prepared: usize,
-    /// The kernel's modules, whether it has other new code, and when its names were last dropped.
+    /// The kernel's modules when its names were read.
     modules: Vec<String>,
-    is_kernel_stale: bool,
-    kernel_time: Instant,
 }
 
 fn modules() -> Vec<String> {
@@ -73,13 +71,7 @@ impl Namer {
             known: Map::default(),
             prepared: 0,
             modules: modules(),
-            is_kernel_stale: false,
-            kernel_time: Instant::now(),
         }
-    }
-
-    pub fn kernel_has_changed(&mut self) {
-        self.is_kernel_stale = true;
     }
 
     /// Runs `work` in a thread, unless there are too many.
@@ -144,6 +136,11 @@ impl Namer {
 
     /// The places of an interval's sites.
     pub fn name(&mut self, all: &Map<CodeId, Sites>) -> Vec<Vec<Place>> {
+        let modules = modules();
+        if modules != self.modules {
+            self.known.shift_remove(&Code::Kernel);
+            (self.modules, self.prepared) = (modules, 0);
+        }
         let (start, mut places) = (Instant::now(), Vec::new());
         let deadline = start + PATIENCE;
         for sites in all.values() {
@@ -177,13 +174,5 @@ impl Namer {
         self.known.sort_by(|_, a, _, b| a.1.cmp(&b.1));
         let idle = self.known.partition_point(|_, it| it.1 < this_time);
         self.known.drain(..idle.saturating_sub(MAX_IDLE));
-
-        // BPF programs can come and go all the time, and kallsyms is slow to read.
-        let modules = modules();
-        if modules != self.modules || (self.is_kernel_stale && self.kernel_time.elapsed() > IDLE) {
-            self.known.shift_remove(&Code::Kernel);
-            (self.modules, self.is_kernel_stale, self.kernel_time) =
-                (modules, false, Instant::now());
-        }
     }
 }

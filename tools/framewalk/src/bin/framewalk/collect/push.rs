@@ -1,142 +1,116 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Sending the profiles that wait, in a thread of its own, so that no server can hold up sampling.
+//! When to send the profiles that wait. That is done in a thread of its own, so that no server can
+//! hold up sampling.
 
 use super::{
-    pyroscope::{Failure, Server},
-    store::{Entry, Store},
+    delivery::{Courier, Round},
+    pyroscope::{Cause, Refusal},
 };
 use crate::output::Output;
-use framewalk::Text;
-use framewalk_profile::format::pprof;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use std::{
-    fs::File,
-    hash::{BuildHasher, RandomState},
-    sync::{
-        mpsc::{self, Receiver, RecvTimeoutError, Sender},
-        Arc,
-    },
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
     time::{Duration, Instant},
 };
 
+/// Chance can double a pause, so that a fleet does not come back all at once.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(150);
+/// The longest `Retry-After` that is heeded.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
 /// How long the last attempt may take.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub struct Pusher {
-    news: Sender<()>,
+    new_profile: Sender<()>,
     ended: Receiver<()>,
 }
 
 impl Pusher {
-    pub fn start(server: Server, store: Arc<Store>) -> Self {
-        let ((news, woken), (alive, ended)) = (mpsc::channel(), mpsc::channel());
+    pub fn start(courier: Courier) -> Self {
+        let ((new_profile, woken), (alive, ended)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || {
             let _alive = alive;
-            let out = Output::new(false);
-            Sending { server, store, out }.run(&woken);
+            push(courier, &woken);
         });
-        Self { news, ended }
+        Self { new_profile, ended }
     }
 
     /// Tells it that there is a new profile.
     pub fn wake(&self) {
-        let _ = self.news.send(());
+        let _ = self.new_profile.send(());
     }
 
     /// Has it try once more.
     pub fn finish(self) {
-        drop(self.news);
+        drop(self.new_profile);
         let _ = self.ended.recv_timeout(FAREWELL);
     }
 }
 
-struct Sending {
-    server: Server,
-    store: Arc<Store>,
-    out: Output,
+fn pauses() -> ExponentialBackoff {
+    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE);
+    pauses
+        .with_max_delay(LONGEST_PAUSE)
+        .with_jitter()
+        .without_max_times()
+        .build()
 }
 
-impl Sending {
-    fn run(&mut self, woken: &Receiver<()>) {
-        let mut pause = FIRST_PAUSE;
-        loop {
-            let goes_on = match self.send_all() {
-                Ok(()) => {
-                    pause = FIRST_PAUSE;
-                    woken.recv().is_ok()
-                }
-                Err(failure) => {
-                    // A fleet must not come back all at once.
-                    let chance = (RandomState::new().hash_one(()) % 256) as u32;
-                    let wait = pause.max(failure.pause.min(LONGEST_PAUSE)) * (1024 + chance) / 1024;
-                    let (url, why, seconds) = (&self.server.url, failure.why, wait.as_secs());
-                    self.out.note(
-                        "warning",
-                        &format!("cannot push to {url}: {why}; the next try is in {seconds} s"),
-                    );
-                    pause = LONGEST_PAUSE.min(pause * 2);
-                    sleep(woken, Instant::now() + wait)
-                }
-            };
-            if !goes_on {
-                let _ = self.send_all();
-                return;
+/// Warns of a refusal, and returns the time of the next try.
+fn next_try(pauses: &mut ExponentialBackoff, what: &str, refusal: &Refusal) -> Instant {
+    let pause = pauses.next().unwrap_or(LONGEST_PAUSE);
+    let pause = pause.max(refusal.pause.min(LONGEST_ASKED_PAUSE));
+    let cure = match refusal.cause {
+        Cause::SeriesLimit => "; raise the server's max_global_series_per_tenant",
+        _ => "",
+    };
+    let (why, seconds) = (&refusal.why, pause.as_secs());
+    let text = format!("{what}: {why}{cure}; the next try is in {seconds} s");
+    Output::new(false).note("warning", &text);
+    Instant::now() + pause
+}
+
+fn push(mut courier: Courier, woken: &Receiver<()>) {
+    let url = courier.server.url.clone();
+    // A failure holds up everything, and a postponement only the profiles that have met it.
+    let (mut after_failure, mut after_postponement) = (pauses(), pauses());
+    let mut resumption = None;
+    loop {
+        if resumption.take_if(|time| *time <= Instant::now()).is_some() {
+            courier.resume_postponed();
+        }
+        let mut round = Round::default();
+        let delivered = courier.deliver(&mut round);
+        if round.has_taken || delivered.is_ok() {
+            after_failure = pauses();
+        }
+        match round.postponement {
+            _ if resumption.is_some() => {}
+            None => after_postponement = pauses(),
+            Some(refusal) => {
+                let what = format!("{url} does not take all series");
+                resumption = Some(next_try(&mut after_postponement, &what, &refusal));
             }
         }
-    }
-
-    /// Sends them from the oldest on. One that is rejected or unreadable is given up only if the
-    /// server has just taken another, since a server or a disk that is amiss fails them all.
-    fn send_all(&mut self) -> Result<(), Failure> {
-        let mut is_taking = false;
-        while let Some((oldest, newest)) = self.store.waiting() {
-            match self.send(oldest) {
-                Ok(is_taken) => is_taking |= is_taken,
-                Err(failure) if failure.is_rejection && is_taking => {
-                    self.give_up(oldest, &failure.why)
-                }
-                Err(failure) if failure.is_rejection && newest != oldest => {
-                    is_taking = self.send(newest)?
-                }
-                Err(failure) => return Err(failure),
+        let goes_on = match delivered {
+            Ok(()) => {
+                let patience = resumption.map_or(Duration::MAX, |it| {
+                    it.saturating_duration_since(Instant::now())
+                });
+                woken.recv_timeout(patience) != Err(RecvTimeoutError::Disconnected)
             }
-        }
-        Ok(())
-    }
-
-    /// Returns whether the server has taken it. One that is empty, gone or damaged needs no
-    /// request.
-    fn send(&mut self, entry: Entry) -> Result<bool, Failure> {
-        match File::open(self.store.path(entry)).and_then(pprof::read) {
-            // A request without samples would be rejected.
-            Ok(profile) if profile.stacks.is_empty() => self.store.settle(entry, true),
-            Ok(profile) => {
-                self.server.send(&profile)?;
-                self.store.settle(entry, true);
-                return Ok(true);
+            Err(refusal) => {
+                let what = format!("cannot push to {url}");
+                sleep(woken, next_try(&mut after_failure, &what, &refusal))
             }
-            Err(error) => match error.raw_os_error() {
-                None | Some(libc::ENOENT) => self.give_up(entry, &error.to_string()),
-                Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => return Err(error.into()),
-                Some(_) => {
-                    return Err(Failure {
-                        is_rejection: true,
-                        ..format!("a waiting profile cannot be read: {error}").into()
-                    })
-                }
-            },
+        };
+        if !goes_on {
+            let _ = courier.deliver(&mut Round::default());
+            return;
         }
-        Ok(false)
-    }
-
-    fn give_up(&mut self, entry: Entry, why: &str) {
-        let path = Text::from(self.store.path(entry).as_path());
-        self.out
-            .note("warning", &format!("{path} will not be sent: {why}"));
-        self.store.settle(entry, false);
     }
 }
 

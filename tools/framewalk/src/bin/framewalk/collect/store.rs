@@ -1,276 +1,181 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The directory of profiles. The manual describes its format, which later releases must read.
+//! Which profiles are kept, which of them wait to be sent, and which make room.
 
-use crate::output::unusable;
+use super::{counters::Counters, disk::Disk, parts::PartId};
+use crate::directory::{self, Entry, FORMAT, VERSION};
 use framewalk::{Error, Result, Text};
-use framewalk_profile::{
-    files::path_of,
-    profile::{Profile, MILLISECOND},
-};
-use rustix::{
-    fs::{flock, linkat, AtFlags, FlockOperation, CWD},
-    io::Errno,
-};
-use serde::{Deserialize, Serialize};
+use framewalk_profile::profile::{Profile, MILLISECOND};
 use std::{
-    collections::BTreeMap,
-    fmt,
-    fs::{self, DirBuilder, File},
-    io::{self, ErrorKind, Write},
-    ops::Range,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
+    collections::{BTreeMap, BTreeSet},
+    io::{self, ErrorKind},
+    path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-const FORMAT: &str = "format";
-const VERSION: &str = "framewalk profiles 1";
 const COUNTERS: &str = "counters.json";
-/// Where a file is before it takes another's place, or while it is written if it cannot be
-/// nameless.
-const PARTIAL: &str = ".partial";
-const SUFFIX: &str = ".pb.gz";
-const UNSENT: &str = ".unsent";
 /// A file counts as a whole number of these.
 pub const BLOCK: u64 = 4096;
 
-/// A profile's file. Those that wait to be sent come last, so that they are the last to make room.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
-    is_unsent: bool,
-    /// In milliseconds since the epoch.
-    start: u64,
-    end: u64,
-}
-
-impl Entry {
-    fn name(&self) -> String {
-        let state = if self.is_unsent { UNSENT } else { "" };
-        format!("{}-{}{state}{SUFFIX}", self.start, self.end)
-    }
-
-    /// The same profile, once it waits no longer.
-    fn settled(self) -> Self {
-        Self {
-            is_unsent: false,
-            ..self
-        }
-    }
-
-    fn parse(name: &str) -> Option<Self> {
-        let stem = name.strip_suffix(SUFFIX)?;
-        let (start, end) = stem.strip_suffix(UNSENT).unwrap_or(stem).split_once('-')?;
-        let entry = Self {
-            is_unsent: stem.ends_with(UNSENT),
-            start: start.parse().ok()?,
-            end: end.parse().ok()?,
-        };
-        (entry.name() == name).then_some(entry)
-    }
-}
-
-/// What has become of the profiles since the directory was made.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counters {
-    written: u64,
-    /// Removed to make room, and not waiting to be sent.
-    expired: u64,
-    sent: u64,
-    /// Those that could not be written, that made room before they were sent, or that the server
-    /// would not have.
-    dropped_unwritten: u64,
-    dropped_unsent: u64,
-    dropped_rejected: u64,
-    /// The records that the kernel had no room for.
-    lost_records: u64,
-    waiting: u64,
-}
-
-impl fmt::Display for Counters {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            written,
-            expired,
-            sent,
-            waiting,
-            ..
-        } = self;
-        write!(
-            f,
-            "profiles: {written} written, {expired} expired, {sent} sent, {waiting} waiting; "
-        )?;
-        let (unwritten, unsent, rejected) = (
-            self.dropped_unwritten,
-            self.dropped_unsent,
-            self.dropped_rejected,
-        );
-        write!(
-            f,
-            "dropped: {unwritten} unwritten, {unsent} unsent, {rejected} rejected, {} records",
-            self.lost_records
-        )
-    }
-}
-
-/// The profiles in a directory, and whether it says its version.
-fn list(directory: &Path) -> Result<(Vec<Entry>, bool)> {
-    let version = match fs::read(directory.join(FORMAT)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        read => Some(read.map_err(Error::on(directory.join(FORMAT)))?),
-    };
-    if let Some(other) = version
-        .as_ref()
-        .filter(|it| it.trim_ascii() != VERSION.as_bytes())
-    {
-        let other = Text::from(&other.trim_ascii()[..other.trim_ascii().len().min(40)]);
-        return Err(unusable(
-            directory,
-            format!("its format is \"{other}\", and this framewalk knows \"{VERSION}\""),
-        ));
-    }
-    let entries = fs::read_dir(directory)
-        .map_err(Error::on(directory))?
-        .flatten();
-    let mut entries: Vec<_> = entries
-        .filter_map(|it| Entry::parse(it.file_name().to_str()?))
-        .collect();
-    entries.sort();
-    Ok((entries, version.is_some()))
-}
-
-/// The files whose times, in nanoseconds since the epoch, overlap a span.
-pub fn profiles_in(directory: &Path, span: &Range<u64>) -> Result<impl Iterator<Item = PathBuf>> {
-    let (mut entries, has_version) = list(directory)?;
-    if entries.is_empty() && !has_version {
-        return Err(unusable(
-            directory,
-            "it is no directory of `framewalk collect`",
-        ));
-    }
-    entries.retain(|it| it.end >= span.start / MILLISECOND && it.start <= span.end / MILLISECOND);
-    let directory = directory.to_owned();
-    Ok(entries.into_iter().map(move |entry| {
-        // It may have been sent meanwhile.
-        let path = directory.join(entry.name());
-        if path.exists() {
-            path
-        } else {
-            directory.join(entry.settled().name())
-        }
-    }))
-}
-
-struct State {
-    /// With their sizes.
-    entries: BTreeMap<Entry, u64>,
+struct StoredProfile {
     size: u64,
+    /// It waits no longer, but its name still says so, since a full disk had no room for another.
+    is_misnamed: bool,
+    /// While it waits, the parts that the server has taken.
+    sent_parts: BTreeSet<PartId>,
+}
+
+impl StoredProfile {
+    fn new(size: u64, sent_parts: BTreeSet<PartId>) -> Self {
+        Self {
+            size: size.next_multiple_of(BLOCK),
+            is_misnamed: false,
+            sent_parts,
+        }
+    }
+}
+
+struct Contents {
+    profiles: BTreeMap<Entry, StoredProfile>,
     counters: Counters,
 }
 
+impl Contents {
+    fn waiting(&self) -> impl Iterator<Item = Entry> + '_ {
+        self.profiles.keys().copied().filter(|it| it.is_unsent)
+    }
+
+    fn counters(&self) -> Counters {
+        Counters {
+            waiting: self.waiting().count() as u64,
+            ..self.counters
+        }
+    }
+}
+
+fn unsent_name(entry: Entry) -> String {
+    Entry {
+        is_unsent: true,
+        ..entry
+    }
+    .name()
+}
+
+/// The file with a line of JSON for each part of a waiting profile that the server has taken.
+fn receipts_name(entry: Entry) -> String {
+    format!("{}-{}.sent-parts", entry.start, entry.end)
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+    )
+}
+
 pub struct Store {
-    directory: PathBuf,
-    /// It has the lock.
-    handle: File,
+    disk: Disk,
     cap: u64,
-    state: Mutex<State>,
+    is_pushed: bool,
+    contents: Mutex<Contents>,
 }
 
 impl Store {
-    pub fn open(directory: &Path, cap: u64) -> Result<Self> {
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(directory);
-        let handle = made
-            .and_then(|()| File::open(directory))
-            .map_err(Error::on(directory))?;
-        if flock(&handle, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-            return Err(unusable(
-                directory,
-                "another `framewalk collect` is using it",
-            ));
-        }
-        let (entries, has_version) = list(directory)?;
-        let size = |entry: Entry| {
-            let meta = directory.join(entry.name()).metadata().ok()?;
-            Some((entry, meta.len().next_multiple_of(BLOCK)))
-        };
-        let entries: BTreeMap<_, _> = entries.into_iter().filter_map(size).collect();
-        let counters = fs::read(directory.join(COUNTERS)).unwrap_or_default();
-        let state = State {
-            size: entries.values().sum(),
-            entries,
-            counters: serde_json::from_slice(&counters).unwrap_or_default(),
-        };
-        let store = Self {
-            directory: directory.into(),
-            handle,
-            cap,
-            state: state.into(),
-        };
-        let _ = fs::remove_file(directory.join(PARTIAL));
+    /// With `is_pushed`, new profiles wait to be sent.
+    pub fn open(disk: Disk, cap: u64, is_pushed: bool) -> Result<Self> {
+        let path = &disk.directory;
+        let (entries, has_version) = directory::list(path)?;
         if !has_version {
-            let written = store.write(FORMAT, format!("{VERSION}\n").as_bytes());
-            written.map_err(Error::on(directory))?;
+            let written = disk.write(FORMAT, format!("{VERSION}\n").as_bytes());
+            written.map_err(Error::on(path))?;
         }
-        Ok(store)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// A file gets its name only once all of it is on the disk.
-    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let (partial, mut options) = (self.directory.join(PARTIAL), File::options());
-        options.write(true).mode(0o644);
-        let fill = |mut file: File| {
-            file.write_all(bytes)
-                .and_then(|()| file.sync_data())
-                .map(|()| file)
+        let stored = |entry: Entry| {
+            let receipts = entry
+                .is_unsent
+                .then(|| disk.read(&receipts_name(entry)).ok());
+            let receipts = receipts.flatten().unwrap_or_default();
+            let sent_parts = receipts.lines().flat_map(serde_json::from_str).collect();
+            Some((
+                entry,
+                StoredProfile::new(disk.adopt(&entry.name()).ok()?, sent_parts),
+            ))
         };
-        let written = match options
-            .clone()
-            .custom_flags(libc::O_TMPFILE)
-            .open(&self.directory)
+        let counters = disk.read(COUNTERS).unwrap_or_default();
+        let contents = Contents {
+            profiles: entries.into_iter().filter_map(stored).collect(),
+            counters: serde_json::from_str(&counters).unwrap_or_default(),
+        };
+        Ok(Self {
+            disk,
+            cap,
+            is_pushed,
+            contents: contents.into(),
+        })
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Removes the oldest profiles but `spared` until `bytes` are free, and returns whether any has
+    /// gone. While there is a server, those that wait for it go last.
+    fn make_room(&self, contents: &mut Contents, bytes: u64, spared: Option<Entry>) -> bool {
+        let mut order = Vec::from_iter(contents.profiles.keys().copied());
+        order.sort_by_key(|it| (it.is_unsent && self.is_pushed, it.start));
+        let mut freed = 0;
+        for entry in order.into_iter().filter(|&it| Some(it) != spared) {
+            let stored = &contents.profiles[&entry];
+            let name = if stored.is_misnamed {
+                unsent_name(entry)
+            } else {
+                entry.name()
+            };
+            if freed >= bytes {
+                break;
+            }
+            if self.disk.remove(&name).is_ok() {
+                let _ = self.disk.remove(&receipts_name(entry));
+                freed += stored.size.max(BLOCK);
+                contents.profiles.remove(&entry);
+                contents.counters.dropped_unsent += u64::from(entry.is_unsent);
+                contents.counters.expired += u64::from(!entry.is_unsent);
+            }
+        }
+        freed != 0
+    }
+
+    /// Writes a file. On a full disk old profiles make room for it, but only for a few tries: a
+    /// program that takes each block that comes free must not cost us all of them at once.
+    fn write(&self, contents: &mut Contents, name: &str, bytes: &[u8]) -> io::Result<()> {
+        for _ in 0..2 {
+            match self.disk.write(name, bytes) {
+                Err(error)
+                    if is_full(&error) && self.make_room(contents, bytes.len() as u64, None) => {}
+                result => return result,
+            }
+        }
+        self.disk.write(name, bytes)
+    }
+
+    /// Brings the names of the files and the counters up to date. What fails is tried next time.
+    fn save(&self, contents: &mut Contents) {
+        for (&entry, stored) in contents.profiles.iter_mut().filter(|it| it.1.is_misnamed) {
+            if self.disk.rename(&unsent_name(entry), &entry.name()).is_ok() {
+                stored.is_misnamed = false;
+                let _ = self.disk.remove(&receipts_name(entry));
+            }
+        }
+        let newest = contents.profiles.keys().copied().max_by_key(|it| it.start);
+        let save_counters = |contents: &Contents| {
+            let json = serde_json::to_string(&contents.counters())? + "\n";
+            self.disk.write(COUNTERS, json.as_bytes())
+        };
+        if save_counters(contents).is_err_and(|it| is_full(&it))
+            && self.make_room(contents, BLOCK, newest)
         {
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => options
-                .create_new(true)
-                .open(&partial)
-                .and_then(fill)
-                .map(drop),
-            nameless => nameless.and_then(fill).and_then(|file| {
-                Ok(linkat(
-                    CWD,
-                    path_of(&file),
-                    CWD,
-                    &partial,
-                    AtFlags::SYMLINK_FOLLOW,
-                )?)
-            }),
-        };
-        let named = written.and_then(|()| fs::rename(&partial, self.directory.join(name)));
-        named.inspect_err(|_| drop(fs::remove_file(&partial)))
-    }
-
-    /// On a full disk they are kept until there is room.
-    fn save_counters(&self, state: &mut State) {
-        state.counters.waiting = Self::unsent(state).count() as u64;
-        if let Ok(json) = serde_json::to_string(&state.counters) {
-            let _ = self.write(COUNTERS, (json + "\n").as_bytes());
+            let _ = save_counters(contents);
         }
-        let _ = self.handle.sync_all();
-    }
-
-    fn unsent(state: &State) -> impl DoubleEndedIterator<Item = Entry> + '_ {
-        let first = Entry {
-            is_unsent: true,
-            start: 0,
-            end: 0,
-        };
-        state.entries.range(first..).map(|(&entry, _)| entry)
+        self.disk.sync();
     }
 
     /// Stores a profile's bytes, and returns their path and size.
@@ -279,91 +184,157 @@ impl Store {
         profile: &Profile,
         bytes: io::Result<Vec<u8>>,
         lost: u64,
-        is_unsent: bool,
     ) -> Result<(Text, u64)> {
         let entry = Entry {
-            is_unsent,
+            is_unsent: self.is_pushed,
             start: profile.start / MILLISECOND,
             end: profile.end / MILLISECOND,
         };
-        let state = &mut *self.state();
-        let added = bytes.and_then(|bytes| {
-            self.insert(state, entry, &bytes)
-                .map(|()| bytes.len() as u64)
-        });
-        state.counters.written += u64::from(added.is_ok());
-        state.counters.dropped_unwritten += u64::from(added.is_err());
-        state.counters.lost_records += lost;
-        self.save_counters(state);
+        let contents = &mut *self.contents();
+        let added = bytes.and_then(|bytes| self.insert(contents, entry, &bytes));
+        contents.counters.written += u64::from(added.is_ok());
+        contents.counters.dropped_unwritten += u64::from(added.is_err());
+        contents.counters.lost_records += lost;
+        self.save(contents);
         let path = self.path(entry);
         Ok((path.as_path().into(), added.map_err(Error::on(&path))?))
     }
 
-    fn insert(&self, state: &mut State, entry: Entry, bytes: &[u8]) -> io::Result<()> {
-        let size = (bytes.len() as u64).next_multiple_of(BLOCK);
-        if size > self.cap {
+    fn insert(&self, contents: &mut Contents, entry: Entry, bytes: &[u8]) -> io::Result<u64> {
+        let new = StoredProfile::new(bytes.len() as u64, BTreeSet::new());
+        if new.size > self.cap {
             return Err(io::Error::other("it is larger than --max-size"));
         }
-        while let Some(oldest) = state
-            .entries
-            .first_entry()
-            .filter(|_| state.size + size > self.cap)
-        {
-            match fs::remove_file(self.path(*oldest.key())) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ if oldest.key().is_unsent => state.counters.dropped_unsent += 1,
-                _ => state.counters.expired += 1,
-            }
-            state.size -= oldest.remove();
+        let size = new.size + contents.profiles.values().map(|it| it.size).sum::<u64>();
+        if size > self.cap && !self.make_room(contents, size - self.cap, None) {
+            return Err(io::Error::other(
+                "no old profile can be removed to make room",
+            ));
         }
-        self.write(&entry.name(), bytes)?;
-        state.size += size;
-        state.size -= state.entries.insert(entry, size).unwrap_or(0);
-        Ok(())
+        self.write(contents, &entry.name(), bytes)?;
+        contents.profiles.insert(entry, new);
+        Ok(bytes.len() as u64)
     }
 
-    /// The oldest and the newest profile that wait to be sent.
-    pub fn waiting(&self) -> Option<(Entry, Entry)> {
-        let state = self.state();
-        let ends = Self::unsent(&state)
-            .next()
-            .zip(Self::unsent(&state).next_back());
-        ends
+    /// The profiles that wait to be sent, from the oldest on.
+    pub fn waiting(&self) -> Vec<Entry> {
+        self.contents().waiting().collect()
     }
 
     pub fn path(&self, entry: Entry) -> PathBuf {
-        self.directory.join(entry.name())
+        self.disk.directory.join(entry.name())
+    }
+
+    pub fn sent_parts(&self, entry: Entry) -> BTreeSet<PartId> {
+        let contents = self.contents();
+        let stored = contents.profiles.get(&entry);
+        stored.map(|it| it.sent_parts.clone()).unwrap_or_default()
+    }
+
+    /// Notes that the server has taken some parts, also for the next collector.
+    pub fn add_sent_parts(&self, entry: Entry, parts: &[PartId]) {
+        let mut contents = self.contents();
+        if let Some(stored) = contents
+            .profiles
+            .get_mut(&entry)
+            .filter(|_| !parts.is_empty())
+        {
+            stored.sent_parts.extend(parts);
+            // The line break comes first, so that a line that a full disk has cut spoils no other.
+            let lines = parts
+                .iter()
+                .map(|(series, number)| format!("\n[{series},{number}]"));
+            let _ = self.disk.append(
+                &receipts_name(entry),
+                Vec::from_iter(lines).concat().as_bytes(),
+            );
+        }
     }
 
     /// Ends the wait of a profile, which stays until it has to make room.
     pub fn settle(&self, entry: Entry, is_sent: bool) {
-        let (state, settled) = (&mut *self.state(), entry.settled());
-        if let Some(size) = state.entries.remove(&entry) {
-            match fs::rename(self.path(entry), self.path(settled)) {
-                Ok(()) => drop(state.entries.insert(settled, size)),
-                // A full disk may have no room for a name.
-                Err(_) => {
-                    let _ = fs::remove_file(self.path(entry));
-                    state.size -= size;
-                }
-            }
-        } else if !is_sent {
-            return;
+        let contents = &mut *self.contents();
+        if let Some(stored) = contents.profiles.remove(&entry) {
+            let settled = StoredProfile {
+                is_misnamed: true,
+                ..StoredProfile::new(stored.size, BTreeSet::new())
+            };
+            contents.profiles.insert(entry.settled(), settled);
+        } else if is_sent {
+            // It has made room while it was on its way, and has been counted as dropped.
+            contents.counters.dropped_unsent = contents.counters.dropped_unsent.saturating_sub(1);
         } else {
-            // It has made room while it was on its way, and has been counted for that.
-            state.counters.dropped_unsent = state.counters.dropped_unsent.saturating_sub(1);
+            return;
         }
-        state.counters.sent += u64::from(is_sent);
-        state.counters.dropped_rejected += u64::from(!is_sent);
-        self.save_counters(state);
+        contents.counters.sent += u64::from(is_sent);
+        contents.counters.dropped_rejected += u64::from(!is_sent);
+        self.save(contents);
     }
 
     pub fn counters(&self) -> Counters {
-        let state = self.state();
-        let waiting = Self::unsent(&state).count() as u64;
-        Counters {
-            waiting,
-            ..state.counters
-        }
+        self.contents().counters()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{fs, path::Path};
+
+    fn open(directory: &Path, blocks: u64, is_pushed: bool) -> Store {
+        Store::open(
+            Disk::open(directory, None).unwrap(),
+            blocks * BLOCK,
+            is_pushed,
+        )
+        .unwrap()
+    }
+
+    fn add(store: &Store, start: u64) {
+        let (start, end) = (start * MILLISECOND, (start + 1) * MILLISECOND);
+        let profile = Profile {
+            start,
+            end,
+            ..Default::default()
+        };
+        store.add(&profile, Ok(b"bytes".into()), 0).unwrap();
+    }
+
+    fn names(directory: &Path) -> String {
+        let entries = directory::list(directory).unwrap().0;
+        Vec::from_iter(entries.iter().map(Entry::name)).join(" ")
+    }
+
+    #[test]
+    fn without_a_server_the_oldest_go_even_if_they_wait() {
+        let directory = tempfile::tempdir().unwrap();
+        (1..3).for_each(|start| add(&open(directory.path(), 2, true), start));
+        (3..5).for_each(|start| add(&open(directory.path(), 2, false), start));
+        assert_eq!(names(directory.path()), "3-4.pb.gz 4-5.pb.gz");
+    }
+
+    #[test]
+    fn a_profile_that_cannot_be_renamed_stays() {
+        let directory = tempfile::tempdir().unwrap();
+        let (store, obstacle) = (
+            open(directory.path(), 9, true),
+            directory.path().join("1-2.pb.gz"),
+        );
+        add(&store, 1);
+        fs::create_dir(&obstacle).unwrap();
+        store.settle(store.waiting()[0], false);
+        assert!(store.waiting().is_empty());
+        fs::remove_dir(&obstacle).unwrap();
+        add(&store, 2);
+        assert_eq!(names(directory.path()), "1-2.pb.gz 2-3.unsent.pb.gz");
+    }
+
+    #[test]
+    fn what_cannot_be_removed_does_not_keep_new_profiles_out() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::create_dir(directory.path().join("1-2.pb.gz")).unwrap();
+        let store = open(directory.path(), 2, false);
+        (2..6).for_each(|start| add(&store, start));
+        assert!(names(directory.path()).ends_with("5-6.pb.gz"));
     }
 }

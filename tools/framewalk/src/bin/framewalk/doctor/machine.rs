@@ -1,8 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! What the machine says of itself.
 
-use super::{Finding, State};
+use super::finding::{Finding, State};
 use std::{fs, path::Path, process::Command};
 
 const SECURE_BOOT: &str =

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Telling perf's options from ours, and from the command, as perf's own parser would.
 
@@ -143,10 +143,15 @@ impl Arguments {
         self.parsed.iter().any(|(name, _)| *name == long)
     }
 
-    /// The value of the last use of one of perf's options.
-    pub fn value(&self, long: &str) -> Option<&OsStr> {
-        let mut uses = self.parsed.iter().filter(|(name, _)| *name == long);
-        uses.next_back()?.1.as_deref()
+    /// The value of each use of one of perf's options.
+    pub fn values(&self, long: &'static str) -> impl DoubleEndedIterator<Item = &OsStr> {
+        let uses = self.parsed.iter().filter(move |(name, _)| *name == long);
+        uses.filter_map(|(_, value)| value.as_deref())
+    }
+
+    /// The value of its last use.
+    pub fn value(&self, long: &'static str) -> Option<&OsStr> {
+        self.values(long).next_back()
     }
 
     /// Whether perf samples more than the command and the processes that are named.

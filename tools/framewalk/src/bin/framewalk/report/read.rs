@@ -3,7 +3,7 @@
 //! Reading the inputs of `report`, and taking the samples that are asked for.
 
 use crate::{
-    collect,
+    directory,
     output::{unusable, Output, Status},
 };
 use framewalk::{Error, Result, Text};
@@ -44,7 +44,7 @@ impl Reader {
                 merge(&mut profiles, self.read(input, out)?);
                 continue;
             }
-            for path in collect::profiles_in(input, &self.span)? {
+            for path in directory::profiles_in(input, &self.span)? {
                 match self.read(&path, out) {
                     Ok(more) => merge(&mut profiles, more),
                     // The collector has made room meanwhile.

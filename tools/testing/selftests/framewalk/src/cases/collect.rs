@@ -2,128 +2,43 @@
 
 //! `framewalk collect`.
 
+pub mod collector;
+mod pprof;
+mod pushing;
+mod pyroscope;
+
 use crate::{
     cgroup::Cgroup,
     eventually,
-    profiles::{fold, totals, weight_of},
+    profiles::{fold, weight_of},
     script::{assert_outcome, json, subject_line},
-    server::{self, Request, Server},
     subject::command,
     Skip,
 };
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
+use collector::{busy, samples, stored, Collector, Running};
 use framewalk_testing::shell;
-use serde_json::Value;
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs,
-    io::{BufRead, BufReader, Lines},
-    process::{Child, ChildStdout, Command, Stdio},
-    sync::{
-        atomic::{AtomicU16, Ordering},
-        Arc,
-    },
-};
+use pprof::{store_version_1, PERIOD};
+use pushing::*;
+use std::{fs, process::Command, time::Duration};
 
 tests![
     profiles_and_spans,
     cgroups_and_containers,
     cap_and_sigkill,
     full_disk,
+    version_1_opens_and_grows,
+    only_the_caller_may_read,
+    cpu_goes_and_comes_back,
     the_unit,
     push,
+    push_within_the_servers_limits,
     push_passes_what_cannot_be_read,
-    push_waits_within_the_cap
+    push_waits_within_the_cap,
+    push_keeps_credentials_from_a_proxy
 ];
 
-/// A process that is killed when this is dropped.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn busy() -> Result<Running> {
-    let child = command("profiled first=1000000").spawn()?;
-    rustix::process::setpriority_process(Some(rustix::process::Pid::from_child(&child)), 19)?;
-    Ok(Running(child))
-}
-
-/// It writes into `profiles` each second, and its warnings into `said`.
-struct Collector {
-    process: Running,
-    lines: Lines<BufReader<ChildStdout>>,
-}
-
-impl Collector {
-    fn start(options: &str) -> Result<Self> {
-        // Its PATH has no perf.
-        let mut collect = Command::new(shell("command -v framewalk")?.trim());
-        collect
-            .args("collect --json -d profiles --interval 1".split(' '))
-            .args(options.split_whitespace());
-        collect
-            .env("PATH", "/nowhere")
-            .env("SSL_CERT_FILE", "server.pem");
-        let mut child = collect
-            .stdout(Stdio::piped())
-            .stderr(fs::File::create("said")?)
-            .spawn()?;
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Ok(Self {
-            process: Running(child),
-            lines,
-        })
-    }
-
-    /// What it says of its next profile.
-    fn next(&mut self) -> Result<Value> {
-        let line = self
-            .lines
-            .next()
-            .with_context(|| fs::read_to_string("said").unwrap())?;
-        Ok(serde_json::from_str(&line?)?)
-    }
-
-    /// Reads on until one of its counters is at least `least`.
-    fn until(&mut self, counter: &str, least: u64) -> Result<()> {
-        eventually(counter, || {
-            Ok(self.next()?["counters"][counter].as_u64() >= Some(least))
-        })
-    }
-
-    /// Returns its counters.
-    fn stop(mut self) -> Result<BTreeMap<String, u64>> {
-        shell(&format!("kill {}", self.process.0.id()))?;
-        let last: Value = serde_json::from_str(&self.lines.last().context("no totals")??)?;
-        ensure!(self.process.0.wait()?.success(), "it has failed");
-        Ok(serde_json::from_value(last["counters"].clone())?)
-    }
-}
-
-/// The names of the profiles. They must be whole, and there must be no stray file.
-fn stored() -> Result<Vec<String>> {
-    let listed =
-        shell("cd profiles; for file in *.gz; do [ ! -e $file ] || gzip -t $file; done; ls -A")?;
-    let others = ["format", "counters.json", "filler"];
-    let names: Vec<_> = listed
-        .lines()
-        .filter(|it| !others.contains(it))
-        .map(String::from)
-        .collect();
-    assert!(
-        names.iter().all(|name| name.ends_with(".pb.gz")),
-        "{listed}"
-    );
-    Ok(names)
-}
-
-fn samples(arguments: &str) -> Result<u64> {
-    Ok(totals(&json(&format!("framewalk report --json {arguments}"))?).0)
-}
+const HOUR: Duration = Duration::from_secs(3600);
 
 fn profiles_and_spans() -> Result<()> {
     let (_older, mut collector) = (busy()?, Collector::start("-F 49")?);
@@ -272,15 +187,31 @@ fn cap_and_sigkill() -> Result<()> {
 fn full_disk() -> Result<()> {
     shell("mkdir profiles; mount -t tmpfs -o size=256k none profiles")?;
     let test = || {
-        let mut collector = Collector::start("")?;
-        collector.next()?;
+        let old = (1..=6).map(|hours| store_version_1(hours * HOUR, "", &[("app;main", 1)]));
+        let old = old.collect::<Result<Vec<_>>>()?;
         shell("! cat /dev/zero > profiles/filler")?;
-        collector.until("dropped_unwritten", 2)?;
-        let kept = stored()?.len() as u64;
-        fs::remove_file("profiles/filler")?;
-        collector.until("written", kept + 1)?;
+        // New profiles take the place of the oldest.
+        let mut collector = Collector::start("")?;
+        collector.until("written", 1)?;
         let counters = collector.stop()?;
-        assert_eq!(stored()?.len() as u64, counters["written"]);
+        assert_eq!(counters["dropped_unwritten"], 0);
+        assert!(!fs::exists(&old[5])? && counters["expired"] > 0);
+        assert_eq!(
+            stored()?.len() as u64,
+            6 + counters["written"] - counters["expired"]
+        );
+        assert_eq!(
+            json("cat profiles/counters.json")?["written"],
+            counters["written"]
+        );
+
+        // Only when none is left is a new one dropped.
+        shell("rm profiles/*.gz; ! cat /dev/zero >> profiles/filler")?;
+        let mut collector = Collector::start("")?;
+        collector.until("dropped_unwritten", 1)?;
+        fs::remove_file("profiles/filler")?;
+        collector.until("written", counters["written"] + 1)?;
+        let counters = collector.stop()?;
         assert!(fs::read_to_string("said")?.contains("No space left on device"));
         assert_eq!(
             json("cat profiles/counters.json")?["dropped_unwritten"],
@@ -290,6 +221,73 @@ fn full_disk() -> Result<()> {
     };
     let result = test();
     shell("umount -l profiles").and(result)
+}
+
+fn version_1_opens_and_grows() -> Result<()> {
+    let stacks = [
+        ("app;_start;main;work", 5),
+        ("app;[broken stacks];lost;read_[k]", 2),
+        ("kworker/0:1;kthread_[k];worker_[k]", 1),
+    ];
+    store_version_1(2 * HOUR, "", &stacks)?;
+    store_version_1(HOUR, ".unsent", &stacks)?;
+    fs::write(
+        "profiles/counters.json",
+        r#"{"written":7,"expired":5,"waiting":1}"#,
+    )?;
+    let old = || -> Result<Vec<String>> {
+        let mut lines = Vec::from_iter(fold("profiles --only host=old")?.lines().map(String::from));
+        lines.sort();
+        Ok(lines)
+    };
+    let expected = [
+        format!("[broken stacks];app;lost;read {}", 4 * PERIOD),
+        format!("app;_start;main;work {}", 10 * PERIOD),
+        format!("kworker/0:1;kthread;worker {}", 2 * PERIOD),
+    ];
+    assert_eq!(old()?, expected);
+
+    let (_busy, mut collector) = (busy()?, Collector::start("")?);
+    let first = collector.next()?["samples"].as_u64().unwrap();
+    let counters = collector.stop()?;
+    assert_eq!((counters["expired"], counters["waiting"]), (5, 1));
+    assert_eq!(stored()?.len() as u64, counters["written"] - 5);
+    assert_eq!(old()?, expected);
+    assert!(first > 0 && samples("profiles")? >= 16 + first);
+    assert_eq!(shell("stat -c %a profiles/*.gz | sort -u")?, "600\n");
+    Ok(())
+}
+
+fn only_the_caller_may_read() -> Result<()> {
+    shell(
+        "umask 0; mkdir roots; for to in roots new/profiles; do
+        SUDO_UID=7 SUDO_GID=8 framewalk collect -d $to --duration 1; done",
+    )?;
+    let modes = |files| shell(&format!("stat -c '%a %u:%g' {files} | sort -u"));
+    assert_eq!(modes("roots/*")?, "600 0:0\n");
+    assert_eq!(modes("new/profiles/*")?, "600 7:8\n");
+    assert_eq!(modes("new new/profiles")?, "700 7:8\n");
+    Ok(())
+}
+
+fn cpu_goes_and_comes_back() -> Result<()> {
+    let online = "/sys/devices/system/cpu/cpu1/online";
+    ensure!(
+        fs::exists(online)?,
+        Skip("a second CPU that can go offline")
+    );
+    let collector = Collector::start("-F 99 --interval 1h")?;
+    eventually("it samples", || Ok(collector.has_events()))?;
+    shell(&format!("echo 0 > {online}; echo 1 > {online}"))?;
+    // It is started where the collector is blind for a moment.
+    shell(&format!(
+        "taskset -c 1 {}",
+        subject_line("profiled first=1500 second=300")
+    ))?;
+    collector.stop()?;
+    let folded = fold("profiles --only process=profiled")?;
+    assert!(weight_of(&folded, ";main;shop::work<2>") > 0, "{folded}");
+    Ok(())
 }
 
 fn the_unit() -> Result<()> {
@@ -309,167 +307,5 @@ fn the_unit() -> Result<()> {
         said.contains("1 written") && said.contains("\n700\n") && said.contains(".pb.gz"),
         "{said}"
     );
-    Ok(())
-}
-
-/// A series of a push: its labels, and its profiles in base 64.
-type Series = (BTreeMap<String, String>, Vec<String>);
-
-/// The series of a well-formed request. This and `pyroscope` follow the server's documentation.
-fn series(request: &Request) -> Option<Vec<Series>> {
-    let body: Value = serde_json::from_slice(&request.body).ok()?;
-    let text = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(String::from);
-    let series = body["series"]
-        .as_array()
-        .filter(|it| !it.is_empty())?
-        .iter()
-        .map(|series| {
-            let labels = series["labels"]
-                .as_array()?
-                .iter()
-                .map(|it| text(&it["name"]).zip(text(&it["value"])));
-            let labels: BTreeMap<_, _> = labels.collect::<Option<_>>()?;
-            let samples = series["samples"].as_array()?.iter();
-            let samples = samples.map(|it| {
-                text(&it["ID"])
-                    .filter(|id| id.len() == 36)
-                    .and(text(&it["rawProfile"]))
-            });
-            let is_named =
-                labels.get("__name__")? == "process_cpu" && labels.contains_key("service_name");
-            is_named.then_some((labels, samples.collect::<Option<_>>()?))
-        });
-    series.collect()
-}
-
-/// The status for a request, behind a proxy that wants `authorization`.
-fn pyroscope(request: &Request, authorization: &str) -> u16 {
-    let has = |name: &str, value: &str| request.headers.get(name).is_some_and(|it| it == value);
-    match (&*request.method, &*request.target) {
-        _ if !has("authorization", authorization) || !has("x-scope-orgid", "team") => 401,
-        _ if !has("content-type", "application/json") => 415,
-        ("POST", "/push.v1.PusherService/Push") => series(request).map_or(400, |_| 200),
-        _ => 404,
-    }
-}
-
-fn push() -> Result<()> {
-    server::tls().and_then(|_| Ok(fs::rename("server.pem", "other.pem")?))?;
-    let server = Server::start(Some(server::tls()?), |it| {
-        (pyroscope(it, "Basic dXNlcjpwYSBzcw=="), b"{}".into())
-    })?;
-    let options = format!("--push {} --tenant team --credentials secret", server.url);
-    assert_outcome(
-        &format!("framewalk collect {options}"),
-        2,
-        &["secret: No such file"],
-    );
-    fs::write("secret", "user:wrong\n")?;
-    let _busy = busy()?;
-    assert_outcome(
-        &format!("SSL_CERT_FILE=other.pem framewalk collect -d profiles --duration 1 {options}"),
-        0,
-        &["cannot push", "certificate", "1 waiting"],
-    );
-    assert!(server.requests().is_empty());
-
-    let mut collector = Collector::start(&options)?;
-    eventually("it is refused", || {
-        Ok(server.requests().iter().any(|it| it.status == 401))
-    })?;
-    fs::write("secret", "\u{feff}user:pa ss\r\n")?;
-    collector.until("sent", 3)?;
-    let counters = collector.stop()?;
-    assert_eq!(
-        (counters["sent"], counters["waiting"]),
-        (counters["written"], 0)
-    );
-
-    // The server has got each sample once, with its labels.
-    let taken = server.requests().into_iter().filter(|it| it.status == 200);
-    let (mut own, host) = (String::new(), shell("uname -n")?);
-    for (index, (labels, profiles)) in taken.flat_map(|it| series(&it).unwrap()).enumerate() {
-        assert_eq!(labels["host"], host.trim());
-        fs::write(format!("{index}.got"), &profiles[0])?;
-        if labels["process"] == "profiled" && labels["service_name"] == "profiled" {
-            own += &format!(" {index}.got.gz");
-        }
-    }
-    let decode = "open(it + '.gz', 'wb').write(binascii.a2b_base64(open(it).read()))";
-    shell(&format!(
-        "python3 -S -c \"import binascii, sys\nfor it in sys.argv[1:]: {decode}\" *.got"
-    ))?;
-    assert_eq!(samples("*.got.gz")?, samples("profiles")?);
-    assert_eq!(samples(&own)?, samples("profiles --only process=profiled")?);
-    assert!(weight_of(&fold(&own)?, ";shop::leaf<1>") > 0);
-    assert!(!fs::read_to_string("said")?.contains("wrong"));
-    Ok(())
-}
-
-fn push_passes_what_cannot_be_read() -> Result<()> {
-    let server = Server::start(None, |_| (200, b"{}".into()))?;
-    // Root may read any file, but no directory.
-    fs::create_dir_all("profiles/1-2.unsent.pb.gz")?;
-    let _busy = busy()?;
-    let mut collector = Collector::start(&format!("--push {}", server.url))?;
-    collector.until("dropped_rejected", 1)?;
-    let counters = collector.stop()?;
-    assert!(counters["sent"] > 0 && counters["dropped_rejected"] == 1);
-    let said = fs::read_to_string("said")?;
-    assert!(
-        said.contains("1-2.unsent.pb.gz will not be sent") && said.contains("Is a directory"),
-        "{said}"
-    );
-    Ok(())
-}
-
-fn push_waits_within_the_cap() -> Result<()> {
-    // First it hangs up, then it is overloaded, then it rejects all, and at last just one.
-    let (stage, rejected) = (Arc::new(AtomicU16::new(0)), std::sync::OnceLock::new());
-    let now = stage.clone();
-    let server = Server::start(None, move |request| {
-        match now.fetch_add(1, Ordering::Relaxed) {
-            0 => (0, Vec::new()),
-            1 => (503, Vec::new()),
-            2 | 3 => (400, b"{\"code\":\"invalid_argument\"}".into()),
-            _ if *rejected.get_or_init(|| request.body.clone()) == request.body => {
-                (400, Vec::new())
-            }
-            _ => (pyroscope(request, "Bearer token"), b"{}".into()),
-        }
-    })?;
-    fs::write("secret", "token")?;
-    let _busy = busy()?;
-    let options = format!(
-        "--max-size 16KiB --push {} --tenant team --credentials secret",
-        server.url
-    );
-    let mut collector = Collector::start(&options)?;
-    collector.until("sent", 2)?;
-    let counters = collector.stop()?;
-    assert!(
-        counters["dropped_unsent"] > 0 && counters["dropped_rejected"] <= 1,
-        "{counters:?}"
-    );
-    let fates = ["sent", "waiting", "dropped_unsent", "dropped_rejected"].map(|it| counters[it]);
-    assert_eq!(fates.iter().sum::<u64>(), counters["written"]);
-    assert!(stored()?.len() <= 4);
-
-    let requests = server.requests();
-    let pauses =
-        [(0, 1), (1, 2), (3, 4)].map(|(a, b)| (requests[b].time - requests[a].time).as_secs());
-    assert!(
-        pauses[0] >= 1 && pauses[1] >= 2 && pauses[2] >= 4,
-        "{pauses:?}"
-    );
-    let taken: Vec<_> = requests
-        .iter()
-        .filter(|it| it.status == 200)
-        .map(|it| &it.body)
-        .collect();
-    assert_eq!(taken.len() as u64, counters["sent"]);
-    assert_eq!(taken.iter().collect::<HashSet<_>>().len(), taken.len());
-    let refusals = requests[4..].iter().filter(|it| it.status == 400).count();
-    assert_eq!(counters["dropped_rejected"], u64::from(refusals == 2));
     Ok(())
 }

@@ -9,11 +9,21 @@ use framewalk_testing::module;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-tests![a_sound_machine, short_stacks, an_ordinary_user, warnings];
+tests![
+    a_sound_machine,
+    short_stacks,
+    full,
+    an_ordinary_user,
+    warnings
+];
 
 /// The exit status, and each check's state and detail.
 fn findings(prefix: &str) -> Result<(i32, BTreeMap<String, String>)> {
-    let (status, output) = outcome(&format!("{prefix} framewalk doctor --json"))?;
+    findings_of(&format!("{prefix} framewalk doctor --json"))
+}
+
+fn findings_of(script: &str) -> Result<(i32, BTreeMap<String, String>)> {
+    let (status, output) = outcome(script)?;
     let finding = |line| {
         let line: Value = serde_json::from_str(line)?;
         let [check, state, detail] =
@@ -67,6 +77,29 @@ fn short_stacks() -> Result<()> {
     let (status, found) = findings("")?;
     assert_eq!(status, 1);
     assert_starts(&found, &[("module", "ok: "), ("chain", "failed: 0 of ")]);
+    Ok(())
+}
+
+fn full() -> Result<()> {
+    let script = "framewalk doctor --full --json";
+    let (status, found) = findings_of(script)?;
+    note(format!(
+        "{:#?}",
+        Vec::from_iter(found.iter().filter(|it| it.0.starts_with("cpu")))
+    ));
+    assert_eq!(status, 0, "{found:#?}");
+    assert_starts(&found, &[("cpu 0 timer", "ok: 100.0% right")]);
+    if ARM64 {
+        assert_starts(
+            &found,
+            &[("cpu 0 cycles", "ok: "), ("cpu 0 system calls", "ok: ")],
+        );
+    }
+
+    module::reload("unwinder=frame_pointer code=0")?;
+    let (status, found) = findings_of(script)?;
+    assert_eq!(status, 1);
+    assert_starts(&found, &[("cpu 0 timer", "failed: 0.0% right")]);
     Ok(())
 }
 

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Gathering what perf does not record, and adding it to perf's files.
+
+use crate::{names, notes, output::Output};
+use framewalk::{Device, Process, Result, Text};
+use framewalk_profile::{
+    annex::Annex, notes::Note, origin::Clock, perf_maps::PerfMaps, profile::since_epoch,
+};
+use std::{collections::VecDeque, path::PathBuf, time::Duration};
+
+/// The newest notes that are kept. Each takes 24 bytes.
+const MAX_NOTES: usize = 32 << 20;
+const PERF_MAP_PERIOD: Duration = Duration::from_millis(20);
+/// How far a file's time can be from that of its last sample, in nanoseconds.
+const SLACK: u64 = 10_000_000_000;
+
+pub struct Gatherer<'a> {
+    /// The one whose notes have been started.
+    device: Option<&'a Device>,
+    notes: VecDeque<Note>,
+    annex: Annex,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn start(device: Option<&'a Device>) -> Self {
+        let annex = Annex {
+            perf_maps: PerfMaps::watching(PERF_MAP_PERIOD),
+            ..Default::default()
+        };
+        Self {
+            device,
+            notes: VecDeque::new(),
+            annex,
+        }
+    }
+
+    /// Tells it of a process that perf will find running.
+    pub fn add_running(&mut self, process: &Process) {
+        let description = names::running(process);
+        self.annex.perf_maps.observe_running(&description);
+        // perf reads the mappings through the main thread, and finds none if that has ended.
+        if process.surviving_thread().is_some() {
+            self.annex.processes.push(description);
+        }
+    }
+
+    pub fn perf_maps(&self) -> PerfMaps {
+        self.annex.perf_maps.clone()
+    }
+
+    /// Empties the module's ring.
+    pub fn poll(&mut self) -> Result {
+        let keep = |note| {
+            if self.notes.len() == MAX_NOTES {
+                self.notes.pop_front();
+            }
+            self.notes.push_back(note);
+        };
+        self.device
+            .map_or(Ok(()), |device| notes::drain(device, keep))
+    }
+
+    /// Adds to each of perf's files, in the order of their making, what belongs to its time.
+    pub fn finish(mut self, recordings: &[PathBuf], out: &mut Output) -> Result {
+        self.poll()?;
+        let clock = Clock::monotonic();
+        for (index, path) in recordings.iter().enumerate() {
+            let notes = if index + 1 == recordings.len() {
+                std::mem::take(&mut self.notes).into()
+            } else {
+                let end = path
+                    .metadata()
+                    .and_then(|it| it.modified())
+                    .map_or(0, since_epoch);
+                let count = |until| {
+                    self.notes
+                        .partition_point(|it| clock.wall_time(it.time) < until)
+                };
+                let (own, not_later) = (count(end + SLACK), count(end.saturating_sub(SLACK)));
+                let notes = self.notes.range(..own).copied().collect();
+                self.notes.drain(..not_later);
+                notes
+            };
+            self.annex.notes = notes;
+            if let Err(error) = self.annex.append_to(path) {
+                let path = Text::from(path.as_path());
+                out.note(
+                    "warning",
+                    &format!("the module's verdicts cannot be added to {path}: {error}"),
+                );
+            }
+        }
+        Ok(())
+    }
+}
