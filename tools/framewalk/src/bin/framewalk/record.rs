@@ -171,9 +171,10 @@ fn run_perf(
         Process::all()?.for_each(|process| gatherer.add_running(&process));
         Scope::Machine
     } else {
-        named
-            .iter()
-            .for_each(|process| gatherer.add_running(process));
+        for process in &named {
+            gatherer.add_running(process);
+            names::keep_files(&gatherer.kept, process);
+        }
         Scope::Tree(std::process::id())
     };
     let follower = Follower::open(scope, named).inspect_err(|error| {
@@ -187,7 +188,7 @@ fn run_perf(
     if file.is_none() {
         perf.stdout(Stdio::piped());
     }
-    let (before, kept, perf_maps) = (device.stats()?, Kept::default(), gatherer.perf_maps());
+    let (before, kept, perf_maps) = (device.stats()?, gatherer.kept.clone(), gatherer.perf_maps());
     let (mut relay, mut following) = (None, None);
     let started = |perf: &mut Child| {
         relay = (perf.stdout.take()).map(|stream| thread::spawn(|| perf::pass_on(stream)));

@@ -5,7 +5,8 @@
 use crate::{names, notes, output::Output};
 use framewalk::{Device, Process, Result, Text};
 use framewalk_profile::{
-    annex::Annex, notes::Note, origin::Clock, perf_maps::PerfMaps, profile::since_epoch,
+    annex::Annex, names::Kept, notes::Note, origin::Clock, perf_maps::PerfMaps,
+    profile::since_epoch,
 };
 use std::{collections::VecDeque, path::PathBuf, time::Duration};
 
@@ -20,6 +21,8 @@ pub struct Gatherer<'a> {
     device: Option<&'a Device>,
     notes: VecDeque<Note>,
     annex: Annex,
+    /// The files that may be gone by the time that the samples are named.
+    pub kept: Kept,
 }
 
 impl<'a> Gatherer<'a> {
@@ -32,6 +35,7 @@ impl<'a> Gatherer<'a> {
             device,
             notes: VecDeque::new(),
             annex,
+            kept: Kept::default(),
         }
     }
 
@@ -64,6 +68,7 @@ impl<'a> Gatherer<'a> {
     /// Adds to each of perf's files, in the order of their making, what belongs to its time.
     pub fn finish(mut self, recordings: &[PathBuf], out: &mut Output) -> Result {
         self.poll()?;
+        self.annex.files = self.kept.list();
         let clock = Clock::monotonic();
         for (index, path) in recordings.iter().enumerate() {
             let notes = if index + 1 == recordings.len() {
