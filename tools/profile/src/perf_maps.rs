@@ -1,23 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Finding the `/tmp/perf-PID.map` of each JIT, and watching it grow.
+//! Finding the `/tmp/perf-PID.map` or the jitdump of each JIT, and watching it grow.
 //!
 //! A map's lines have no times, and a JIT reuses addresses. How long the file was at each moment
 //! tells which of two lines for an address held at the time of a sample. The open file also
 //! outlives its container.
 
+mod jitdump;
+mod map;
+mod running;
+
+pub(crate) use map::PerfMap;
+pub(crate) use running::Running;
+
 use crate::{
     code::{is_anonymous, RunningProcess},
-    files,
     profile::{monotonic_now, Map},
 };
-use linux_perf_data::linux_perf_event_reader::EventRecord;
+use jitdump::MappedDump;
+use linux_perf_data::linux_perf_event_reader::{EventRecord, Mmap2FileId};
 use std::{
+    ffi::OsStr,
     fs::{self, File},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 /// The maps that are held open, of the 1,024 files that a process usually may.
@@ -25,41 +33,13 @@ const MAX_OPEN: usize = 256;
 /// The longest wait, in nanoseconds, between two looks for a map that is not there yet.
 const LONGEST_PAUSE: u64 = 1_000_000_000;
 
-/// The map of one process.
-#[derive(Clone)]
-pub(crate) struct PerfMap {
-    pub file: Arc<File>,
-    /// Times by `CLOCK_MONOTONIC`, in order, each with the length that the file then had.
-    pub lengths: Vec<(u64, u64)>,
-}
-
-impl PerfMap {
-    /// The bytes that were surely written by some time, and those that may have been.
-    pub fn written_by(&self, time: u64) -> (u64, u64) {
-        let (before, after) = self
-            .lengths
-            .split_at(self.lengths.partition_point(|it| it.0 <= time));
-        let length = |it: &(u64, u64)| it.1;
-        (
-            before.last().map_or(0, length),
-            after.first().map_or(u64::MAX, length),
-        )
-    }
-
-    fn saw(&mut self, now: u64, length: u64) {
-        match &mut self.lengths[..] {
-            // It is being written anew, so the earlier lengths are those of other lines.
-            [.., last] if length < last.1 => self.lengths = vec![(now, length)],
-            [.., before, last] if before.1 == length => last.0 = now,
-            _ => self.lengths.push((now, length)),
-        }
-    }
-}
-
 /// A process that has anonymous code.
-#[derive(Clone)]
+#[derive(Default)]
 struct Watched {
     map: Option<PerfMap>,
+    /// A jitdump that is yet to be opened, and one that is open. That counts instead of the map.
+    mapped_dump: Option<MappedDump>,
+    dump: Option<Arc<File>>,
     since: u64,
     /// When it was last known to run.
     until: u64,
@@ -70,50 +50,19 @@ struct Watched {
 #[derive(Clone, Default)]
 pub struct PerfMaps(Arc<Mutex<Map<i32, Vec<Watched>>>>);
 
-/// What /proc says of a running process.
-pub(crate) struct Running {
-    uid: u32,
-    /// In a container, it knows itself by another id.
-    own_pid: i32,
-    pub started: SystemTime,
+/// The process that maps a jitdump in this record, and that.
+fn mapped_dump(record: &EventRecord<'_>) -> Option<(i32, MappedDump)> {
+    let EventRecord::Mmap2(map) = record else {
+        return None;
+    };
+    let Mmap2FileId::InodeAndVersion(id) = &map.file_id else {
+        return None;
+    };
+    Some((
+        map.pid,
+        MappedDump::new(OsStr::from_bytes(&map.path.as_slice()).as_ref(), id.inode)?,
+    ))
 }
-
-impl Running {
-    pub fn of(pid: i32) -> Option<Self> {
-        let read = |name| {
-            let bytes = fs::read(format!("/proc/{pid}/{name}")).ok()?;
-            Some(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let (status, stat) = (read("status")?, read("stat")?);
-        // The last of the ids is that of the innermost namespace, or the one for files.
-        let last_of = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
-            line.split_whitespace().last()?.parse::<u32>().ok()
-        };
-        let ticks: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
-        let after_boot =
-            Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
-        let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-        Some(Self {
-            uid: last_of("Uid:")?,
-            own_pid: last_of("NSpid:").map_or(pid, |it| it as i32),
-            started: SystemTime::now()
-                - Duration::try_from(uptime).ok()?.saturating_sub(after_boot),
-        })
-    }
-
-    /// Its map, unless another user has planted that, or an earlier process has left it.
-    pub fn open_map(&self, pid: i32) -> Option<File> {
-        let path = files::proc_directory(pid).join(format!("root/tmp/perf-{}.map", self.own_pid));
-        let file = files::open(&path, libc::O_NOFOLLOW)?;
-        let meta = file.metadata().ok()?;
-        let is_fresh = meta.modified().ok()? + TIME_STEP >= self.started;
-        (is_fresh && [0, self.uid].contains(&meta.uid())).then_some(file)
-    }
-}
-
-/// A file's time lags behind the clock by up to a tick, and /proc rounds a process's to one.
-const TIME_STEP: Duration = Duration::from_millis(20);
 
 impl PerfMaps {
     /// Starts a thread that looks at the maps this often, until the last handle is dropped. Only
@@ -145,16 +94,37 @@ impl PerfMaps {
         if !self.is_watched(pid) {
             let now = monotonic_now();
             self.all().entry(pid).or_default().push(Watched {
-                map: None,
                 since: now,
                 until: now,
-                has_ended: false,
+                ..Default::default()
             });
         }
     }
 
-    /// Watches a process that maps anonymous code, or inherits some.
+    fn watch_dump(&self, pid: i32, dump: MappedDump) {
+        self.watch(pid);
+        if let Some(watched) = self.all().get_mut(&pid).and_then(|it| it.last_mut()) {
+            watched.mapped_dump = Some(dump);
+        }
+    }
+
+    /// Reads a jitdump that a recording tells of at some time, unless `record` has kept its names.
+    pub(crate) fn observe_recorded(&self, record: &EventRecord<'_>, time: u64, is_monotonic: bool) {
+        let unknown = mapped_dump(record).filter(|it| self.with_map(it.0, time, |_| ()).is_none());
+        if let Some((pid, Ok(mut map))) =
+            unknown.and_then(|(pid, it)| Some((pid, jitdump::read(&it.open(pid)?))))
+        {
+            map.lengths.retain(|_| is_monotonic);
+            // It serves the process that had started by then, and no later one with its id.
+            self.restore(pid, time, map);
+        }
+    }
+
+    /// Watches a process that maps anonymous code or a jitdump, or inherits such code.
     pub fn observe(&self, record: &EventRecord<'_>) {
+        if let Some((pid, dump)) = mapped_dump(record) {
+            self.watch_dump(pid, dump);
+        }
         match record {
             EventRecord::Mmap2(map) if is_anonymous(&map.path.as_slice()) => self.watch(map.pid),
             EventRecord::Fork(task) if task.pid != task.ppid && self.is_watched(task.ppid) => {
@@ -173,37 +143,52 @@ impl PerfMaps {
         if paths.any(is_anonymous) {
             self.watch(process.pid);
         }
+        if let Some(dump) = process
+            .mappings
+            .iter()
+            .find_map(|it| MappedDump::new(&it.path, it.inode))
+        {
+            self.watch_dump(process.pid, dump);
+        }
     }
 
-    /// Notes the length of each map, and looks for those that are not open yet.
+    /// Notes the length of each map, and looks for the files that are not open yet.
     pub(crate) fn look(&self) {
         let (mut due, mut open, now) = (Vec::new(), 0, monotonic_now());
-        for (&pid, processes) in self.all().iter() {
-            open += processes.iter().filter(|it| it.map.is_some()).count();
-            let Some(it) = processes.last().filter(|it| !it.has_ended) else {
+        for (&pid, processes) in self.all().iter_mut() {
+            open += processes
+                .iter()
+                .filter(|it| it.map.is_some() || it.dump.is_some())
+                .count();
+            let Some(it) = processes.last_mut().filter(|it| !it.has_ended) else {
                 continue;
             };
             // Most JITs write no map, and those that do start at once.
             let pause = (now.saturating_sub(it.since) / 16).min(LONGEST_PAUSE);
-            if it.map.is_some() || now >= it.until + pause {
-                due.push((pid, it.map.as_ref().map(|map| map.file.clone())));
+            if it.map.is_some() || it.mapped_dump.is_some() || now >= it.until + pause {
+                due.push((
+                    pid,
+                    it.map.as_ref().map(|map| map.file.clone()),
+                    it.mapped_dump.take(),
+                ));
             }
         }
-        for (pid, file) in due {
+        for (pid, file, dump) in due {
             let has_ended = !fs::exists(format!("/proc/{pid}")).unwrap_or(true);
-            let file = file.or_else(|| {
-                let file = Running::of(pid)
-                    .filter(|_| open < MAX_OPEN)?
-                    .open_map(pid)?;
+            let mut open_with = |opener: &dyn Fn() -> Option<File>| {
+                let file = (open < MAX_OPEN).then(opener)??;
                 open += 1;
-                Some(file.into())
-            });
+                Some(Arc::new(file))
+            };
+            let dump = dump.and_then(|it| open_with(&|| it.open(pid)));
+            let file = file.or_else(|| open_with(&|| Running::of(pid)?.open_map(pid)));
             let length = file.as_ref().and_then(|it| Some(it.metadata().ok()?.len()));
             let (now, mut all) = (monotonic_now(), self.all());
             let Some(watched) = all.get_mut(&pid).and_then(|it| it.last_mut()) else {
                 continue;
             };
             (watched.until, watched.has_ended) = (now, has_ended);
+            watched.dump = dump.or(watched.dump.take());
             if let Some((file, length)) = file.zip(length) {
                 let lengths = Vec::new();
                 watched
@@ -214,40 +199,61 @@ impl PerfMaps {
         }
     }
 
-    /// Calls `read` with the map of the process that had this id from `started_at` on.
+    /// Calls `read` for the process that had this id from `started_at` on.
+    fn with_watched<T>(
+        &self,
+        pid: i32,
+        started_at: u64,
+        read: impl FnOnce(&Watched) -> Option<T>,
+    ) -> Option<T> {
+        read(
+            self.all()
+                .get(&pid)?
+                .iter()
+                .find(|it| !it.has_ended || it.until >= started_at)?,
+        )
+    }
+
+    /// Calls `read` with the perf map of that process.
     pub(crate) fn with_map<T>(
         &self,
         pid: i32,
         started_at: u64,
         read: impl FnOnce(&PerfMap) -> T,
     ) -> Option<T> {
-        let all = self.all();
-        let watched = all
-            .get(&pid)?
-            .iter()
-            .find(|it| !it.has_ended || it.until >= started_at)?;
-        watched.map.as_ref().map(read)
+        self.with_watched(pid, started_at, |it| it.map.as_ref().map(read))
     }
 
-    /// Each map, with its process and the time until which that ran.
+    /// The names of that process as they are now, from its jitdump or else its perf map.
+    pub(crate) fn names(&self, pid: i32, started_at: u64) -> Option<PerfMap> {
+        let (dump, map) = self.with_watched(pid, started_at, |it| {
+            Some((it.dump.clone(), it.map.clone()))
+        })?;
+        dump.and_then(|it| jitdump::read(&it).ok()).or(map)
+    }
+
+    /// The names of each process, with its id and the time until which it ran.
     pub(crate) fn list(&self) -> Vec<(i32, u64, PerfMap)> {
-        let all = self.all();
-        let each = all.iter().flat_map(|(&pid, processes)| {
-            let until = |it: &Watched| if it.has_ended { it.until } else { u64::MAX };
-            processes
-                .iter()
-                .filter_map(move |it| Some((pid, until(it), it.map.clone()?)))
-        });
-        each.collect()
+        let mut processes = Vec::new();
+        for (&pid, all) in self.all().iter() {
+            processes.extend(
+                all.iter()
+                    .map(|it| (pid, if it.has_ended { it.until } else { u64::MAX })),
+            );
+        }
+        processes
+            .into_iter()
+            .filter_map(|(pid, until)| Some((pid, until, self.names(pid, until)?)))
+            .collect()
     }
 
     /// Adds one of those that [`Self::list`] has given.
     pub(crate) fn restore(&self, pid: i32, until: u64, map: PerfMap) {
         self.all().entry(pid).or_default().push(Watched {
             map: Some(map),
-            since: 0,
             until,
             has_ended: true,
+            ..Default::default()
         });
     }
 

@@ -31,10 +31,12 @@ pub fn name(bytes: impl AsRef<[u8]>) -> Name {
     text.into()
 }
 
-/// The file of the kernel's frames.
+/// The file of the kernel's frames. That of a module's is below it, as in `[kernel]/[ext4]`.
 pub const KERNEL: &str = "[kernel]";
 /// The event whose samples weigh as much as their threads then wait.
 pub const OFF_CPU: &str = "off-cpu";
+/// The time on the CPU and off it, in one profile.
+pub const WALL: &str = "wall";
 /// The event of processor time in pprof files, and so that of `collect`.
 pub const CPU: &str = "cpu";
 pub const NANOSECONDS: &str = "nanoseconds";
@@ -63,6 +65,8 @@ pub struct Frame {
     pub function: Name,
     /// The path of the program or library.
     pub file: Name,
+    /// That file's, in hexadecimal, or nothing.
+    pub build_id: Name,
     /// The source file and the line, or nothing and 0.
     pub source: Name,
     pub line: u32,
@@ -87,8 +91,16 @@ impl Frame {
         rest.is_some_and(|it| it == "]" || it.starts_with("+0x"))
     }
 
+    /// The offset that [`Self::stand_in_at`] was given.
+    pub fn unnamed_offset(&self) -> Option<u64> {
+        let (_, digits) = self.function.strip_suffix(']')?.rsplit_once("+0x")?;
+        u64::from_str_radix(digits, 16)
+            .ok()
+            .filter(|_| self.is_unnamed())
+    }
+
     pub fn is_kernel(&self) -> bool {
-        *self.file == *KERNEL
+        self.file.starts_with(KERNEL)
     }
 }
 
@@ -203,6 +215,24 @@ impl Profile {
             }));
     }
 
+    /// Puts other frames in the place of its own. `indices` has the new index for each old one.
+    pub(crate) fn replace_frames(&mut self, frames: Set<Frame>, indices: &[u32]) {
+        self.frames = frames;
+        let stacks = std::mem::take(&mut self.stacks)
+            .into_iter()
+            .map(|(mut stack, amount)| {
+                stack
+                    .frames
+                    .iter_mut()
+                    .for_each(|it| *it = indices[*it as usize]);
+                self.add(stack, amount)
+            });
+        let stacks: Vec<_> = stacks.collect();
+        for moment in &mut self.timeline {
+            moment.stack = stacks[moment.stack as usize];
+        }
+    }
+
     /// Keeps the samples of the timeline that are within a span.
     pub fn narrow_to(&mut self, span: &Range<u64>) {
         self.timeline.retain(|it| span.contains(&it.time));
@@ -268,6 +298,11 @@ impl Profile {
         self.samples_where(|walk| walk == Walk::Ended(end))
     }
 
+    /// Whether some of its samples weigh as much as a wait, so that counting them says nothing.
+    pub fn has_waits(&self) -> bool {
+        [OFF_CPU, WALL].contains(&&*self.event)
+    }
+
     pub fn is_time(&self) -> bool {
         *self.unit == *NANOSECONDS
     }
@@ -282,6 +317,17 @@ pub fn merge(profiles: &mut Vec<Profile>, more: Vec<Profile>) {
             None => profiles.push(new),
         }
     }
+}
+
+/// The sum of the time on the CPU and the time off it, if there is a profile of each.
+pub fn wall_time(profiles: &[Profile]) -> Option<Profile> {
+    let mut wall = profiles
+        .iter()
+        .find(|it| it.is_time() && !it.has_waits())?
+        .clone();
+    wall.merge(profiles.iter().find(|it| *it.event == *OFF_CPU)?, |_| true);
+    wall.event = WALL.into();
+    Some(wall)
 }
 
 /// The index of a value in a set, which gets a copy if it has none.

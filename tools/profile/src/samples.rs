@@ -164,8 +164,13 @@ impl Samples {
                 if let EventRecord::Exit(task) = &record {
                     self.complete(task.tid, None, &[], time);
                 }
-                if self.memory.is_live() {
-                    self.origin.perf_maps.observe(&record);
+                match &self.memory.codes.recorded {
+                    Some(it) => {
+                        self.origin
+                            .perf_maps
+                            .observe_recorded(&record, time, it.is_monotonic)
+                    }
+                    None => self.origin.perf_maps.observe(&record),
                 }
                 self.memory.take(&record, raw.misc, time)?;
             }

@@ -4,7 +4,7 @@
 
 use crate::{
     place::Place,
-    recording::{now, Recording, KERNEL, SECOND},
+    recording::{now, pair, words, Recording, KERNEL, SECOND},
 };
 use std::fs;
 
@@ -132,6 +132,51 @@ fn the_map_of_another_process_with_the_same_id_is_refused() {
         assert!(place.run("framewalk report").2.contains(why));
         assert_eq!(place.leaves("--root /"), ["first 1", "second 2"]);
     }
+}
+
+#[test]
+fn a_jitdump_names_code_by_time() {
+    let place = Place::new();
+    let mut recording = Recording::running(&place.program("app"));
+    let start = recording.time;
+    let load = |second, index, name: &str| {
+        let head = [
+            pair(0, 56 + 8 + 16),
+            start + second * SECOND,
+            0,
+            0x1000,
+            0x1000,
+            16,
+            index,
+        ];
+        [&words(&head), name.as_bytes(), &[0xc3; 16]].concat()
+    };
+    let dump = [
+        words(&[pair(0x4a69_5444, 1), pair(40, 62), 0, start, 0]),
+        load(1, 7, "earlier\0"),
+        // The first function moves away, and another takes its place.
+        words(&[
+            pair(1, 64),
+            start + 3 * SECOND,
+            0,
+            0x2000,
+            0x1000,
+            0x2000,
+            16,
+            7,
+        ]),
+        load(3, 8, "another\0"),
+        load(5, 9, "partial\0")[..60].into(),
+    ];
+    place.write("jit-1.dump", dump.concat());
+    recording.map(&place.path("jit-1.dump"), [0x9000, 0x1000, 0]);
+    for (second, address) in [(2, 0x1008), (4, 0x1008), (4, 0x2008), (6, 0x1008)] {
+        recording.time = start + second * SECOND;
+        recording.sample(&[address]);
+        recording.period *= 2;
+    }
+    recording.save(&place, "perf.data");
+    assert_eq!(place.leaves(""), ["another 10", "earlier 5"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::place::{Place, Program};
 use framewalk_profile::profile::since_epoch;
 use std::{
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
     time::SystemTime,
 };
 
@@ -37,11 +38,11 @@ pub struct Recording {
     pub period: u64,
 }
 
-fn words(words: &[u64]) -> Vec<u8> {
+pub fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|it| it.to_le_bytes()).collect()
 }
 
-fn pair(low: u32, high: u32) -> u64 {
+pub fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | (u64::from(high) << 32)
 }
 
@@ -114,15 +115,14 @@ impl Recording {
     pub fn exec(&mut self, program: &Program) {
         let task = pair(self.pid, self.pid);
         self.add(3, MISC_EXEC, &[task], Some(b"app"));
-        let ([address, length, offset], inode) =
-            (program.code(), program.path.metadata().unwrap().ino());
+        self.map(&program.path, program.code());
+    }
+
+    /// The process maps code of a file.
+    pub fn map(&mut self, path: &Path, [address, length, offset]: [u64; 3]) {
+        let (task, inode) = (pair(self.pid, self.pid), path.metadata().unwrap().ino());
         let head = [task, address, length, offset, 0, inode, 0, pair(5, 2)];
-        self.add(
-            10,
-            MISC_USER,
-            &head,
-            Some(program.path.as_os_str().as_bytes()),
-        );
+        self.add(10, MISC_USER, &head, Some(path.as_os_str().as_bytes()));
     }
 
     /// The process gets a child, which the next records are of.

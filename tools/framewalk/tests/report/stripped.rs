@@ -46,6 +46,17 @@ fn a_stripped_function_is_known_by_its_unwind_entry() {
     assert_eq!(place.report("")["unnamed"][0]["weight"], 3);
 
     assert_eq!(place.leaves("--debug-file app.debug"), ["one 2", "two 1"]);
+    // A stored profile gets them too, but not from another build.
+    place.output("framewalk report --pprof a.pb.gz");
+    assert_eq!(
+        place.leaves("a.pb.gz --debug-file app.debug"),
+        ["one 2", "two 1"]
+    );
+    place.output("mv app stripped");
+    place.build("app", "other functions", "");
+    assert_eq!(place.leaves("a.pb.gz"), [named(one, 2), named(two, 1)]);
+    place.output("mv stripped app");
+
     assert!(!place
         .output("framewalk report --debug-file app.debug")
         .contains("without names"));

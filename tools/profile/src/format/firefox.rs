@@ -3,7 +3,7 @@
 //! The Firefox Profiler's format, which has each sample on its thread's timeline.
 
 use super::gzip::gzip;
-use crate::profile::{label, Map, Moment, Profile, MILLISECOND, OFF_CPU};
+use crate::profile::{label, Map, Moment, Profile, MILLISECOND};
 use fxprof_processed_profile::{
     self as fx, CategoryColor, CpuDelta, FrameFlags, FrameInfo, ReferenceTimestamp,
     SamplingInterval, Timestamp, WeightType,
@@ -11,11 +11,11 @@ use fxprof_processed_profile::{
 use std::io;
 
 pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<u8>> {
-    let (total, is_off_cpu) = (profile.total(), *profile.event == *OFF_CPU);
+    let (total, has_waits) = (profile.total(), profile.has_waits());
     let period = total
         .weight
         .checked_div(total.samples)
-        .filter(|_| profile.is_time() && !is_off_cpu);
+        .filter(|_| profile.is_time() && !has_waits);
     let mut written = fx::Profile::new(
         &format!("{}: {title}", profile.event),
         ReferenceTimestamp::from_millis_since_unix_epoch(profile.start as f64 / MILLISECOND as f64),
@@ -61,7 +61,7 @@ pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<
             .or_insert_with(|| written.add_process(process_name, moment.pid, time));
         let thread = *threads.entry((process, moment.tid)).or_insert_with(|| {
             let thread = written.add_thread(process, moment.tid, time, moment.pid == moment.tid);
-            if is_off_cpu {
+            if has_waits {
                 written.set_thread_samples_weight_type(thread, WeightType::TracingMs);
             }
             thread
@@ -86,7 +86,7 @@ pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<
             written.intern_stack_frames(thread, frames.into_iter())
         });
         let mut weight = count;
-        if is_off_cpu {
+        if has_waits {
             let left = &mut left[moment.stack as usize];
             let waited = left.saturating_add(moment.weight);
             (weight, *left) = (waited / MILLISECOND, waited % MILLISECOND);

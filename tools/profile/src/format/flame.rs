@@ -2,7 +2,7 @@
 
 //! Folded stacks, and the flame graph of them.
 
-use crate::profile::{name, Amount, Map, Profile, Set, OFF_CPU};
+use crate::profile::{name, Amount, Map, Profile, Set};
 use inferno::flamegraph::{
     self,
     color::{Color, PaletteMap},
@@ -86,8 +86,7 @@ pub fn draw(new: &Profile, old: Option<&Profile>, title: &str) -> io::Result<Vec
         u128::from(it.weight) * u128::from(total.samples)
             == u128::from(total.weight) * u128::from(it.samples)
     };
-    let counts_samples =
-        old.is_none() && new.stacks.values().all(is_even) && *new.event != *OFF_CPU;
+    let counts_samples = old.is_none() && new.stacks.values().all(is_even) && !new.has_waits();
     // The drawing counts in `isize`.
     let mut scale = 1;
     while total.weight / scale > isize::MAX as u64 {

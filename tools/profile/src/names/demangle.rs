@@ -2,7 +2,7 @@
 
 //! From symbols to the names that functions have in their source.
 
-use crate::profile::{name, Name};
+use crate::profile::{name, Map, Name};
 use cpp_demangle::DemangleOptions;
 
 fn rust(symbol: &str) -> Option<String> {
@@ -47,4 +47,35 @@ impl Signature {
     pub fn overloads(&self, other: &Self) -> bool {
         self.without_parameters == other.without_parameters && self.whole != other.whole
     }
+}
+
+/// The name of each symbol. A C++ function has its parameters if another has the same name: among
+/// these, or elsewhere by the word of `has_overload`.
+pub fn demangle_all<'a>(
+    symbols: impl Iterator<Item = &'a [u8]>,
+    has_overload: impl Fn(&[u8], &Signature) -> bool,
+) -> Map<&'a [u8], Name> {
+    let mut signatures = Map::default();
+    for symbol in symbols {
+        signatures
+            .entry(symbol)
+            .or_insert_with(|| Signature::of(symbol));
+    }
+    let mut is_shared = Map::<&str, (&Signature, bool)>::default();
+    for it in signatures.values().flatten() {
+        let (first, is_shared) = is_shared
+            .entry(&it.without_parameters)
+            .or_insert((it, false));
+        *is_shared |= it.overloads(first);
+    }
+    let name_of = |symbol: &[u8], signature: &Option<Signature>| match signature {
+        Some(it) if is_shared[&*it.without_parameters].1 || has_overload(symbol, it) => {
+            name(&it.whole)
+        }
+        _ => demangle(symbol),
+    };
+    signatures
+        .iter()
+        .map(|(&symbol, it)| (symbol, name_of(symbol, it)))
+        .collect()
 }

@@ -3,7 +3,7 @@
 //! The functions of a program or a library.
 
 use super::{
-    demangle::{demangle, Signature},
+    demangle::{demangle, demangle_all, Signature},
     ends,
     finder::Finder,
     go::GoTable,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     code::{MappedBy, Place, Site},
     files,
-    profile::{name, Frame, Map, Name},
+    profile::{Frame, Name},
 };
 use framewalk_unwind::{FileOffset, Segment};
 use object::{
@@ -39,6 +39,8 @@ const OUTERMOST: [&str; 7] = [
 #[derive(Default)]
 pub struct Elf {
     code: Vec<Segment>,
+    /// In hexadecimal, or empty.
+    build_id: Name,
     /// The tables that have names. The first with an address names it.
     symbols: Vec<Symbols>,
     stubs: Symbols,
@@ -66,52 +68,55 @@ impl Elf {
         let image = Image::parse(&file).map_err(|error| error.to_string())?;
         let mut elf = Self {
             code: image.code().to_vec(),
+            build_id: hex::encode(files::build_id(&file).unwrap_or_default()).into(),
             ends: wants_ends.then(|| ends::find(&image)).unwrap_or_default(),
+            symbols: symtab::read(&file, SHT_SYMTAB).into_iter().collect(),
             ..Default::default()
         };
-
-        let own = symtab::read(&file, SHT_SYMTAB);
-        let has_dwarf = has_section(&file, ".debug_info");
-        let lacks_some = own.is_none() || (finder.wants_inlined && !has_dwarf);
-        let roots = finder.roots_of(mapped_by);
-        let find_debug = || {
-            let path = finder.supplier.debug_file(&file, path, &roots)?;
-            Some((files::open(&path, 0)?, path))
-        };
-        let debug = (finder.wants_names && lacks_some)
-            .then(find_debug)
-            .flatten();
-        let full = own.or_else(|| symtab::read(&debug.as_ref()?.0, SHT_SYMTAB));
         let wants_lines = finder.wants_names && finder.wants_inlined;
-        let lacks_lines = wants_lines && !has_dwarf && debug.is_none();
-        let go = (full.is_none() || lacks_lines)
-            .then(|| GoTable::read(&file, lacks_lines))
-            .flatten();
-        if full.is_some() {
-            elf.symbols.extend(full);
+        let (has_dwarf, roots) = (
+            has_section(&file, ".debug_info"),
+            finder.roots_of(mapped_by),
+        );
+        let mut debug = None;
+        if (finder.wants_names && elf.symbols.is_empty()) || (wants_lines && !has_dwarf) {
+            let found = finder.supplier.debug_file(&file, path, &roots);
+            debug = found.and_then(|path| Some((files::open(&path, 0)?, path)));
+        }
+        if let Some((debug, _)) = debug.as_ref().filter(|_| elf.symbols.is_empty()) {
+            elf.symbols.extend(symtab::read(debug, SHT_SYMTAB));
+        }
+        elf.add_what_stripping_leaves(&file, wants_lines && !has_dwarf && debug.is_none());
+        elf.stubs = plt::stubs(&file, &elf.symbols).unwrap_or_default();
+        let dwarf = if has_dwarf {
+            Some((file, path.into()))
         } else {
-            elf.symbols.extend(go.as_ref().and_then(GoTable::symbols));
-            elf.symbols.extend(symtab::read(&file, SHT_DYNSYM));
-            elf.symbols.extend(stripped::mini_debug_info(&file));
-            if finder.wants_names {
-                elf.unwind_entries = stripped::unwind_entries(&file).unwrap_or_default();
-            }
-        }
-        if finder.wants_names {
-            elf.stubs = plt::stubs(&file).unwrap_or_default();
-        }
-        elf.go = go.filter(|_| lacks_lines);
-        if wants_lines {
-            let dwarf = if has_dwarf {
-                Some((file, path.into()))
-            } else {
-                debug
-            };
-            elf.dwarf = dwarf.map(|(file, found_at)| {
-                Dwarf::new(file, [&found_at, path], &roots, &*finder.supplier)
-            });
+            debug
+        };
+        if let Some((file, found_at)) = dwarf.filter(|_| wants_lines) {
+            elf.dwarf = Some(Dwarf::new(
+                file,
+                [&found_at, path],
+                &roots,
+                &*finder.supplier,
+            ));
         }
         Ok(elf)
+    }
+
+    /// Makes up for a missing symbol table, and for missing DWARF if `lacks_lines`.
+    fn add_what_stripping_leaves(&mut self, file: &File, lacks_lines: bool) {
+        if self.symbols.is_empty() || lacks_lines {
+            self.go = GoTable::read(file, lacks_lines);
+        }
+        if self.symbols.is_empty() {
+            self.symbols
+                .extend(self.go.as_ref().and_then(GoTable::symbols));
+            self.symbols.extend(symtab::read(file, SHT_DYNSYM));
+            self.symbols.extend(stripped::mini_debug_info(file));
+            self.unwind_entries = stripped::unwind_entries(file).unwrap_or_default();
+        }
+        self.go.take_if(|_| !lacks_lines);
     }
 
     /// Our own, if it is for processes of that size.
@@ -160,40 +165,6 @@ impl Elf {
             || symbols.any(|symbol| is_known(symbol.strip_suffix(b".abi0").unwrap_or(symbol)))
     }
 
-    /// The name of each symbol. A C++ function has its parameters if another has the same name, in
-    /// the symbol table or among these.
-    fn names<'a>(&self, symbols: impl Iterator<Item = &'a [u8]>) -> Map<&'a [u8], Name> {
-        let mut signatures = Map::default();
-        for symbol in symbols {
-            signatures
-                .entry(symbol)
-                .or_insert_with(|| Signature::of(symbol));
-        }
-        let mut is_shared = Map::<&str, (&Signature, bool)>::default();
-        for it in signatures.values().flatten() {
-            let (first, is_shared) = is_shared
-                .entry(&it.without_parameters)
-                .or_insert((it, false));
-            *is_shared |= it.overloads(first);
-        }
-        let name_of = |symbol: &[u8], signature: &Option<Signature>| match signature {
-            Some(it)
-                if is_shared[&*it.without_parameters].1
-                    || self
-                        .symbols
-                        .iter()
-                        .any(|table| table.has_overload(symbol, it)) =>
-            {
-                name(&it.whole)
-            }
-            _ => demangle(symbol),
-        };
-        signatures
-            .iter()
-            .map(|(&symbol, it)| (symbol, name_of(symbol, it)))
-            .collect()
-    }
-
     /// The place at each site. `unnamed` is the frame of one that has no function.
     pub(super) fn places(&self, sites: &[Site], unnamed: &Frame) -> Vec<Place> {
         let addresses: Vec<_> = sites.iter().map(|it| self.address(it.offset)).collect();
@@ -218,7 +189,15 @@ impl Elf {
                 .map(Into::into)
                 .or(frames[0].symbol.take());
         }
-        let names = self.names(found.iter().flatten().filter_map(|it| it.symbol.as_deref()));
+        let has_overload = |symbol: &[u8], it: &Signature| {
+            self.symbols
+                .iter()
+                .any(|table| table.has_overload(symbol, it))
+        };
+        let names = demangle_all(
+            found.iter().flatten().filter_map(|it| it.symbol.as_deref()),
+            has_overload,
+        );
         let frame = |offset, depth, it: &SourceFrame| Frame {
             function: self.stub(offset).unwrap_or_else(|| match &it.symbol {
                 Some(symbol) => names[&symbol[..]].clone(),
@@ -226,6 +205,7 @@ impl Elf {
                 None => "[inlined]".into(),
             }),
             file: unnamed.file.clone(),
+            build_id: self.build_id.clone(),
             source: it.source.clone(),
             line: it.line,
             is_inlined: depth != 0,

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::profile::name;
 use object::{Object, ObjectSection, ReadCache, ReadRef, RelocationTarget};
-use std::fs::File;
+use std::{fs::File, os::unix::fs::FileExt};
 
+const MAX_SIZE: u64 = 1 << 30;
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 /// The offsets of the fields of a `_func`, and its size. Its two arrays follow it.
@@ -80,7 +81,7 @@ fn module_data<'a>(
         .collect();
     [".go.module", ".noptrdata"].iter().find_map(|name| {
         let section = file.section_by_name(name)?;
-        let words = (section.address()..)
+        let words = (section.address()..u64::MAX)
             .step_by(size)
             .zip(section.data().ok()?.chunks_exact(size));
         let words = words.map(|(at, bytes)| relocated.get(&at).copied().unwrap_or(word(bytes)));
@@ -94,13 +95,16 @@ fn module_data<'a>(
 
 impl GoTable {
     pub fn read(file: &File, wants_inlined: bool) -> Option<Self> {
-        let cache = ReadCache::new(file);
+        let (on_disk, cache) = (file, ReadCache::new(file));
         let file = object::File::parse(&cache).ok()?;
         let names = [".gopclntab", ".data.rel.ro.gopclntab"];
         let section = names.iter().find_map(|it| file.section_by_name(it))?;
-        let table = section.data().ok()?;
+        // The cache would hold a second copy of it.
+        let (offset, length) = section.file_range().filter(|it| it.1 <= MAX_SIZE)?;
+        let mut table = vec![0; length as usize];
+        on_disk.read_exact_at(&mut table, offset).ok()?;
         let (magic, quantum, size) = (
-            u32_at(table, 0)?,
+            u32_at(&table, 0)?,
             *table.get(6)?,
             usize::from(*table.get(7)?),
         );
@@ -122,7 +126,6 @@ impl GoTable {
             })
         };
         Some(Self {
-            table: table.to_vec(),
             quantum: quantum.into(),
             count: header(0)?,
             text: module[MODULE_TEXT as usize],
@@ -134,6 +137,7 @@ impl GoTable {
             func_data: (wants_inlined && magic == MAGIC_1_20)
                 .then(func_data)
                 .flatten(),
+            table,
         })
     }
 

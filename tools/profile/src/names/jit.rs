@@ -93,10 +93,7 @@ impl Jit {
     pub(super) fn functions(&self, sites: &[Site]) -> Option<Vec<Option<Name>>> {
         let (mut found, mut forked_at) = (None, None);
         for (process, unwatched) in &self.lineage {
-            let watched =
-                self.origin
-                    .perf_maps
-                    .with_map(process.pid, process.started_at, PerfMap::clone);
+            let watched = self.origin.perf_maps.names(process.pid, process.started_at);
             let map = watched.or_else(|| {
                 let file = unwatched.as_ref()?.try_clone().ok()?.into();
                 Some(PerfMap {

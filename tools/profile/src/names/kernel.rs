@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     origin::Origin,
-    profile::{intern, Name, Set},
+    profile::{intern, name, Name, Set, KERNEL},
 };
 use std::{
     fs::File,
@@ -31,6 +31,8 @@ pub struct Kernel {
     moved: Option<(Range<u64>, u64)>,
     /// The addresses of the recorded modules that are no longer there.
     unloaded: Vec<Range<u64>>,
+    /// In order: where the code of a module or of the kernel itself starts, and its frames' file.
+    files: Vec<(u64, Name)>,
 }
 
 impl Kernel {
@@ -115,6 +117,14 @@ impl Kernel {
             range.start..later.fold(range.end, u64::min)
         });
         let unloaded = unloaded.collect();
+        let files =
+            symbols
+                .chunk_by(|a, b| a.1 == b.1)
+                .map(|run| match &*modules[run[0].1 as usize] {
+                    "" | BPF => (run[0].0.start, KERNEL.into()),
+                    module => (run[0].0.start, name(format!("{KERNEL}/[{module}]"))),
+                });
+        let files = files.collect();
         text.shrink_to_fit();
         let symbols: Vec<_> = symbols.into_iter().map(|it| it.0).collect();
         let symbols = (!symbols.is_empty()).then(|| Symbols::new(symbols, text))?;
@@ -122,10 +132,12 @@ impl Kernel {
             symbols,
             moved,
             unloaded,
+            files,
         })
     }
 
-    pub(super) fn function(&self, address: u64) -> Option<Name> {
+    /// The function at an address, and the file of its frames.
+    pub(super) fn function(&self, address: u64) -> Option<(Name, &Name)> {
         let address = match &self.moved {
             Some((own, distance)) => own
                 .contains(&address)
@@ -133,10 +145,9 @@ impl Kernel {
             None if self.unloaded.iter().any(|it| it.contains(&address)) => return None,
             None => address,
         };
-        self.symbols
-            .at(address)
-            .map(demangle)
-            .filter(|it| !it.is_empty())
+        let symbol = self.symbols.at(address).filter(|it| !it.is_empty())?;
+        let file = self.files[..self.files.partition_point(|it| it.0 <= address)].last()?;
+        Some((demangle(symbol), &file.1))
     }
 }
 
@@ -149,12 +160,21 @@ fn no_function_lends_its_name_to_other_code() {
     let mut origin = Origin::default();
     let names = |origin: &Origin| {
         let kernel = Kernel::read(list.as_bytes(), origin).unwrap();
-        [0x1010, 0xa020, 0xa200, 0xb010, 0xc010, 0xe010]
-            .map(|it| kernel.function(it).unwrap_or("?".into()).to_string())
+        [0x1010, 0xa020, 0xa200, 0xb010, 0xc010, 0xe010].map(|it| {
+            kernel
+                .function(it)
+                .map_or("?".into(), |it| it.0)
+                .to_string()
+        })
     };
     assert_eq!(
         names(&origin),
         ["own", "first", "last", "?", "bpf_prog_new", "newer"]
+    );
+    let kernel = Kernel::read(list.as_bytes(), &origin).unwrap();
+    assert_eq!(
+        [0x1010, 0xa020].map(|it| &**kernel.function(it).unwrap().1),
+        ["[kernel]", "[kernel]/[kept]"]
     );
     origin.recorded = Some((Clock::monotonic(), 0..0));
     origin.kernel.modules = vec![

@@ -65,8 +65,8 @@ fn arm64_stubs(start: u64, code: &[u8]) -> Vec<Stub> {
     (0..words.len()).filter_map(stub).collect()
 }
 
-/// Each stub, under the symbol of the function that it leads to.
-pub fn stubs(file: &File) -> Option<Symbols> {
+/// Each stub, under the symbol of the function that it leads to. `own` are the file's.
+pub fn stubs(file: &File, own: &[Symbols]) -> Option<Symbols> {
     let cache = ReadCache::new(file);
     let file = object::File::parse(&cache).ok()?;
     let mut stubs = FxHashMap::<_, Vec<_>>::default();
@@ -85,15 +85,17 @@ pub fn stubs(file: &File) -> Option<Symbols> {
     }
     let (table, mut symbols, mut text) = (file.dynamic_symbol_table()?, Vec::new(), Vec::new());
     for (slot, relocation) in file.dynamic_relocations()? {
-        if let (Some(codes), RelocationTarget::Symbol(index)) =
-            (stubs.remove(&slot), relocation.target())
-        {
+        let name = || match relocation.target() {
+            RelocationTarget::Symbol(index) => table.symbol_by_index(index).ok()?.name_bytes().ok(),
+            // The file's own function, of which a resolver at this address chooses a variant.
+            _ => own.iter().find_map(|it| it.at(relocation.addend() as u64)),
+        };
+        if let Some((codes, name)) = stubs.remove(&slot).and_then(|it| Some((it, name()?))) {
             let symbol = |code: Range<u64>| {
                 Symbol::spanning(code.start, code.end.wrapping_sub(code.start), text.len())
             };
             symbols.extend(codes.into_iter().filter_map(symbol));
-            text.extend(table.symbol_by_index(index).ok()?.name_bytes().ok()?);
-            text.push(0);
+            text.extend(name.iter().chain(&[0]));
         }
     }
     Some(Symbols::new(symbols, text))

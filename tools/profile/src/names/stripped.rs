@@ -8,11 +8,12 @@ use super::{
 };
 use crate::files;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use lzma_rust2::XzReader;
 use object::{elf::SHT_SYMTAB, Object, ObjectSection, ReadCache};
-use std::{fs::File, io::Cursor};
+use std::{fs::File, io::Read};
 
 /// The most that MiniDebugInfo may take once it is unpacked.
-const MAX_MINI_DEBUG_INFO: usize = 256 << 20;
+const MAX_MINI_DEBUG_INFO: u64 = 64 << 20;
 
 /// The addresses of each entry of `.eh_frame`, which are a function's or its cold part's. They have
 /// no names.
@@ -39,10 +40,13 @@ pub fn unwind_entries(file: &File) -> Option<Symbols> {
 pub fn mini_debug_info(file: &File) -> Option<Symbols> {
     let cache = ReadCache::new(file);
     let file = object::File::parse(&cache).ok()?;
-    let mut packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
-    // Pages of this that are never written take no memory.
-    let mut unpacked = Cursor::new(vec![0; MAX_MINI_DEBUG_INFO].into_boxed_slice());
-    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-    let bytes = &unpacked.get_ref()[..unpacked.position() as usize];
-    symtab::read(&files::in_memory(bytes).ok()?, SHT_SYMTAB)
+    let (packed, mut bytes) = (
+        file.section_by_name(".gnu_debugdata")?.data().ok()?,
+        Vec::new(),
+    );
+    XzReader::new(packed, false)
+        .take(MAX_MINI_DEBUG_INFO)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    symtab::read(&files::in_memory(&bytes).ok()?, SHT_SYMTAB)
 }

@@ -61,7 +61,8 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
     let needs_perf = has_counters || any(is_unwound_by_perf);
 
     let mut annex = input.annex;
-    if !any(|it| matches!(it.clock, PerfClock::ClockId(ClockId::Monotonic))) {
+    let is_monotonic = any(|it| matches!(it.clock, PerfClock::ClockId(ClockId::Monotonic)));
+    if !is_monotonic {
         annex.notes.clear();
         annex.perf_maps.forget_times();
     }
@@ -83,6 +84,7 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
         kept_ids: (annex.files.into_iter())
             .filter_map(|it| Some(((it.path, it.inode?.0), it.build_id?)))
             .collect(),
+        is_monotonic,
         clock: exact_clock.or_else(clock_by_file),
     };
     let kinds = events.iter().map(|it| it.kind).collect();

@@ -5,8 +5,8 @@
 
 use super::events::Event;
 use crate::{
-    names::demangle,
-    profile::{intern, name, Amount, Frame, Moment, Name, Profile, Stack, KERNEL},
+    names::demangle_all,
+    profile::{intern, name, Amount, Frame, Moment, Name, Profile, Set, Stack, KERNEL},
     verdict::{Verdict, Walk},
 };
 use std::{
@@ -70,7 +70,28 @@ fn add_all(profiles: &mut [Profile], text: impl BufRead) -> io::Result<()> {
         );
     }
     add(profiles, &sample);
+    profiles.iter_mut().for_each(demangle);
     Ok(())
+}
+
+fn demangle(profile: &mut Profile) {
+    let names = demangle_all(
+        profile.frames.iter().map(|it| it.function.as_bytes()),
+        |_, _| false,
+    );
+    let mut frames = Set::default();
+    let indices = profile.frames.iter().map(|frame| {
+        let function = names[frame.function.as_bytes()].clone();
+        intern(
+            &mut frames,
+            &Frame {
+                function,
+                ..frame.clone()
+            },
+        )
+    });
+    let indices: Vec<_> = indices.collect();
+    profile.replace_frames(frames, &indices);
 }
 
 /// Takes `THREAD [TIME:] PERIOD EVENT:`, and then `ADDRESS FUNCTION (FILE)` from the innermost on.
@@ -89,7 +110,7 @@ fn add(profiles: &mut [Profile], lines: &[Name]) -> Option<()> {
         let (function, file) = rest.split_at(rest.rfind(" (/").or(rest.rfind(" ("))?);
         let is_kernel = file.contains("[kernel.") || file.contains("/modules/");
         let mut frame = Frame {
-            function: demangle(function.split("@@").next()?.as_bytes()),
+            function: function.split("@@").next()?.into(),
             file: if is_kernel { KERNEL } else { &file[2..] }.into(),
             ..Default::default()
         };
@@ -135,10 +156,12 @@ fn samples_with_and_without_callchains() {
         event: "cpu-clock".into(),
         ..Default::default()
     }];
-    let text = "app 5 cpu-clock: \n\t 10 f (/app)\n\t 20 _start (/app)\n\n   \
-        app 7 cpu-clock:  10 f (/app)\n   app  2.000000003: 7 cpu-clock:  30 g (/app)\n";
+    let text = "app 5 cpu-clock: \n\t 10 _Z1fi (/app)\n\t 20 _start (/app)\n\n   \
+        app 7 cpu-clock:  10 _Z1fi (/app)\n   app  2.000000003: 7 cpu-clock:  30 _Z1fd (/app)\n";
     add_all(&mut profiles, text.as_bytes()).unwrap();
     let [profile] = profiles;
+    let names: Vec<_> = profile.frames.iter().map(|it| &*it.function).collect();
+    assert_eq!(names, ["_start", "f(int)", "f(double)"]);
     assert_eq!(
         (
             profile.total().samples,

@@ -21,6 +21,8 @@ pub struct RecordedFiles {
     /// Those that `record` has read, by path and inode.
     pub kept_ids: FxHashMap<(PathBuf, u64), Vec<u8>>,
     pub clock: Option<Clock>,
+    /// Its records are dated by `CLOCK_MONOTONIC`, as those of a jitdump are.
+    pub is_monotonic: bool,
 }
 
 impl RecordedFiles {

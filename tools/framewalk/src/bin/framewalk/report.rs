@@ -20,7 +20,7 @@ use crate::{
 use framewalk::{Error, Result, Text};
 use framewalk_profile::{
     filter::Filter,
-    profile::{since_epoch, Profile, CPU, OFF_CPU},
+    profile::{since_epoch, Profile, CPU},
 };
 use read::Reader;
 use std::{fs, ops::Range, path::Path, time::SystemTime};
@@ -46,6 +46,7 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
         finder,
         span: span(options.since, options.until),
         only: options.only,
+        wants_wall_time: options.wall,
         filter: Filter {
             focus: options.focus,
             ignore: options.ignore,
@@ -90,7 +91,7 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
 fn pair(new: &[Profile], old: Vec<Profile>, path: &Path) -> Result<Vec<Profile>> {
     // Processor time has several names, and an event can have modifiers.
     let kind = |profile: &Profile| match profile.event.rsplit_once(':') {
-        _ if profile.is_time() && *profile.event != *OFF_CPU => CPU.into(),
+        _ if profile.is_time() && !profile.has_waits() => CPU.into(),
         Some((event, modifiers)) if modifiers.len() < 4 => event.to_owned(),
         _ => profile.event.to_string(),
     };

@@ -70,6 +70,8 @@ pub struct Mapping {
     pub memory_limit: u64,
     #[prost(int64, tag = "5")]
     pub file: i64,
+    #[prost(int64, tag = "6")]
+    pub build_id: i64,
     #[prost(bool, tag = "7")]
     pub has_functions: bool,
     #[prost(bool, tag = "10")]

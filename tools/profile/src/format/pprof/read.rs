@@ -111,17 +111,26 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
         ..Default::default()
     };
 
-    let files: FxHashMap<_, _> = message.mappings.iter().map(|it| (it.id, it.file)).collect();
+    let files: FxHashMap<_, _> = message
+        .mappings
+        .iter()
+        .map(|it| (it.id, [it.file, it.build_id]))
+        .collect();
     let functions: FxHashMap<_, _> = message.functions.iter().map(|it| (it.id, it)).collect();
     let mut locations = FxHashMap::default();
     for location in &message.locations {
-        let file = string(files.get(&location.mapping_id).copied().unwrap_or(0))?;
+        let [file, build_id] = files
+            .get(&location.mapping_id)
+            .unwrap_or(&[0; 2])
+            .map(string);
+        let (file, build_id) = file.zip(build_id)?;
         let mut frames = Vec::new();
         for line in location.lines.iter().rev() {
             let function = functions.get(&line.function_id)?;
             frames.push(Frame {
                 function: string(function.name)?,
                 file: file.clone(),
+                build_id: build_id.clone(),
                 source: string(function.source)?,
                 line: line.line as u32,
                 is_inlined: !frames.is_empty(),

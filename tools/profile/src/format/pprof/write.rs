@@ -5,7 +5,7 @@
 use super::{marks, messages};
 use crate::{
     format::gzip::gzip,
-    profile::{Profile, Set, OFF_CPU},
+    profile::{Profile, Set},
 };
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -29,7 +29,8 @@ enum Spot<'a> {
 struct Writer<'a> {
     message: messages::Profile,
     strings: Set<&'a str>,
-    mappings: Set<&'a str>,
+    /// Each file, with its build id.
+    mappings: Set<(&'a str, &'a str)>,
     functions: Set<(&'a str, &'a str)>,
     locations: FxHashMap<Spot<'a>, u64>,
 }
@@ -57,7 +58,7 @@ impl<'a> Writer<'a> {
             Spot::Mark(_) => &[],
         };
         for frame in frames.iter().rev().map(|&it| &profile.frames[it as usize]) {
-            location.mapping_id = id_of(&mut self.mappings, &frame.file);
+            location.mapping_id = id_of(&mut self.mappings, (&frame.file, &frame.build_id));
             let function_id = id_of(&mut self.functions, (&frame.function, &frame.source));
             location.lines.push(messages::Line {
                 function_id,
@@ -132,14 +133,17 @@ pub fn write(profile: &Profile, base: Option<&Profile>) -> io::Result<Vec<u8>> {
         .iter()
         .max_by_key(|it| it.1.weight)
         .and_then(|it| profile.frames_of(it.0).next());
-    writer.mappings.extend(outermost.map(|frame| &*frame.file));
+    writer
+        .mappings
+        .extend(outermost.map(|frame| (&*frame.file, &*frame.build_id)));
     writer.add(profile, false);
     base.inspect(|base| writer.add(base, true));
 
     let mappings = (1..).zip(std::mem::take(&mut writer.mappings));
-    let mappings = mappings.map(|(id, file)| messages::Mapping {
+    let mappings = mappings.map(|(id, (file, build_id))| messages::Mapping {
         id,
         file: writer.string(file),
+        build_id: writer.string(build_id),
         has_functions: true,
         has_inline_frames: true,
         ..Default::default()
@@ -166,7 +170,7 @@ pub fn write(profile: &Profile, base: Option<&Profile>) -> io::Result<Vec<u8>> {
         time_nanos: profile.start as i64,
         duration_nanos: profile.end.saturating_sub(profile.start) as i64,
         period_type: Some(types[1]),
-        period: match *profile.event == *OFF_CPU {
+        period: match profile.has_waits() {
             true => 1,
             false => total.weight.checked_div(total.samples).unwrap_or(0) as i64,
         },

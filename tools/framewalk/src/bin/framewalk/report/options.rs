@@ -95,6 +95,9 @@ pub struct Options {
     /// Take the frames that match out of their stacks
     #[arg(long, value_name = "REGEX")]
     pub hide: Option<Regex>,
+    /// Add up running and waiting, from `record --off-cpu -e cpu-clock`
+    #[arg(long)]
+    pub wall: bool,
     /// Show the callers and callees of the functions that match
     #[arg(long, value_name = "REGEX", conflicts_with_all = ["diff", "list", "tags"])]
     pub peek: Option<Regex>,

@@ -10,8 +10,8 @@ use framewalk::{Error, Result, Text};
 use framewalk_profile::{
     filter::Filter,
     format::pprof,
-    names::Finder,
-    profile::{label, merge, Labels, Profile},
+    names::{name_later, Finder},
+    profile::{label, merge, wall_time, Labels, Profile},
     Recording,
 };
 use std::{
@@ -31,22 +31,34 @@ pub struct Reader {
     pub only: Vec<(String, String)>,
     pub filter: Filter,
     pub wants_timeline: bool,
+    pub wants_wall_time: bool,
     /// A failure, once a file of a directory has been left out.
     pub status: Status,
+}
+
+fn open_pprof(path: &Path) -> Option<File> {
+    let file = (path != Path::new("-") && path.is_file()).then(|| File::open(path).ok())??;
+    let mut start = [0; 2];
+    (file.read_exact_at(&mut start, 0).is_ok() && start == pprof::MAGIC).then_some(file)
 }
 
 impl Reader {
     /// The sum of the inputs, as a profile for each event.
     pub fn read_all(&mut self, inputs: &[PathBuf], out: &mut Output) -> Result<Vec<Profile>> {
-        let mut profiles = Vec::new();
+        let (mut profiles, mut stored) = (Vec::new(), Vec::new());
         for input in inputs {
             if !input.is_dir() || input.join("data").is_file() {
-                merge(&mut profiles, self.read(input, out)?);
+                let sum = if open_pprof(input).is_some() {
+                    &mut stored
+                } else {
+                    &mut profiles
+                };
+                merge(sum, self.read(input, out)?);
                 continue;
             }
             for path in directory::profiles_in(input, &self.span)? {
                 match self.read(&path, out) {
-                    Ok(more) => merge(&mut profiles, more),
+                    Ok(more) => merge(&mut stored, more),
                     // The collector has made room meanwhile.
                     Err(_)
                         if path
@@ -59,6 +71,14 @@ impl Reader {
                     }
                 }
             }
+        }
+        stored
+            .iter_mut()
+            .for_each(|it| name_later(it, &self.finder));
+        merge(&mut profiles, stored);
+        if self.wants_wall_time {
+            let why = "--wall takes a recording by `framewalk record --off-cpu -e cpu-clock`";
+            profiles = vec![wall_time(&profiles).ok_or_else(|| unusable(&inputs[0], why))?];
         }
         for profile in profiles.iter_mut().filter(|_| !self.filter.is_empty()) {
             *profile = self.filter.apply(profile);
@@ -115,14 +135,9 @@ impl Reader {
 
     fn read(&self, path: &Path, out: &mut Output) -> Result<Vec<Profile>> {
         out.working(format!("reading {}", Text::from(path)));
-        let mut start = [0; 2];
-        let file = (path != Path::new("-") && path.is_file()).then(|| File::open(path).ok());
-        let profiles = match file
-            .flatten()
-            .filter(|it| it.read_exact_at(&mut start, 0).is_ok())
-        {
-            Some(file) if start == pprof::MAGIC => pprof::read(file).map(|it| vec![it]),
-            _ => self.read_recording(path, out),
+        let profiles = match open_pprof(path) {
+            Some(file) => pprof::read(file).map(|it| vec![it]),
+            None => self.read_recording(path, out),
         };
         let mut profiles = profiles.map_err(Error::on(path))?;
         profiles.retain(|it| it.end >= self.span.start && it.start < self.span.end);

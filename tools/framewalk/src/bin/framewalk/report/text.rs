@@ -49,7 +49,11 @@ fn reasons(totals: &Totals<'_>) -> String {
         .iter()
         .map(|(name, &count)| format!("{} {name}", share(count, all)))
         .collect();
-    let mut text = String::new();
+    let mut text = match totals.guessed_samples {
+        0 => String::new(),
+        guessed if guessed == all => "\n  that is a guess from where they end; this profile has no verdicts from the module".into(),
+        guessed => format!("\n  for {guessed} samples that is a guess from where they end; they have no verdict from the module"),
+    };
     if !ends.is_empty() {
         text += &format!("\n  not whole: {}", ends.join(", "));
     }
@@ -59,11 +63,7 @@ fn reasons(totals: &Totals<'_>) -> String {
             share(totals.cut_samples, all)
         );
     }
-    match totals.guessed_samples {
-        0 => text,
-        guessed if guessed == all => text + "\n  that is a guess from where they end; this profile has no verdicts from the module",
-        guessed => text + &format!("\n  for {guessed} samples that is a guess from where they end; they have no verdict from the module"),
-    }
+    text
 }
 
 /// Prints the totals, and the first `top` of each list.

@@ -15,6 +15,7 @@ use framewalk_testing::shell;
 tests![
     generated_code,
     a_planted_map,
+    a_jitdump,
     collect_sees_programs_change,
     libraries_without_paths,
     bpf_programs
@@ -58,6 +59,21 @@ fn generated_code() -> Result<()> {
             weight_of(&own.join("\n"), ";older") > 0,
             "{process} in {folded}"
         );
+    }
+    Ok(())
+}
+
+fn a_jitdump() -> Result<()> {
+    OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
+    let script = "node --perf-prof -e 'function hot(n) { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) | 0; return n }
+        for (let i = 0; i < 3000; i++) hot(i)'";
+    shell(&format!(
+        "framewalk collect -d kept -F 99 --interval 1 > said & trap 'kill $!; wait' EXIT
+        until [ -s said ]; do sleep 0.1; done; {script}"
+    ))?;
+    let recorded = folded(QUICKLY, &format!("{script}; rm jit-*.dump"))?;
+    for folded in [recorded, fold("kept")?] {
+        assert!(weight_of(&folded, "hot [eval]") > 0, "{folded}");
     }
     Ok(())
 }
@@ -109,13 +125,14 @@ fn collect_sees_programs_change() -> Result<()> {
 }
 
 fn libraries_without_paths() -> Result<()> {
+    OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
     let (renaming, library) = (path("renaming"), path("spinner.so"));
     let script = format!(
         "cp {library:?} gone.so; cp {renaming:?} unlinker
         ./unlinker unlink ./gone.so; {renaming:?} memfd {library:?}"
     );
-    // With -B, perf itself reads no build id and copies no file.
-    let folded = folded("-q -B", &script)?;
+    // With these, perf itself reads no build id and copies no file.
+    let folded = folded("-q -B --no-buildid-mmap", &script)?;
     for process in ["unlinker;", "renaming;"] {
         let is_named =
             |line: &str| line.starts_with(process) && line.contains(";call_library;in_library ");

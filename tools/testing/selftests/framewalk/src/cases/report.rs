@@ -18,13 +18,13 @@ use std::{collections::BTreeMap, fs};
 tests![
     every_format_agrees_with_perf,
     own_time_agrees_with_perf_for_every_event,
-    outputs_go_to_the_caller_of_sudo,
     pprof_reads_it,
     names,
     broken_stacks,
     containers,
     diff,
     off_cpu,
+    wall_time,
     deferred,
     what_only_perf_reads,
     compressed_and_piped,
@@ -92,6 +92,9 @@ fn every_format_agrees_with_perf() -> Result<()> {
         "{plain}"
     );
 
+    let by_sudo = "SUDO_UID=1234 SUDO_GID=567 framewalk report --no-inline --folded given >&2";
+    assert_eq!(shell(&format!("{by_sudo}; stat -c '%u %g %a' given"))?, "1234 567 600\n");
+
     // It needs no module and no root.
     module::unload_when_idle()?;
     shell("chmod 777 . && chmod 644 perf.data")?;
@@ -132,7 +135,7 @@ fn every_format_agrees_with_perf() -> Result<()> {
 }
 
 fn own_time_agrees_with_perf_for_every_event() -> Result<()> {
-    let events = "-e page-faults/period=7/ -e context-switches/period=1/ -e raw_syscalls:sys_enter/period=9/";
+    let events = "-e page-faults/period=7/ -e context-switches/period=1/ -e raw_syscalls:sys_enter";
     record(
         events,
         &subject_line("profiled first=200 nap=1 second=100 nap=1"),
@@ -190,13 +193,6 @@ fn own_time_agrees_with_perf_for_every_event() -> Result<()> {
         });
         assert!(!ours.is_empty() && ours == theirs, "{heading}: {sides:#?}");
     }
-    Ok(())
-}
-
-fn outputs_go_to_the_caller_of_sudo() -> Result<()> {
-    record("--all-user", &subject_line("profiled first=50"))?;
-    let owner = shell("SUDO_UID=1234 SUDO_GID=567 framewalk report --no-inline --pprof a.pb.gz >&2; stat -c '%u %g %a' a.pb.gz")?;
-    assert_eq!(owner, "1234 567 600\n");
     Ok(())
 }
 
@@ -393,6 +389,20 @@ fn off_cpu() -> Result<()> {
     assert!(weight_of(&fold_firefox("a.json")?, "do_nanosleep").abs_diff(slept) <= 2);
     let samples = totals(&json("framewalk report --json a.pb.gz")?).0;
     assert_eq!(samples, recorded("perf.data")?.0);
+    Ok(())
+}
+
+fn wall_time() -> Result<()> {
+    OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
+    record("--off-cpu", &subject_line("profiled first=300 nap=500"))?;
+    let folded = fold("--no-inline --wall")?;
+    let [ran, slept] = [";shop::work<1>", ";nap;"].map(|it| weight_of(&folded, it) / 1_000_000);
+    assert!(ran >= 200 && slept >= 450, "{folded}");
+    let parts = shell("framewalk report --no-inline --json")?;
+    let parts = parts
+        .lines()
+        .map(|it| totals(&serde_json::from_str(it).unwrap()).1);
+    assert_eq!(weight_of(&folded, ""), parts.sum::<u64>());
     Ok(())
 }
 
