@@ -63,6 +63,19 @@ fn a_stripped_function_is_known_by_its_unwind_entry() {
 }
 
 #[test]
+fn a_label_names_only_code_that_is_in_no_function() {
+    let place = Place::new();
+    place.write(
+        "app.s",
+        ".type f, @function; f: nop; inside: nop; nop; .size f, 3; outside: nop; nop",
+    );
+    place.output("gcc -shared -nostdlib -o app app.s");
+    let app = place.program("app");
+    sample(&place, &app, [app.at("inside"), app.at("outside")]);
+    assert_eq!(place.leaves(""), ["f 1", "outside 1"]);
+}
+
+#[test]
 fn mini_debug_info_adds_to_the_dynamic_symbols() {
     let place = Place::new();
     place.build(

@@ -82,6 +82,13 @@ impl Symbols {
         }
     }
 
+    /// Adds those of `more` that start where it has no symbol.
+    pub fn with_gaps_filled(mut self, more: impl Iterator<Item = Symbol>) -> Self {
+        let outside: Vec<_> = more.filter(|it| self.around(it.start).is_none()).collect();
+        self.symbols.extend(outside);
+        Self::new(self.symbols, self.text)
+    }
+
     /// The symbol at an address, as the file has it.
     pub fn at(&self, address: u64) -> Option<&[u8]> {
         Some(name_at(&self.text, self.around(address)?.name))

@@ -10,6 +10,9 @@ use object::{
 };
 use std::fs::File;
 
+/// The bytes that a local label names, unless it is inside a function.
+const LABEL_REACH: u64 = 128;
+
 fn symbols_of<'a, H>(file: &ElfFile<'a, H, impl ReadRef<'a>>, kind: u32) -> Option<Symbols>
 where
     H: FileHeader<Endian = Endianness>,
@@ -26,6 +29,11 @@ where
         .ok()?;
     // The lowest bit of an ARM function's address says that it is Thumb code.
     let mask = !u64::from(file.elf_header().e_machine(endian) == elf::EM_ARM);
+    let is_label = |symbol: &H::Sym| {
+        symbol.st_type() == elf::STT_NOTYPE
+            && symbol.st_bind() == elf::STB_LOCAL
+            && symbol.st_size(endian).into() == 0
+    };
     let function = |symbol: &H::Sym| {
         let section = sections
             .section(object::SectionIndex(symbol.st_shndx(endian).into()))
@@ -46,9 +54,7 @@ where
         let size = match symbol.st_size(endian).into() {
             // In a stripped file the next symbol can be far away.
             0 if kind == elf::SHT_DYNSYM => return None,
-            0 if symbol.st_type() == elf::STT_NOTYPE && symbol.st_bind() == elf::STB_LOCAL => {
-                return None
-            }
+            0 if is_label(symbol) => end.saturating_sub(start).min(LABEL_REACH),
             // Such as `_init`, which would reach over the PLT.
             0 if end.saturating_sub(start) < 64 => end.saturating_sub(start),
             size => size,
@@ -60,10 +66,14 @@ where
             is_global: symbol.st_bind() != elf::STB_LOCAL,
         })
     };
-    Some(Symbols::new(
-        table.iter().filter_map(function).collect(),
-        text.to_vec(),
-    ))
+    let of_kind = |labels| {
+        table
+            .iter()
+            .filter(move |it| is_label(it) == labels)
+            .filter_map(function)
+    };
+    let functions = Symbols::new(of_kind(false).collect(), text.to_vec());
+    Some(functions.with_gaps_filled(of_kind(true)))
 }
 
 /// The table of a kind, `SHT_SYMTAB` or `SHT_DYNSYM`.

@@ -41,7 +41,7 @@ impl Entry {
         }
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let stem = name.strip_suffix(SUFFIX)?;
         let (start, end) = stem.strip_suffix(UNSENT).unwrap_or(stem).split_once('-')?;
         let entry = Self {

@@ -3,7 +3,10 @@
 //! Writing profiles in the formats that are asked for, with a file for each event.
 
 use super::options::Formats;
-use crate::output::{unusable, Output};
+use crate::{
+    directory::{Entry, FORMAT},
+    output::{unusable, Output},
+};
 use framewalk::{Error, Result, Text};
 use framewalk_profile::{
     format::Format,
@@ -11,7 +14,7 @@ use framewalk_profile::{
     recording, whole_file,
 };
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
@@ -19,12 +22,8 @@ use std::{
 
 /// Whether a path is that of a profile that `collect` has stored.
 fn is_collected(path: &Path) -> bool {
-    let is_dated = path
-        .file_name()
-        .is_some_and(|it| it.as_encoded_bytes()[0].is_ascii_digit());
-    is_dated
-        && fs::read(path.with_file_name("format"))
-            .is_ok_and(|it| it.starts_with(b"framewalk profiles"))
+    let entry = path.file_name().and_then(|it| Entry::parse(it.to_str()?));
+    entry.is_some() && path.with_file_name(FORMAT).exists()
 }
 
 /// Whether the shell may have made `--pprof *.pb.gz` of a file and the inputs.
@@ -180,7 +179,7 @@ fn further_files_have_the_same_stem() {
 fn a_further_file_spares_an_input() {
     let directory = tempfile::tempdir().unwrap();
     let input = directory.path().join("app.faults.txt");
-    fs::write(&input, "kept").unwrap();
+    std::fs::write(&input, "kept").unwrap();
     let formats = Formats {
         folded: Some(directory.path().join("app.txt")),
         ..Default::default()
@@ -191,5 +190,5 @@ fn a_further_file_spares_an_input() {
     });
     let mut out = Output::new(true);
     assert!(write_files(&formats, &[&input], &profiles, None, &"".into(), &mut out).is_err());
-    assert_eq!(fs::read(input).unwrap(), b"kept");
+    assert_eq!(std::fs::read(input).unwrap(), b"kept");
 }

@@ -93,7 +93,10 @@ fn every_format_agrees_with_perf() -> Result<()> {
     );
 
     let by_sudo = "SUDO_UID=1234 SUDO_GID=567 framewalk report --no-inline --folded given >&2";
-    assert_eq!(shell(&format!("{by_sudo}; stat -c '%u %g %a' given"))?, "1234 567 600\n");
+    assert_eq!(
+        shell(&format!("{by_sudo}; stat -c '%u %g %a' given"))?,
+        "1234 567 600\n"
+    );
 
     // It needs no module and no root.
     module::unload_when_idle()?;
@@ -468,17 +471,18 @@ fn damage() -> Result<()> {
     let (start, size) = (word(40), word(48));
     let mut killed = bytes[..start + size].to_vec();
     killed[48..56].fill(0);
-    // A record in the second half becomes an AUXTRACE, with a trace that no memory could hold.
-    let (mut traced, mut at) = (bytes.clone(), start);
-    while at < start + size * 3 / 4 {
-        at += usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]]));
-    }
+    let next =
+        |&at: &usize| Some(at + usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]])));
+    let records = std::iter::successors(Some(start), next).take_while(|&at| at < start + size);
+    let samples: Vec<_> = records.filter(|&at| bytes[at] == 9).collect();
+    // One of the last samples becomes an AUXTRACE, with a trace that no memory could hold.
+    let (mut traced, at) = (bytes.clone(), samples[samples.len() - 3]);
     traced[at..at + 16].copy_from_slice(&[71 | (48 << 48), 1 << 60].map(u64::to_le_bytes).concat());
     for (left, expected) in [
         (&traced[..], 1..=all - 1),
         (&bytes[..start + size + 20], all..=all),
         (&killed, all..=all),
-        (&bytes[..start + size - 1001], 1..=all - 1),
+        (&bytes[..at + 21], 1..=all - 1),
     ] {
         fs::write("cut", left)?;
         assert_outcome(
