@@ -6,6 +6,7 @@
 #include <linux/fs.h>
 #include <linux/jiffies.h>
 #include <linux/module.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/timekeeping.h>
 #include <linux/wait.h>
@@ -86,12 +87,16 @@ void framewalk_wake_all(void)
 	wake_up_all(&waiters);
 }
 
+/* The caller holds no lock, and can be frozen: a stalled file must not keep the machine awake. */
 int framewalk_wait_for_wake_up(u32 seen, u32 milliseconds)
 {
-	long timeout = msecs_to_jiffies(milliseconds);
-	long left = wait_event_killable_timeout(waiters, framewalk_wake_ups() != seen, timeout);
+	DEFINE_WAIT(wait);
 
-	return left < 0 ? -EINTR : 0;
+	prepare_to_wait(&waiters, &wait, TASK_KILLABLE | TASK_FREEZABLE);
+	if (framewalk_wake_ups() == seen)
+		schedule_timeout(msecs_to_jiffies(milliseconds));
+	finish_wait(&waiters, &wait);
+	return fatal_signal_pending(current) ? -EINTR : 0;
 }
 
 /* Any context. Never 0. */

@@ -89,7 +89,7 @@ impl BuildWaitQueue {
         unsafe { shim::framewalk_wake_all() };
     }
 
-    /// Sleeps until the queue is woken. Fails if `deadline` has passed, or the task is being killed.
+    /// Sleeps until the queue is woken, or less. Fails if `deadline` has passed, or the task is being killed.
     pub(crate) fn wait(self, deadline: Instant) -> Result {
         let left = deadline.0.saturating_sub(Instant::now().0);
         if left == 0 {

@@ -85,6 +85,9 @@ int framewalk_try_proc_file(void *pid, const char *name)
 
 	kernel = get_task_cred(&init_task);
 	file = dentry_open(&path, O_RDONLY, kernel);
+	/* A policy that goes by labels may allow the caller more than the kernel. */
+	if (file == ERR_PTR(-EACCES))
+		file = dentry_open(&path, O_RDONLY, current_cred());
 	put_cred(kernel);
 	path_put(&path);
 	if (IS_ERR(file))

@@ -9,7 +9,9 @@
 #![allow(missing_docs, clippy::missing_safety_doc)]
 
 pub mod alloc;
+pub mod bindings;
 pub mod error;
+pub mod ffi;
 pub mod module;
 mod objects;
 pub mod print;
@@ -24,52 +26,6 @@ pub mod fs {
 
 pub mod mm {
     pub use crate::objects::MmWithUser;
-}
-
-/// C's types as the kernel has them: a `char` is unsigned, and a `long` is a word.
-#[allow(non_camel_case_types)]
-pub mod ffi {
-    pub use core::ffi::{
-        c_int, c_longlong, c_schar, c_short, c_uchar, c_uint, c_ulonglong, c_ushort, c_void, CStr,
-    };
-    pub type c_char = u8;
-    pub type c_long = isize;
-    pub type c_ulong = usize;
-
-    pub trait CStrExt {
-        unsafe fn from_char_ptr<'a>(text: *const c_char) -> &'a CStr {
-            // SAFETY: The caller has a terminated string that stays as it is for `'a`.
-            unsafe { CStr::from_ptr(text.cast()) }
-        }
-    }
-
-    impl CStrExt for CStr {}
-}
-
-/// `helpers.h`, and the kernel's structs, whose fields only C may touch.
-#[allow(non_camel_case_types)]
-pub mod bindings {
-    use crate as kernel;
-
-    macro_rules! opaque {
-        ($($name:ident),*) => {$(
-            #[repr(C)]
-            pub struct $name(core::cell::UnsafeCell<[u8; 0]>);
-        )*};
-    }
-    opaque!(
-        callback_head,
-        file,
-        inode,
-        mm_struct,
-        shrink_control,
-        shrinker
-    );
-
-    include!(concat!(
-        env!("FRAMEWALK_GENERATED"),
-        "/helpers_generated.rs"
-    ));
 }
 
 /// The numbers of ioctls, in the layout that x86 and arm64 share.

@@ -162,6 +162,10 @@ fn functions(listing: &str) -> BTreeMap<String, Function> {
             name.filter(|name| !name.contains("+0x"))
         };
         match relocation.map_or_else(local, |relocation| labels.target(relocation)) {
+            // x86 tests a feature of the processor there, and jumps back.
+            Some(".altinstr_aux") => {}
+            // The part of a function that GCC has moved away jumps back into the rest.
+            Some(name) if !calls && current.strip_suffix(".cold") == Some(name) => {}
             Some(name) if name == current => function.recurses |= calls,
             Some(name) if calls || branches => _ = function.callees.insert(name.into()),
             _ => {}
