@@ -15,6 +15,8 @@
 #define FAR (160 << 10)
 
 static atomic_int released;
+/* A protection key that forbids all access, or -1. */
+static int key = -1;
 
 FRAME void leaf(void)
 {
@@ -74,13 +76,15 @@ FRAME void idle_outer_frames(void)
 	pthread_join(thread, NULL);
 }
 
-/* Probes before and after mprotect() has given two pages of the stack the same kind of entry. */
+/* Probes before and after two pages of the stack are forbidden, by the key or by PROT_NONE. */
 FRAME void forbid(char *start, long page)
 {
 	leaf();
-	raw_syscall(SYS_mprotect, start, 2 * page, PROT_NONE);
+	must(!pkey_mprotect(start, 2 * page, key < 0 ? PROT_NONE : PROT_READ | PROT_WRITE, key),
+	     "pkey_mprotect");
 	leaf();
-	raw_syscall(SYS_mprotect, start, 2 * page, PROT_READ | PROT_WRITE);
+	pkey_mprotect(start, 2 * page, PROT_READ | PROT_WRITE, key < 0 ? -1 : 0);
+	KEEP();
 }
 
 FRAME void *survivor(void *main_thread)
@@ -123,6 +127,33 @@ FRAME void guarded(void)
 	USE(locals);
 	within_guard();
 	KEEP();
+}
+
+FRAME void with_key(void)
+{
+	key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+	must(key >= 0, "pkey_alloc");
+}
+
+FRAME void *high_thread(void *unused)
+{
+	leaf();
+	KEEP();
+	return NULL;
+}
+
+/* Only a hint gets memory from the top of the address space, which five levels put above 2^48. */
+FRAME void high_stack(void)
+{
+	void *hint = (void *)(1UL << (sizeof(long) == 8 ? 51 : 31));
+	void *stack = mmap(hint, 2 * FAR, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	must(!pthread_attr_setstack(&attributes, stack, 2 * FAR), "pthread_attr_setstack");
+	pthread_create(&thread, &attributes, high_thread, NULL);
+	pthread_join(thread, NULL);
 }
 
 /* Three paths to a system call, so that the registers of one lead into the frames of the next. */
@@ -175,4 +206,5 @@ FRAME void returns_to_device(void)
 #define X86_CASES
 #endif
 
-MAIN(X86_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls))
+MAIN(X86_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls),
+	CASE(with_key), CASE(high_stack))

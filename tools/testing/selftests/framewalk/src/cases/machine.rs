@@ -24,6 +24,8 @@ use std::{fs, os::unix::process::CommandExt};
 tests![
     pages_hidden_by_numa_balancing,
     forbidden_pages_stay_unread,
+    protection_keys_are_obeyed,
+    a_stack_at_the_highest_addresses,
     #[cfg(target_arch = "x86_64")]
     nmis_in_the_entry_code,
     device_memory_is_not_code,
@@ -82,8 +84,24 @@ fn pages_hidden_by_numa_balancing() -> Result<()> {
     subject.finish()
 }
 
+/// `PROT_NONE` makes the same entries in the page tables as NUMA balancing.
 fn forbidden_pages_stay_unread() -> Result<()> {
-    let mut subject = Subject::start("machine guarded")?;
+    ends_at_the_guard("machine guarded")
+}
+
+fn protection_keys_are_obeyed() -> Result<()> {
+    if !fs::read_to_string("/proc/cpuinfo")?.contains(" ospke") {
+        return Err(crate::Skip("protection keys").into());
+    }
+    ends_at_the_guard("machine with_key guarded")
+}
+
+fn a_stack_at_the_highest_addresses() -> Result<()> {
+    crate::subject::check("machine high_stack", &["leaf high_thread libc"])
+}
+
+fn ends_at_the_guard(line: &str) -> Result<()> {
+    let mut subject = Subject::start(line)?;
     subject.expect("leaf forbid below_guard within_guard guarded …")?;
     let found = subject.next()?;
     // On arm64 a frame's return address is at its bottom, and so outside the guard.
@@ -191,7 +209,7 @@ fn memory_of_module() -> Result<i64> {
     Ok(least)
 }
 
-/// The guest has 255 possible CPUs with `SERVER=1`.
+/// The guest has 255 possible CPUs with `CPUS=255 ONLINE=2`.
 fn memory_is_for_online_cpus() -> Result<()> {
     let cpus = |kind| fs::read_to_string(format!("/sys/devices/system/cpu/{kind}"));
     let (online, possible) = (cpus("online")?, cpus("possible")?);
