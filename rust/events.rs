@@ -69,7 +69,7 @@ impl Backend for ModuleState {
         match self.files.entries.get(mapping.object, rcu) {
             Some(_) => self
                 .files
-                .needs_request(file, mapping.offsets(), requester(attached)),
+                .needs_request(file, mapping.offsets(), requester(attached), || self.is_profiled(MmId::current())),
             None => attached,
         }
     }

@@ -98,7 +98,8 @@ impl<T: Copy> Array<T> {
     pub(crate) fn fill_up(&mut self, count: usize, value: T) {
         let end = self.len.saturating_add(count).min(self.capacity);
         for index in self.len..end {
-            // SAFETY: `index` is below the capacity, for which there is room by the type invariants.
+            // SAFETY: `index` is below the capacity, for which there is room by the type
+            // invariants.
             unsafe { self.start.add(index).write(value) };
         }
         self.len = end;

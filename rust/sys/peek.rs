@@ -48,8 +48,8 @@ impl Peek for Open {
     #[inline(always)]
     fn peek_twice(&self, address: Address) -> [u64; 2] {
         let (mut first, mut second) = (0, 0);
-        // SAFETY: By the type invariants both loads read user memory, and a fault skips the rest. The
-        // last page is never mapped, so no load reaches beyond it.
+        // SAFETY: By the type invariants both loads read user memory, and a fault skips the rest.
+        // The last page is never mapped, so no load reaches beyond it.
         unsafe {
             asm!(
                 "2: movq ({at}), {first}",

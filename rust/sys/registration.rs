@@ -55,7 +55,8 @@ impl<B: Backend> Registration<B> {
             Ordering::Relaxed,
         );
         claim.map_err(|_| EBUSY)?;
-        // SAFETY: Only the holder of `INSTANCE` comes here, so the shim's handler is not registered.
+        // SAFETY: Only the holder of `INSTANCE` comes here, so the shim's handler is not
+        // registered.
         to_result(unsafe { shim::framewalk_watch_nmis() })?;
         let mut this = Self {
             backend,
@@ -66,7 +67,8 @@ impl<B: Backend> Registration<B> {
         };
         // SAFETY: `INSTANCE` is a `B`, and stays valid until `drop` has dropped the hooks.
         this.hooks = Some(unsafe { port::Hooks::register::<B>() }?);
-        // SAFETY: The hooks tell of inodes, and `drop` clears the flag a grace period before they go.
+        // SAFETY: The hooks tell of inodes, and `drop` clears the flag a grace period before they
+        // go.
         unsafe { this.backend.files().set_watching(true) };
 
         // SAFETY: `INSTANCE` stays valid until `drop` has freed the shrinker.

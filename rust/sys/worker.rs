@@ -39,8 +39,8 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        // SAFETY: `new` has made the workqueue. A job pins the module, whose own reference to this is
-        // dropped last, so this is not one of its workers.
+        // SAFETY: `new` has made the workqueue. A job pins the module, whose own reference to this
+        // is dropped last, so this is not one of its workers.
         unsafe { shim::framewalk_stop_workers() };
     }
 }
@@ -89,7 +89,8 @@ impl BuildWaitQueue {
         unsafe { shim::framewalk_wake_all() };
     }
 
-    /// Sleeps until the queue is woken, or less. Fails if `deadline` has passed, or the task is being killed.
+    /// Sleeps until the queue is woken, or less. Fails if `deadline` has passed, or the task is
+    /// being killed.
     pub(crate) fn wait(self, deadline: Instant) -> Result {
         let left = deadline.0.saturating_sub(Instant::now().0);
         if left == 0 {

@@ -96,6 +96,7 @@ impl Files {
         file: &File,
         mapped: Range<FileOffset>,
         requester: Option<Requester>,
+        is_profiled: impl FnOnce() -> bool,
     ) -> bool {
         let stamp = Stamp::of(file);
         self.entries.with_mapped(file, |entry| match entry {
@@ -106,8 +107,9 @@ impl Files {
             }),
             // A build may be about to give rules for the old contents.
             Some(entry) if entry.has_rules() || entry.build().is_some() => {
+                let is_unused = entry.version.is_stale();
                 self.doubt(&entry.version);
-                true
+                !is_unused || is_profiled()
             }
             // Only a request may sleep, as it takes to tell those who have private tables for it.
             Some(entry) if entry.lacks_digest => true,

@@ -36,17 +36,6 @@ impl Drop for EndOnDrop {
     }
 }
 
-/// What a job is for. If the file has changed, each keeps the tables whose inputs have not.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// To drop the other tables, which nobody needs.
-    Check,
-    /// To build the other tables again.
-    Refresh,
-    /// To do that, and to build a table for the part that has been mapped.
-    Add,
-}
-
 /// Fields are dropped in this order: once the build has ended, it holds nothing.
 pub(super) struct Job {
     pub(super) file: ARef<File>,
@@ -55,7 +44,8 @@ pub(super) struct Job {
     /// The file's entry when the build began.
     pub(super) entry: Arc<FileEntry>,
     pub(super) user: User,
-    pub(super) purpose: Purpose,
+    /// The mapped part is wanted, beside what the file has had.
+    pub(super) adds: bool,
     pub(super) build: EndOnDrop,
 }
 
@@ -121,11 +111,11 @@ impl Job {
         {
             if part.inputs.as_ref().is_some_and(|inputs| all_match(inputs)) {
                 parts.push(part.clone(), gfp())?;
-            } else if self.purpose != Purpose::Check {
+            } else {
                 parts.push(self.part(&contents, part.offsets.clone())?, gfp())?;
             }
         }
-        if self.purpose == Purpose::Add {
+        if self.adds {
             parts.push(self.part(&contents, self.build.0.mapped.clone())?, gfp())?;
         }
 

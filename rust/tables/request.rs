@@ -4,10 +4,10 @@
 //!
 //! ```text
 //! unknown -- a worker --> building --> ready, or refused with a policy for retries
-//!    ^                       ^            | the file's stamp changes, and a worker checks
-//!    |                       |            v the bytes that each table was built from
-//!    |                       +--------- changed, and somebody needs the rules
-//!    +--------------------------------- changed, and nobody does
+//!                            ^            | the file's stamp changes
+//!                            |            v
+//!                            +-------- in doubt, until somebody needs its rules. Then a worker
+//!                                      builds those again whose input has changed.
 //! ```
 //!
 //! No process builds a table. It waits for a worker, for a bounded time, so it pays with neither
@@ -16,7 +16,7 @@
 use super::{
     entry::{Build, FileEntry, Part, Refusal, Requester, Status},
     files::Files,
-    job::{EndOnDrop, Job, Purpose},
+    job::{EndOnDrop, Job},
     quota::User,
 };
 use crate::{
@@ -83,6 +83,7 @@ impl TableRequest<'_> {
         }
         // After a build has failed, to force a retry would start the next.
         let mut requester = self.requester;
+        let mut has_waited = false;
         let result = loop {
             let queue = BuildWaitQueue::join();
             // When the build that it has to wait for began, and whether that is another file's.
@@ -95,6 +96,7 @@ impl TableRequest<'_> {
                     requester
                         .iter_mut()
                         .for_each(|requester| requester.force_retry = false);
+                    has_waited = true;
                     (build.since, false)
                 }
                 Ok(Progress::Queued(since)) => (since, true),
@@ -111,8 +113,9 @@ impl TableRequest<'_> {
             }
         };
         // The caller goes on to run the file, and must not do so with the rules of other contents.
-        if let Some(entry) = self.changed_entry() {
-            entry.version.suspend();
+        let changed = self.changed_entry().inspect(|entry| entry.version.suspend());
+        // A build advances the epochs after it has published, which can be too late for the caller.
+        if changed.is_some() || has_waited {
             epoch::advance_runners_of(self.file);
         }
         result.map(|()| None)
@@ -143,13 +146,13 @@ impl TableRequest<'_> {
         if let Some(old) = known.as_ref().filter(|old| !old.is_current(stamp)) {
             match old.build() {
                 Some(build) => return Ok(Progress::Building(build.clone())),
+                None if old.has_rules() && (self.is_needed)() => {
+                    return self.start(old, false, requester.map_or(old.payer, |it| it.user));
+                }
+                // The check is left to whoever needs the rules next.
                 None if old.has_rules() => {
-                    let purpose = if (self.is_needed)() {
-                        Purpose::Refresh
-                    } else {
-                        Purpose::Check
-                    };
-                    return self.start(old, purpose, requester.map_or(old.payer, |it| it.user));
+                    old.version.suspend();
+                    return Ok(Progress::Done(Ok(())));
                 }
                 None if requester.is_some_and(|requester| old.is_search_paused(requester)) => {
                     old.version.retire();
@@ -165,7 +168,7 @@ impl TableRequest<'_> {
         let entry = known.map_or_else(|| self.files.renew(file), Ok)?;
         Ok(
             match entry.status(&self.mapped, requester, &self.files.quota) {
-                Status::Unknown => self.start(&entry, Purpose::Add, requester.user)?,
+                Status::Unknown => self.start(&entry, true, requester.user)?,
                 Status::WaitingForMemory => {
                     Progress::Queued(self.files.slots.youngest(requester.user))
                 }
@@ -184,13 +187,14 @@ impl TableRequest<'_> {
         Err(refusal.error)
     }
 
-    /// Starts a job in one of the slots of `user`, who also pays for a table that is added.
-    fn start(&self, entry: &Arc<FileEntry>, purpose: Purpose, user: User) -> Result<Progress> {
+    /// Starts a job in one of the slots of `user`. It checks a file that has changed. If it `adds`
+    /// a table for the mapped part, `user` pays for that.
+    fn start(&self, entry: &Arc<FileEntry>, adds: bool, user: User) -> Result<Progress> {
         let slot = match self.files.slots.claim(user, FileSystem::of(self.file)) {
             Ok(slot) => slot,
             Err(youngest) => return Ok(Progress::Queued(youngest)),
         };
-        let user = if purpose == Purpose::Add {
+        let user = if adds {
             user
         } else {
             entry.payer
@@ -209,7 +213,7 @@ impl TableRequest<'_> {
                 _slot: slot,
                 files: self.files.clone(),
                 user,
-                purpose,
+                adds,
                 build: EndOnDrop(build.clone()),
             };
             self.files.workers.spawn(self.file, move || job.run())?;

@@ -53,7 +53,8 @@ impl Group {
 
     /// # Safety
     ///
-    /// The callbacks are as [`Self::replacing`] requires if `redirects`, else as [`Self::watching`].
+    /// The callbacks are as [`Self::replacing`] requires if `redirects`, else as
+    /// [`Self::watching`].
     unsafe fn new<const N: usize>(hooks: &[Hook; N], redirects: bool) -> Result<Self> {
         const { assert!(N != 0 && N <= shim::FRAMEWALK_MAX_HOOKS as usize) };
         let raw = hooks.map(|hook| shim::framewalk_hook {

@@ -140,7 +140,8 @@ pub(super) mod deferred {
         0
     }
 
-    /// Only a walk that has to wait for a page pins the module, so sampling does not hold up `rmmod`.
+    /// Only a walk that has to wait for a page pins the module, so sampling does not hold up
+    /// `rmmod`.
     ///
     /// # Safety
     ///

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! In the guest: `bench-attached SUBJECTS` measures what being attached costs programs that nobody
-//! profiles. Under `-icount`, a nanosecond is an instruction.
+//! In the guest: `bench-attached SUBJECTS [PART]` measures what being attached costs programs that
+//! nobody profiles. Under `-icount`, a nanosecond is an instruction.
 
 use anyhow::{ensure, Result};
 use framewalk::{Device, Process};
@@ -139,7 +139,7 @@ fn changed_metadata() -> Result<()> {
         println!("\nA start of cc1: skipped, since this guest has no gcc");
         return Ok(());
     }
-    // A process that is not attached leaves the check to a worker, which the sleep waits for.
+    // The sleep lets workers finish that the program has not waited for.
     let start = |change| {
         shell(change)?;
         anyhow::Ok(cost("./cc1 -quiet /dev/null -o /dev/null; sleep 0.5")?.1)
@@ -228,9 +228,14 @@ fn main() -> Result<()> {
     shell(&format!(
         "cp {subjects}/timed {subjects}/loader /usr/bin/python3 ."
     ))?;
-    mappings()?;
-    sweeps()?;
-    workloads()?;
-    changed_metadata()?;
-    herd()
+    let parts = [
+        ("mappings", mappings as fn() -> _),
+        ("sweeps", sweeps),
+        ("workloads", workloads),
+        ("metadata", changed_metadata),
+        ("herd", herd),
+    ];
+    let only = std::env::args().nth(2);
+    let is_wanted = |name: &str| only.as_ref().is_none_or(|only| only == name);
+    parts.into_iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, part)| part())
 }

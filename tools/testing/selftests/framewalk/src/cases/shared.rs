@@ -190,9 +190,13 @@ fn changed_file_drops_its_table() -> Result<()> {
     assert_eq!(tables_of("/first.so")?, 1);
     let tables = Device::open()?.stats()?.tables;
     assert!(!Subject::spawn(second)?.next()?.contains("plugin call"));
-    assert_tables(tables - 1)?;
     assert_eq!(tables_of("/first.so")?, 0);
-    Ok(())
+
+    // It is replaced once somebody needs it.
+    let mut third = command("loader first call");
+    third.env("FIRST", fs::canonicalize("first.so")?);
+    Subject::spawn(attached(third)?)?.expect_all(&[PLUGIN])?;
+    assert_tables(tables)
 }
 
 fn unmount_is_not_blocked() -> Result<()> {
