@@ -174,7 +174,7 @@ fn a_stripped_go_program_has_the_names_and_lines_of_its_dwarf() {
         func work(n int) { outer(n); sink /= n }
         func main() { work(3) }",
     );
-    for mode in ["exe", "pie"] {
+    for mode in ["exe", "pie", "pie -ldflags=-linkmode=external"] {
         place.output(&format!("go build -buildmode={mode} -o app main.go"));
         let app = place.program("app");
         let (work, exit) = (app.at("main.work"), app.at("runtime.goexit.abi0"));

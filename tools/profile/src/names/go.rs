@@ -13,6 +13,7 @@ use crate::profile::name;
 use object::{Object, ObjectSection, ReadCache, ReadRef, RelocationTarget};
 use std::{fs::File, os::unix::fs::FileExt};
 
+/// No more of the table is read, and no more of the functions' data.
 const MAX_SIZE: u64 = 1 << 30;
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
@@ -28,9 +29,11 @@ const FUNC_SIZE: usize = 44;
 const INLINE_TABLE: usize = 2;
 const INLINE_TREE: usize = 3;
 const INLINED_CALL_SIZE: usize = 16;
-/// The words of `moduledata` that have the start of the code and of the functions' data.
-const MODULE_TEXT: u64 = 22;
-const MODULE_FUNC_DATA: u64 = 40;
+/// The words of `moduledata` with the slice of the table's last part, the start of the code, and
+/// that of the functions' data.
+const MODULE_FUNCTIONS: usize = 13;
+const MODULE_TEXT: usize = 22;
+const MODULE_FUNC_DATA: usize = 40;
 /// More calls than are ever inlined in each other.
 const MAX_INLINED: usize = 100;
 
@@ -66,69 +69,80 @@ fn varint(bytes: &mut &[u8]) -> Option<u32> {
     prost::encoding::decode_varint(bytes).ok()?.try_into().ok()
 }
 
-/// The words of the program's `moduledata`, which starts with the address of the table. In a
-/// position-independent file they can be in relocations instead.
-fn module_data<'a>(
+/// Some bytes at a link-time address, without a copy in the file's cache.
+fn read_at<'a>(
+    on_disk: &File,
     file: &object::File<'a, impl ReadRef<'a>>,
-    table: u64,
+    address: u64,
+    length: u64,
+) -> Option<Vec<u8>> {
+    let (offset, rest) = file
+        .sections()
+        .filter(|it| it.address() != 0)
+        .find_map(|section| {
+            let (offset, size) = section.file_range()?;
+            let start = address
+                .checked_sub(section.address())
+                .filter(|&it| it < size)?;
+            Some((offset.checked_add(start)?, size - start))
+        })?;
+    let mut bytes = vec![0; length.min(rest).min(MAX_SIZE) as usize];
+    on_disk
+        .read_exact_at(&mut bytes, offset)
+        .ok()
+        .map(|()| bytes)
+}
+
+/// The words of the program's `moduledata`. In a position-independent file they can be in
+/// relocations instead. The table has no section of its own once a C linker has made such a file.
+fn module_data<'a>(
+    on_disk: &File,
+    file: &object::File<'a, impl ReadRef<'a>>,
     size: usize,
 ) -> Option<Vec<u64>> {
-    let relocations = file.dynamic_relocations().into_iter().flatten();
-    let relocations = relocations
-        .filter(|it| it.1.target() == RelocationTarget::Absolute && !it.1.has_implicit_addend());
-    let relocated: rustc_hash::FxHashMap<_, _> = relocations
-        .map(|(at, it)| (at, it.addend() as u64))
-        .collect();
-    [".go.module", ".noptrdata"].iter().find_map(|name| {
-        let section = file.section_by_name(name)?;
-        let words = (section.address()..u64::MAX)
-            .step_by(size)
-            .zip(section.data().ok()?.chunks_exact(size));
-        let words = words.map(|(at, bytes)| relocated.get(&at).copied().unwrap_or(word(bytes)));
-        let words: Vec<_> = words
-            .skip_while(|&it| it != table)
-            .take(MODULE_FUNC_DATA as usize + 1)
-            .collect();
-        (words.len() as u64 > MODULE_FUNC_DATA).then_some(words)
-    })
+    let section = file
+        .section_by_name(".go.module")
+        .or(file.section_by_name(".noptrdata"))?;
+    let mut words: Vec<_> = section.data().ok()?.chunks_exact(size).map(word).collect();
+    for (at, it) in file.dynamic_relocations().into_iter().flatten() {
+        let index = usize::try_from(at.wrapping_sub(section.address()) / size as u64);
+        if let Some(word) = index.ok().and_then(|it| words.get_mut(it)) {
+            if it.target() == RelocationTarget::Absolute && !it.has_implicit_addend() {
+                *word = it.addend() as u64;
+            }
+        }
+    }
+    // It starts with the address of the table, and then the slice of the names that follow that.
+    let is_module = |it: &&[u64]| {
+        let magic = || u32_at(&read_at(on_disk, file, it[0], 4)?, 0);
+        (1..=256).contains(&it[1].wrapping_sub(it[0]))
+            && it[2] == it[3]
+            && matches!(magic(), Some(MAGIC_1_18 | MAGIC_1_20))
+    };
+    words
+        .windows(MODULE_FUNC_DATA + 1)
+        .find(is_module)
+        .map(Into::into)
 }
 
 impl GoTable {
-    pub fn read(file: &File, wants_inlined: bool) -> Option<Self> {
-        let (on_disk, cache) = (file, ReadCache::new(file));
+    pub fn read(on_disk: &File, wants_inlined: bool) -> Option<Self> {
+        let cache = ReadCache::new(on_disk);
         let file = object::File::parse(&cache).ok()?;
-        let names = [".gopclntab", ".data.rel.ro.gopclntab"];
-        let section = names.iter().find_map(|it| file.section_by_name(it))?;
-        // The cache would hold a second copy of it.
-        let (offset, length) = section.file_range().filter(|it| it.1 <= MAX_SIZE)?;
-        let mut table = vec![0; length as usize];
-        on_disk.read_exact_at(&mut table, offset).ok()?;
-        let (magic, quantum, size) = (
-            u32_at(&table, 0)?,
-            *table.get(6)?,
-            usize::from(*table.get(7)?),
-        );
-        if ![MAGIC_1_18, MAGIC_1_20].contains(&magic) || ![4, 8].contains(&size) {
-            return None;
-        }
+        let size = if file.is_64() { 8 } else { 4 };
+        let module = module_data(on_disk, &file, size)?;
+        let end = module[MODULE_FUNCTIONS].checked_add(module[MODULE_FUNCTIONS + 1])?;
+        let table = read_at(on_disk, &file, module[0], end.checked_sub(module[0])?)?;
+        let (magic, quantum) = (u32_at(&table, 0)?, *table.get(6)?);
         let header = |index: usize| {
             let value = word(table.get(8 + index * size..)?.get(..size)?);
             usize::try_from(value).ok().filter(|&it| it <= table.len())
         };
-        let module = module_data(&file, section.address(), size)?;
-        let func_data = || {
-            let address = module[MODULE_FUNC_DATA as usize];
-            file.sections().find_map(|it| {
-                let start = address
-                    .checked_sub(it.address())
-                    .filter(|&start| start < it.size())?;
-                Some(it.data().ok()?.get(start as usize..)?.to_vec())
-            })
-        };
+        let func_data = || read_at(on_disk, &file, module[MODULE_FUNC_DATA], MAX_SIZE);
         Some(Self {
             quantum: quantum.into(),
             count: header(0)?,
-            text: module[MODULE_TEXT as usize],
+            text: module[MODULE_TEXT],
             names: header(3)?,
             units: header(4)?,
             files: header(5)?,

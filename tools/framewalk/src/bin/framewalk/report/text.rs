@@ -59,8 +59,8 @@ fn reasons(totals: &Totals<'_>) -> String {
     }
     if totals.cut_samples != 0 {
         text += &format!(
-            "\n  {} are cut at the depth limit; raise the sysctl kernel.perf_event_max_stack, which `framewalk record` as root sets to 1024",
-            share(totals.cut_samples, all)
+            "\n  {} stacks are cut at the depth limit; raise the sysctl kernel.perf_event_max_stack, which `framewalk record` as root sets to 1024",
+            totals.cut_samples
         );
     }
     text

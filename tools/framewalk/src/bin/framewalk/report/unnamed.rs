@@ -67,12 +67,16 @@ pub fn lines(files: &[Share<'_>], all: u64) -> String {
     if files.is_empty() || unnamed < all.div_ceil(100) {
         return String::new();
     }
-    let shown = &files[..files.len().min(SHOWN)];
+    // A file with under 0.1% would show as 0.0%.
+    let large = files.partition_point(|it| it.weight >= all.div_ceil(1000));
+    let shown = &files[..large.clamp(1, SHOWN)];
     let mut list: Vec<_> = shown
         .iter()
         .map(|it| format!("{} {}", share(it.weight, all), file_name(it.name)))
         .collect();
-    list.extend((files.len() > SHOWN).then(|| format!("{} more files", files.len() - SHOWN)));
+    list.extend(
+        (files.len() > shown.len()).then(|| format!("{} more files", files.len() - shown.len())),
+    );
     let is_packaged = |it: &Share<'_>| {
         ["/usr/", "/lib", "/bin/", "/sbin/"]
             .iter()

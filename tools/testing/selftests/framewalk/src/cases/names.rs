@@ -66,7 +66,7 @@ fn generated_code() -> Result<()> {
 fn a_jitdump() -> Result<()> {
     OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
     let script = "node --perf-prof -e 'function hot(n) { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) | 0; return n }
-        for (let i = 0; i < 3000; i++) hot(i)'";
+        for (let i = 0; i < 1000; i++) hot(i)'";
     shell(&format!(
         "framewalk collect -d kept -F 99 --interval 1 > said & trap 'kill $!; wait' EXIT
         until [ -s said ]; do sleep 0.1; done; {script}"

@@ -150,11 +150,11 @@ fn own_time_agrees_with_perf_for_every_event() -> Result<()> {
     assert_eq!(reports.lines().count(), 4, "{reports}");
     for report in reports.lines() {
         let report: Value = serde_json::from_str(report)?;
-        let heading = format!("of event '{}'", report["event"].as_str().unwrap());
+        let heading = format!(" '{}'\n", report["event"].as_str().unwrap());
         let (_, rows) = by_perf
             .split_once(&heading)
             .with_context(|| by_perf.clone())?;
-        let rows = rows.split("# Samples").next().unwrap().lines().skip(1);
+        let rows = rows.split("# Samples").next().unwrap().lines();
         let rows = rows.filter_map(|row| {
             <[&str; 3]>::try_from(Vec::from_iter(row.split('|').map(str::trim))).ok()
         });
@@ -169,14 +169,22 @@ fn own_time_agrees_with_perf_for_every_event() -> Result<()> {
             } else {
                 file
             };
-            let is_named =
-                !function.starts_with("0x") && !function.starts_with('[') && file != "[vdso]";
+            let is_named = !function.starts_with("0x")
+                && !function.starts_with('[')
+                && !function.ends_with("@plt")
+                && file != "[vdso]";
             *sides[side]
                 .entry((file.into(), if is_named { function } else { "" }.into()))
                 .or_default() += weight;
         };
         for [weight, file, function] in rows.filter(|it| !it[0].starts_with('#')) {
-            add(0, file, &function[4..], weight.parse::<u64>()?);
+            // Some versions of perf give the whole signature.
+            let function = function[4..]
+                .trim_start_matches("void ")
+                .split('(')
+                .next()
+                .unwrap();
+            add(0, file, function, weight.parse::<u64>()?);
         }
         for it in report["by_own"].as_array().unwrap() {
             add(
