@@ -183,11 +183,7 @@ impl Identity {
     fn usual_places(&self, binary: &Path) -> Vec<PathBuf> {
         let mut places = Vec::new();
         if let Some([first, rest @ ..]) = self.build_id.as_deref() {
-            let rest: String = rest
-                .iter()
-                .flat_map(|byte| format!("{byte:02x}").into_bytes())
-                .map(char::from)
-                .collect();
+            let rest = hex::encode(rest);
             places.push(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").into());
         }
         let binary = std::path::absolute(binary).unwrap_or_default();

@@ -4,22 +4,23 @@
 //!
 //! perf finds each part of a file by its offset, so it never reads what follows the last. The
 //! annex is a gzipped protocol buffer, then its length in 8 little-endian bytes, then [`MAGIC`].
-//! Later releases must read it, so fields are only ever added.
+
+mod messages;
 
 use crate::{
-    code::{MappedFile, RunningMapping, RunningProcess},
+    code::{MappedFile, RunningProcess, SavedNames},
     files,
     notes::Note,
     perf_maps::{PerfMap, PerfMaps},
 };
 use flate2::{read::GzDecoder, write::GzEncoder, Compression};
 use framewalk_unwind::End;
+use messages::{StoredAnnex, StoredNames, StoredPerfMap};
 use prost::Message;
 use std::{
-    ffi::OsStr,
     fs::File,
     io::{self, Read, Write},
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
@@ -39,115 +40,14 @@ pub struct Annex {
     pub perf_maps: PerfMaps,
     /// The build ids of mapped files, by path and inode, that perf may not find when it ends.
     pub files: Vec<MappedFile>,
-}
-
-#[derive(Message)]
-struct StoredAnnex {
-    /// Four numbers for each: the thread, the time since the note before, the end and the frames.
-    #[prost(uint64, repeated, tag = "1")]
-    notes: Vec<u64>,
-    #[prost(message, repeated, tag = "2")]
-    processes: Vec<StoredProcess>,
-    #[prost(message, repeated, tag = "3")]
-    perf_maps: Vec<StoredPerfMap>,
-    #[prost(message, repeated, tag = "4")]
-    files: Vec<StoredFile>,
-}
-
-#[derive(Message)]
-struct StoredFile {
-    #[prost(bytes = "vec", tag = "1")]
-    path: Vec<u8>,
-    #[prost(uint64, tag = "2")]
-    inode: u64,
-    #[prost(bytes = "vec", optional, tag = "3")]
-    build_id: Option<Vec<u8>>,
-}
-
-#[derive(Message)]
-struct StoredProcess {
-    #[prost(int32, tag = "1")]
-    pid: i32,
-    #[prost(bytes = "vec", tag = "2")]
-    name: Vec<u8>,
-    #[prost(int32, repeated, tag = "3")]
-    threads: Vec<i32>,
-    #[prost(message, repeated, tag = "4")]
-    mappings: Vec<StoredMapping>,
-}
-
-#[derive(Message)]
-struct StoredMapping {
-    #[prost(uint64, tag = "1")]
-    start: u64,
-    #[prost(uint64, tag = "2")]
-    end: u64,
-    #[prost(uint64, tag = "3")]
-    offset: u64,
-    #[prost(uint64, tag = "4")]
-    inode: u64,
-    #[prost(bytes = "vec", tag = "5")]
-    path: Vec<u8>,
-}
-
-#[derive(Message)]
-struct StoredPerfMap {
-    #[prost(int32, tag = "1")]
-    pid: i32,
-    /// When the process was last known to run.
-    #[prost(uint64, tag = "2")]
-    until: u64,
-    /// Two numbers for each: a time, and the length that the map then had.
-    #[prost(uint64, repeated, tag = "3")]
-    lengths: Vec<u64>,
-    #[prost(bytes = "vec", tag = "4")]
-    text: Vec<u8>,
-}
-
-impl From<&RunningProcess> for StoredProcess {
-    fn from(process: &RunningProcess) -> Self {
-        let mapping = |it: &RunningMapping| StoredMapping {
-            start: it.addresses.start,
-            end: it.addresses.end,
-            offset: it.offset,
-            inode: it.inode,
-            path: it.path.as_os_str().as_bytes().into(),
-        };
-        Self {
-            pid: process.pid,
-            name: process.name.clone(),
-            threads: process.threads.clone(),
-            mappings: process.mappings.iter().map(mapping).collect(),
-        }
-    }
-}
-
-impl From<StoredProcess> for RunningProcess {
-    fn from(stored: StoredProcess) -> Self {
-        let mappings = stored.mappings.iter().map(|it| RunningMapping {
-            addresses: it.start..it.end,
-            offset: it.offset,
-            inode: it.inode,
-            path: OsStr::from_bytes(&it.path).into(),
-        });
-        Self {
-            mappings: mappings.collect(),
-            pid: stored.pid,
-            name: stored.name,
-            threads: stored.threads,
-        }
-    }
+    pub names: SavedNames,
 }
 
 impl Annex {
     fn encode(&self) -> io::Result<Vec<u8>> {
-        let file = |it: &MappedFile| StoredFile {
-            path: it.path.as_os_str().as_bytes().into(),
-            inode: it.inode.map_or(0, |it| it.0),
-            build_id: it.build_id.clone(),
-        };
         let mut stored = StoredAnnex {
-            files: self.files.iter().map(file).collect(),
+            files: self.files.iter().map(Into::into).collect(),
+            names: self.names.iter().map(StoredNames::new).collect(),
             processes: self.processes.iter().map(Into::into).collect(),
             ..Default::default()
         };
@@ -241,14 +141,9 @@ impl Annex {
                 frames,
             })
         });
-        let files = stored.files.into_iter().map(|it| MappedFile {
-            path: OsStr::from_bytes(&it.path).into(),
-            build_id: it.build_id,
-            inode: Some((it.inode, 0)),
-            mapped_at: None,
-        });
         let annex = Self {
-            files: files.collect(),
+            files: stored.files.into_iter().map(Into::into).collect(),
+            names: stored.names.into_iter().map(StoredNames::restore).collect(),
             notes: notes.collect(),
             processes: stored.processes.into_iter().map(Into::into).collect(),
             perf_maps: PerfMaps::default(),

@@ -22,6 +22,16 @@ pub struct MappedFile {
     pub mapped_at: Option<u64>,
 }
 
+impl MappedFile {
+    /// The same file, whenever it was mapped.
+    pub(crate) fn at_any_time(&self) -> Self {
+        Self {
+            mapped_at: None,
+            ..self.clone()
+        }
+    }
+}
+
 /// A process that generates code, and may name it in a perf map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct JitProcess {
@@ -53,6 +63,8 @@ pub struct MappedBy {
     /// The process, and then its ancestors, which tend to live longer in the same container.
     pub lineage: [i32; 4],
     pub addresses: Range<u64>,
+    /// Where the first of those is in the file.
+    pub offset: u64,
 }
 
 /// A place in some code.
@@ -82,6 +94,9 @@ pub struct Place {
     /// A stack that ends here is whole.
     pub is_outermost: bool,
 }
+
+/// For the files that a later report would not find, the frames at each offset that has samples.
+pub type SavedNames = Map<MappedFile, Map<u64, Vec<Frame>>>;
 
 /// An executable mapping of a process that was running before its records began.
 #[derive(Clone, Debug, PartialEq)]

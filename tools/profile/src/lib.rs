@@ -8,9 +8,10 @@
 //!
 //! This crate knows no module, no command line and no network.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod annex;
+pub mod cgroup;
 pub mod code;
 pub mod files;
 pub mod filter;

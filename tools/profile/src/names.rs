@@ -4,6 +4,7 @@
 
 mod all;
 mod demangle;
+mod dwarf;
 mod elf;
 mod ends;
 mod finder;
@@ -16,7 +17,9 @@ mod kernel;
 mod later;
 mod perf_cache;
 mod plt;
+mod saved;
 mod source;
+mod start_lines;
 mod stripped;
 mod supplier;
 mod symbols;
@@ -27,5 +30,6 @@ pub(crate) use demangle::demangle_all;
 pub use finder::Finder;
 pub use kept::Kept;
 pub use later::name_later;
+pub(crate) use saved::names_to_save;
 pub use source::Names;
 pub use supplier::Supplier;

@@ -3,10 +3,11 @@
 //! The kernel, the clock and the perf maps that go with a set of samples.
 
 use crate::{
+    code::SavedNames,
     perf_maps::PerfMaps,
     profile::{monotonic_now, since_epoch, Name},
 };
-use std::{fs, ops::Range, time::SystemTime};
+use std::{fs, ops::Range, sync::Arc, time::SystemTime};
 
 /// What a recording says of its kernel. Where it says nothing, that is taken for the running one.
 #[derive(Clone, Default)]
@@ -71,6 +72,7 @@ pub struct Origin {
     /// A recording's clock, and the times of its first and last record. Live samples have none.
     pub(crate) recorded: Option<(Clock, Range<u64>)>,
     pub(crate) perf_maps: PerfMaps,
+    pub(crate) saved_names: Arc<SavedNames>,
 }
 
 impl Origin {

@@ -60,6 +60,28 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
+/// Where an instruction is in its file. That is enough to name it later, and tells nothing of the
+/// layout of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    pub offset: u64,
+    /// The offsets at which the pages of its segment start and end.
+    pub segment: (u64, u64),
+}
+
+impl Position {
+    /// An offset that is not in `segment` gets its own page for one.
+    pub fn new(offset: u64, segment: Range<u64>) -> Self {
+        const IN_PAGE: u64 = 0xfff;
+        let (first, last) = match segment.contains(&offset) {
+            true => (segment.start, segment.end - 1),
+            false => (offset, offset),
+        };
+        let segment = (first & !IN_PAGE, (last | IN_PAGE).saturating_add(1));
+        Self { offset, segment }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub function: Name,
@@ -70,7 +92,11 @@ pub struct Frame {
     /// The source file and the line, or nothing and 0.
     pub source: Name,
     pub line: u32,
+    /// The line at which the function starts, or 0.
+    pub start_line: u32,
     pub is_inlined: bool,
+    /// Only code in a file has one, and only if it was asked for, since it makes more stacks distinct.
+    pub position: Option<Position>,
 }
 
 impl Frame {
@@ -89,14 +115,6 @@ impl Frame {
             .function
             .strip_prefix(self.stand_in().trim_end_matches(']'));
         rest.is_some_and(|it| it == "]" || it.starts_with("+0x"))
-    }
-
-    /// The offset that [`Self::stand_in_at`] was given.
-    pub fn unnamed_offset(&self) -> Option<u64> {
-        let (_, digits) = self.function.strip_suffix(']')?.rsplit_once("+0x")?;
-        u64::from_str_radix(digits, 16)
-            .ok()
-            .filter(|_| self.is_unnamed())
     }
 
     pub fn is_kernel(&self) -> bool {
@@ -182,30 +200,23 @@ impl Profile {
         index
     }
 
-    /// Adds a stack that is `other`'s.
-    pub fn add_from(&mut self, other: &Self, stack: &Stack, amount: Amount) -> u32 {
-        let frames = other.frames_of(stack);
-        let frames = frames
-            .map(|frame| intern(&mut self.frames, frame))
-            .collect();
-        let labels = intern(&mut self.labels, other.labels_of(stack));
-        let walk = stack.walk;
-        self.add(
-            Stack {
-                labels,
-                walk,
-                frames,
-            },
-            amount,
-        )
-    }
-
     /// Adds those stacks of `other` whose labels are wanted.
     pub fn merge(&mut self, other: &Self, is_wanted: impl Fn(&Labels) -> bool) {
         (self.start, self.end) = (self.start.min(other.start), self.end.max(other.end));
         self.unwound += other.unwound;
+        let mut own_frames = vec![None; other.frames.len()];
         let indices = other.stacks.iter().map(|(stack, &amount)| {
-            is_wanted(other.labels_of(stack)).then(|| self.add_from(other, stack, amount))
+            let labels = Some(other.labels_of(stack)).filter(|it| is_wanted(it))?;
+            let own_frame = |&index: &u32| {
+                let add = || intern(&mut self.frames, &other.frames[index as usize]);
+                *own_frames[index as usize].get_or_insert_with(add)
+            };
+            let stack = Stack {
+                frames: stack.frames.iter().map(own_frame).collect(),
+                labels: intern(&mut self.labels, labels),
+                walk: stack.walk,
+            };
+            Some(self.add(stack, amount))
         });
         let indices: Vec<_> = indices.collect();
         self.timeline
@@ -215,17 +226,19 @@ impl Profile {
             }));
     }
 
-    /// Puts other frames in the place of its own. `indices` has the new index for each old one.
-    pub(crate) fn replace_frames(&mut self, frames: Set<Frame>, indices: &[u32]) {
-        self.frames = frames;
+    /// Puts some frames in the place of each of its own, and adds up the stacks that become equal.
+    pub(crate) fn replace_frames(&mut self, replacements: Vec<Vec<Frame>>) {
+        self.frames.clear();
+        let mut add = |frames: Vec<Frame>| {
+            Vec::from_iter(frames.iter().map(|it| intern(&mut self.frames, it)))
+        };
+        let indices: Vec<_> = replacements.into_iter().map(&mut add).collect();
         let stacks = std::mem::take(&mut self.stacks)
             .into_iter()
-            .map(|(mut stack, amount)| {
-                stack
-                    .frames
-                    .iter_mut()
-                    .for_each(|it| *it = indices[*it as usize]);
-                self.add(stack, amount)
+            .map(|(stack, amount)| {
+                let frames = stack.frames.iter().flat_map(|&it| &indices[it as usize]);
+                let frames = frames.copied().collect();
+                self.add(Stack { frames, ..stack }, amount)
             });
         let stacks: Vec<_> = stacks.collect();
         for moment in &mut self.timeline {
@@ -233,9 +246,19 @@ impl Profile {
         }
     }
 
-    /// Keeps the samples of the timeline that are within a span.
+    /// Keeps the samples of the timeline that are within a span, and of a wait the part that is.
     pub fn narrow_to(&mut self, span: &Range<u64>) {
-        self.timeline.retain(|it| span.contains(&it.time));
+        let has_waits = self.has_waits();
+        self.timeline.retain_mut(|it| {
+            if has_waits {
+                let end = it.time.saturating_add(it.weight).min(span.end);
+                if it.time < span.start && end > span.start {
+                    it.time = span.start;
+                }
+                it.weight = end.saturating_sub(it.time);
+            }
+            span.contains(&it.time)
+        });
         let all = std::mem::take(&mut self.stacks);
         for index in 0..self.timeline.len() {
             let Moment { stack, weight, .. } = self.timeline[index];
@@ -257,23 +280,22 @@ impl Profile {
         &self.labels[stack.labels as usize]
     }
 
-    /// The name of a stack's thread, or else of its process.
+    /// The name under which a stack is shown: its thread's, but in the profile of a whole host its
+    /// process's.
     pub fn owner(&self, stack: &Stack) -> Option<&str> {
         let labels = self.labels_of(stack);
         label(labels, "thread")
+            .filter(|_| label(labels, "host").is_none())
             .or(label(labels, "process"))
             .map(|it| &**it)
     }
 
-    /// What a flame graph has for a stack, from the bottom up.
-    pub fn path<'a>(&'a self, stack: &'a Stack, with_owner: bool) -> Vec<&'a str> {
+    /// What a flame graph has below the frames of a stack, from the bottom up.
+    pub fn roots(&self, stack: &Stack, with_owner: bool) -> impl Iterator<Item = &str> {
         let owner = self.owner(stack).filter(|_| with_owner);
-        let roots = [stack.walk.root(), owner, stack.walk.reason()]
+        [stack.walk.root(), owner, stack.walk.reason()]
             .into_iter()
-            .flatten();
-        roots
-            .chain(self.frames_of(stack).map(|frame| &*frame.function))
-            .collect()
+            .flatten()
     }
 
     pub fn total(&self) -> Amount {

@@ -12,8 +12,10 @@ use serde::Serialize;
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
+    fs::File,
     hash::Hash,
     io::{BufRead, BufReader, Read},
+    path::{Component, Path, PathBuf},
 };
 
 /// No more of a source file is read.
@@ -161,11 +163,26 @@ pub fn details<'a>(profile: &'a Profile, pattern: &Regex) -> Vec<Detail<'a>> {
     details
 }
 
+/// Opens a source file in one of `directories`, by the longest end of its path that leads to a file
+/// there, or else by that path itself.
+fn open_source(path: &Path, directories: &[PathBuf]) -> Option<File> {
+    let parts: Vec<_> = path
+        .components()
+        .filter(|it| matches!(it, Component::Normal(_)))
+        .collect();
+    let ends = (0..parts.len()).map(|start| PathBuf::from_iter(&parts[start..]));
+    let elsewhere = ends.flat_map(|end| directories.iter().map(move |it| it.join(&end)));
+    let found = elsewhere
+        .chain([path.into()])
+        .find_map(|it| files::open(&it, 0));
+    found
+}
+
 impl Detail<'_> {
-    /// Gives each line its text, if its source file is on this machine.
-    pub fn read_source(&mut self) {
+    /// Gives each line its text, if its source file is at its path or in one of `directories`.
+    pub fn read_source(&mut self, directories: &[PathBuf]) {
         for lines in self.lines.chunk_by_mut(|a, b| a.source == b.source) {
-            let Some(file) = files::open(lines[0].source.as_ref(), 0) else {
+            let Some(file) = open_source(lines[0].source.as_ref(), directories) else {
                 continue;
             };
             let mut texts = (1..).zip(

@@ -7,12 +7,15 @@ mod framing;
 mod open;
 mod parse;
 mod script;
+mod time_range;
 
 pub use open::is_perf;
+pub use time_range::TimeRange;
 
 use crate::{
     annex::Annex,
-    names::{name_all, Finder},
+    cgroup,
+    names::{name_all, names_to_save, Finder},
     profile::{merge, name, Labels, Profile},
     samples::Owner,
 };
@@ -23,19 +26,35 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Adds to the annex for a recording the names of those of `finder`'s kept files that a later
+/// report would not find.
+pub fn save_names(path: &Path, annex: &mut Annex, finder: &Finder) -> io::Result<()> {
+    let mappings = Annex {
+        files: annex.files.clone(),
+        processes: annex.processes.clone(),
+        ..Default::default()
+    };
+    let parsed = open::file(path, Some(mappings), false)?;
+    annex.names = names_to_save(parsed.samples.sites(), finder, &parsed.origin);
+    Ok(())
+}
+
 /// A recording whose code has no names yet.
 pub struct Recording {
     path: PathBuf,
     parsed: Parsed,
     wants_timeline: bool,
+    /// Only the samples in it are taken. That takes the timeline.
+    pub range: Option<TimeRange>,
 }
 
 impl Recording {
     /// Reads a file, or the directory that `perf record` makes with `--kcore` or `--threads`.
     pub fn read_file(path: &Path, wants_timeline: bool) -> io::Result<Self> {
-        let parsed = open::file(path, wants_timeline)?;
+        let parsed = open::file(path, None, wants_timeline)?;
         Ok(Self {
             path: path.into(),
+            range: None,
             parsed,
             wants_timeline,
         })
@@ -51,6 +70,7 @@ impl Recording {
         let parsed = open::stream(stream, input)?;
         Ok(Self {
             path: title.into(),
+            range: None,
             parsed,
             wants_timeline,
         })
@@ -84,12 +104,18 @@ impl Recording {
 
     fn name_here(&mut self, finder: &Finder, warn: &mut dyn FnMut(String)) -> Vec<Profile> {
         let Parsed {
-            samples, origin, ..
+            samples,
+            origin,
+            cgroups,
+            ..
         } = &mut self.parsed;
         let places = name_all(samples.sites(), finder, origin, warn);
         samples.name(places, |it: &Owner| -> Labels {
             let (process, thread) = (it.process.clone(), it.thread.clone());
-            [("process".into(), process), ("thread".into(), thread)].into()
+            let own = [("process".into(), process), ("thread".into(), thread)];
+            cgroup::labels(cgroups.get(&it.cgroup).cloned())
+                .chain(own)
+                .collect()
         })
     }
 
@@ -109,6 +135,12 @@ impl Recording {
             mut warnings,
             ..
         } = self.parsed;
+        let times = named.iter().flat_map(|it| &it.timeline).map(|it| it.time);
+        let sampled = times.clone().min().zip(times.max());
+        let span = self
+            .range
+            .zip(sampled)
+            .map(|(range, (first, last))| range.span(first, last));
         for (profile, event) in named.iter_mut().zip(&events) {
             (profile.event, profile.unit) =
                 (events::profile_name(event, &events), event.unit.clone());
@@ -123,6 +155,10 @@ impl Recording {
             if !profile.event.to_lowercase().contains("dummy") {
                 warnings.push(format!("{} has no samples", profile.event));
             }
+        }
+        if let Some(span) = span {
+            let span = origin.wall_time(span.start)..origin.wall_time(span.end);
+            profiles.iter_mut().for_each(|it| it.narrow_to(&span));
         }
         for warning in warnings {
             warn(format!(

@@ -4,6 +4,7 @@
 //! as two kinds of core. Real recordings are tested in the guest.
 
 mod events;
+mod exported;
 mod names;
 mod outputs;
 mod place;

@@ -89,6 +89,11 @@ fn jit(place: &Place, is_forked: bool, lines: &str) -> tempfile::TempPath {
         64 * std::process::id() + LAST_PID.fetch_add(2, std::sync::atomic::Ordering::Relaxed) + 2;
     let map = format!("/tmp/perf-{}.map", recording.pid);
     recording.exec(&place.program("app"));
+    // .NET writes its code through one mapping of a memfd, and runs it through another.
+    recording.map(
+        "/memfd:doublemapper (deleted)".as_ref(),
+        [0x2000, 0x1000, 0x5000],
+    );
     fs::write(&map, lines).unwrap();
     if is_forked {
         recording.fork();

@@ -105,7 +105,7 @@ impl Place {
 /// An ELF file as it was when it was read.
 pub struct Program {
     pub path: PathBuf,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Program {

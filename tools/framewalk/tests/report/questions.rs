@@ -3,7 +3,7 @@
 //! Filters, callers, lines and labels, whose figures must be pprof's.
 
 use crate::{place::Place, recording::Recording};
-use serde_json::json;
+use serde_json::{json, Value};
 
 /// Each stack weighs twice as much as the one before.
 fn recorded() -> Place {
@@ -81,6 +81,70 @@ fn labels_have_their_totals() {
     assert!(place
         .output("framewalk report --tags")
         .contains("\nprocess\n 100.0%  app\n"));
+}
+
+#[test]
+fn source_files_are_found_where_they_are_now() {
+    let place = recorded();
+    place.output("mkdir moved; mv app.c moved");
+    let text = |more| {
+        place.report(&format!("--list '^one$' {more}"))["functions"][0]["lines"][0]["text"].clone()
+    };
+    assert!(text("").is_null());
+    assert_eq!(text("--source-path moved"), "void one(void) {}");
+}
+
+#[test]
+fn a_recording_with_cgroups_has_containers() {
+    let place = Place::new();
+    let app = place.program("app");
+    let mut recording = Recording::running(&app);
+    for (cgroup, function) in [("/lxc.payload.web", "one"), ("/cron.service", "two")] {
+        recording.enter_cgroup(cgroup);
+        recording.sample(&[app.at(function)]);
+    }
+    recording.save(&place, "perf.data");
+    assert_eq!(
+        place.report("--tags")["labels"]["container"],
+        json!([{ "name": "web", "weight": 1 }])
+    );
+    assert_eq!(place.leaves("--only cgroup=/cron.service"), ["two 1"]);
+}
+
+#[test]
+fn pprof_gives_the_same_callers_lines_and_labels() {
+    let place = recorded();
+    let report = place.report("--peek '^one$' --pprof a.pb.gz");
+    let pprof = |arguments: &str, fields: &str| {
+        place.output(&format!(
+            "go tool pprof -unit=ns {arguments} a.pb.gz | sed 's/ns / /g' | awk '{fields}'"
+        ))
+    };
+    let rows = |lists: &[&Value], keys: [&str; 2]| {
+        let rows = lists.iter().flat_map(|it| it.as_array().unwrap());
+        String::from_iter(
+            rows.map(|it| format!("{} {}\n", it[keys[0]], it[keys[1]]).replace('"', "")),
+        )
+    };
+    let one = &report["functions"][0];
+    assert_eq!(
+        rows(&[&one["callers"], &one["callees"]], ["name", "weight"]),
+        pprof("'-peek=^one$'", "NF == 4 && $3 == \"|\" { print $4, $1 }")
+    );
+    assert_eq!(
+        rows(&[&one["lines"]], ["own", "total"]),
+        pprof(
+            "-top -lines",
+            "$6 == \"one\" && /app.c:1$/ { print $1, $4 }"
+        )
+    );
+    assert_eq!(
+        rows(
+            &[&place.report("--tags")["labels"]["thread"]],
+            ["name", "weight"]
+        ),
+        pprof("-tags -tagshow=thread", "/%/ { print $NF, $1 + 0 }")
+    );
 }
 
 #[test]

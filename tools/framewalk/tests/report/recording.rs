@@ -36,6 +36,7 @@ pub struct Recording {
     pub pid: u32,
     pub event: usize,
     pub period: u64,
+    cgroup: Option<u64>,
 }
 
 pub fn words(words: &[u64]) -> Vec<u8> {
@@ -85,6 +86,7 @@ impl Recording {
             pid: PID,
             event: 0,
             period: 1,
+            cgroup: None,
         }
     }
 
@@ -120,7 +122,10 @@ impl Recording {
 
     /// The process maps code of a file.
     pub fn map(&mut self, path: &Path, [address, length, offset]: [u64; 3]) {
-        let (task, inode) = (pair(self.pid, self.pid), path.metadata().unwrap().ino());
+        let (task, inode) = (
+            pair(self.pid, self.pid),
+            path.metadata().map_or(0, |it| it.ino()),
+        );
         let head = [task, address, length, offset, 0, inode, 0, pair(5, 2)];
         self.add(10, MISC_USER, &head, Some(path.as_os_str().as_bytes()));
     }
@@ -130,6 +135,20 @@ impl Recording {
         let ids = pair(self.pid + 1, self.pid);
         self.add(7, 0, &[ids, ids, self.time], None);
         self.pid += 1;
+    }
+
+    /// The next samples are in a new cgroup. If any are, all must be.
+    pub fn enter_cgroup(&mut self, path: &str) {
+        let id = self.cgroup.map_or(1, |it| it + 1);
+        self.cgroup = Some(id);
+        // PERF_SAMPLE_CGROUP is bit 21 of the attribute's fourth word.
+        self.events.iter_mut().for_each(|it| it.1[26] |= 1 << 5);
+        self.add(19, 0, &[id], Some(path.as_bytes()));
+    }
+
+    /// The thread is back on a CPU.
+    pub fn wake(&mut self) {
+        self.add(14, 0, &[], None);
     }
 
     /// The kernel loads a BPF program of 256 bytes, or unloads it.
@@ -157,8 +176,11 @@ impl Recording {
         } else {
             MISC_KERNEL
         };
-        self.data
-            .extend(record(9, misc, &words(&[&head, chain].concat())));
+        self.data.extend(record(
+            9,
+            misc,
+            &words(&[&head, chain, self.cgroup.as_slice()].concat()),
+        ));
     }
 
     /// A sample with these user addresses, from the innermost on.

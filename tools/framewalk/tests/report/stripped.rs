@@ -6,6 +6,7 @@ use crate::{
     place::{Place, Program, BASE},
     recording::Recording,
 };
+use framewalk::Process;
 
 /// Records a sample at each address of a program.
 fn sample(place: &Place, program: &Program, addresses: impl IntoIterator<Item = u64>) {
@@ -93,6 +94,28 @@ fn mini_debug_info_adds_to_the_dynamic_symbols() {
 }
 
 #[test]
+fn the_vdso_has_the_inner_functions_of_its_debug_file() {
+    let (place, process) = (Place::new(), Process::current());
+    let mappings = process.mappings().unwrap();
+    let vdso = mappings
+        .iter()
+        .find(|it| it.path.as_bytes() == b"[vdso]")
+        .unwrap();
+    place.write(
+        "vdso",
+        process
+            .read(vdso.addresses.start, vdso.size() as usize)
+            .unwrap(),
+    );
+    place.output("objcopy --add-symbol inner=.text:0,function,local vdso vdso.debug");
+    let mut recording = Recording::running(&place.program("app"));
+    recording.map("[vdso]".as_ref(), [BASE, vdso.size(), 0]);
+    recording.sample(&[place.program("vdso.debug").at("inner")]);
+    recording.save(&place, "perf.data");
+    assert_eq!(place.leaves("--debug-file vdso.debug"), ["inner 1"]);
+}
+
+#[test]
 fn stubs_have_the_names_of_their_functions() {
     let place = Place::new();
     // A function whose address is taken too gets a stub of another kind.
@@ -144,7 +167,18 @@ fn split_debug_information_is_found() {
     let source = "volatile int sink; static inline void burn(void) { sink = 1; }
         void work(void) { burn(); } int main(void) {}";
     place.write("app.c", source);
-    place.output("gcc -O2 -fcf-protection=none -gdwarf-4 -gsplit-dwarf -o app app.c; dwp -o app.dwp *.dwo; rm *.dwo");
+    place.output("gcc -O2 -fcf-protection=none -g -gsplit-dwarf -o app app.c");
+    let app = place.program("app");
+    sample(&place, &app, [app.at("work")]);
+    assert_eq!(stacks(&place, ""), ["work;burn"]);
+    // Another build's file is left at the path.
+    place.output("mkdir -p root/$PWD; mv *.dwo root/$PWD; gcc -O2 -g -gsplit-dwarf -Dburn=other -o app app.c; rm app");
+    place.write("app", &app.bytes);
+    sample(&place, &app, [app.at("work")]);
+    assert_eq!(stacks(&place, ""), ["work"]);
+    assert_eq!(stacks(&place, "--root root"), ["work;burn"]);
+
+    place.output("gcc -O2 -fcf-protection=none -gdwarf-4 -gsplit-dwarf -o app app.c; dwp -o app.dwp *.dwo; rm -r *.dwo root");
     let app = place.program("app");
     sample(&place, &app, [app.at("work")]);
     assert_eq!(stacks(&place, ""), ["work;burn"]);
@@ -183,14 +217,17 @@ fn a_stripped_go_program_has_the_names_and_lines_of_its_dwarf() {
         recording.list_build_id(&app);
         recording.save(&place, "perf.data");
         let answer = || {
-            place.report("--list '^main[.]'")["functions"]
-                .to_string()
-                .replace(".abi0", "")
+            let lines = place.report("--list '^main[.]' --pprof a.pb.gz")["functions"].to_string();
+            let starts =
+                place.output("go tool pprof -raw a.pb.gz | grep -o 'main[.].* s=.*' | sort -u");
+            lines.replace(".abi0", "") + &starts
         };
         let by_dwarf = answer();
         place.output("strip app");
         assert!(
-            by_dwarf.contains("main.inner") && by_dwarf.contains("sink += n * n"),
+            ["main.inner", "sink += n * n", "main.go:3:0 s=3"]
+                .iter()
+                .all(|it| by_dwarf.contains(it)),
             "{by_dwarf}"
         );
         assert_eq!(answer(), by_dwarf);

@@ -3,12 +3,61 @@
 //! The Firefox Profiler's format, which has each sample on its thread's timeline.
 
 use super::gzip::gzip;
-use crate::profile::{label, Map, Moment, Profile, MILLISECOND};
+use crate::profile::{label, Frame, Map, Moment, Profile, Set, MILLISECOND};
 use fxprof_processed_profile::{
     self as fx, CategoryColor, CpuDelta, FrameFlags, FrameInfo, ReferenceTimestamp,
     SamplingInterval, Timestamp, WeightType,
 };
+use serde_json::{json, Value};
 use std::io;
+
+/// The crate that writes the format has no source files or lines. So it is given the index of each
+/// frame for its name, and this puts the real functions into a thread that it has written.
+fn add_functions(thread: &mut Value, profile: &Profile) -> Option<()> {
+    let cell = |column: &Value, row: &Value| Some(column.get(row.as_u64()? as usize)?.clone());
+    let (mut functions, mut of_frames, mut lines) = (Set::default(), Vec::new(), Vec::new());
+    for function in thread["frameTable"]["func"].as_array()? {
+        let name = cell(
+            &thread["stringArray"],
+            &cell(&thread["funcTable"]["name"], function)?,
+        )?;
+        let frame = match name.as_str()?.parse::<usize>() {
+            Ok(index) => profile.frames[index].clone(),
+            Err(_) => Frame {
+                function: name.as_str()?.into(),
+                ..Default::default()
+            },
+        };
+        of_frames.push(
+            functions
+                .insert_full((frame.function, frame.source, frame.start_line))
+                .0,
+        );
+        lines.push(Some(frame.line).filter(|&it| it != 0));
+    }
+    let (mut strings, count) = (Set::default(), functions.len());
+    let mut string = |text| strings.insert_full(text).0;
+    let names = Vec::from_iter(functions.iter().map(|it| string(&*it.0)));
+    let sources = Vec::from_iter(
+        functions
+            .iter()
+            .map(|it| (!it.1.is_empty()).then(|| string(&*it.1))),
+    );
+    thread["funcTable"] = json!({
+        "length": count,
+        "name": names,
+        "fileName": sources,
+        "lineNumber": Vec::from_iter(functions.iter().map(|it| Some(it.2).filter(|&it| it != 0))),
+        "columnNumber": vec![Value::Null; count],
+        "isJS": vec![false; count],
+        "relevantForJS": vec![false; count],
+        "resource": vec![-1; count],
+    });
+    thread["frameTable"]["func"] = json!(of_frames);
+    thread["frameTable"]["line"] = json!(lines);
+    thread["stringArray"] = Value::from_iter(strings);
+    Some(())
+}
 
 pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<u8>> {
     let (total, has_waits) = (profile.total(), profile.has_waits());
@@ -71,17 +120,21 @@ pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<
             let roots = [stack.walk.root(), stack.walk.reason()]
                 .into_iter()
                 .flatten();
-            let frames = profile
-                .frames_of(stack)
-                .map(|it| (&*it.function, if it.is_kernel() { kernel } else { user }));
-            let frames = roots
-                .map(|it| (it, user))
-                .chain(frames)
-                .map(|(function, category)| FrameInfo {
-                    frame: fx::Frame::Label(written.intern_string(function)),
-                    category_pair: category.into(),
-                    flags: FrameFlags::empty(),
-                });
+            let frames = (stack.frames.iter().zip(profile.frames_of(stack))).map(|(index, it)| {
+                (
+                    index.to_string(),
+                    if it.is_kernel() { kernel } else { user },
+                )
+            });
+            let frames =
+                roots
+                    .map(|it| (it.to_owned(), user))
+                    .chain(frames)
+                    .map(|(function, category)| FrameInfo {
+                        frame: fx::Frame::Label(written.intern_string(&function)),
+                        category_pair: category.into(),
+                        flags: FrameFlags::empty(),
+                    });
             let frames: Vec<_> = frames.collect();
             written.intern_stack_frames(thread, frames.into_iter())
         });
@@ -99,6 +152,10 @@ pub fn write(profile: &Profile, title: &str, is_packed: bool) -> io::Result<Vec<
             cpu,
             weight.try_into().unwrap_or(i32::MAX),
         );
+    }
+    let mut written = serde_json::to_value(written)?;
+    for thread in written["threads"].as_array_mut().into_iter().flatten() {
+        add_functions(thread, profile).ok_or(io::ErrorKind::InvalidData)?;
     }
     let json = serde_json::to_vec(&written)?;
     if is_packed {

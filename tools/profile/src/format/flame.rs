@@ -32,11 +32,16 @@ fn rows(new: &Profile, old: Option<&Profile>) -> Vec<(String, [Amount; 2])> {
         old.is_none_or(|old| old.stacks.keys().any(|it| owners.contains(&old.owner(it))));
     let (mut names, mut paths) = (Set::default(), Map::<Vec<usize>, [Amount; 2]>::default());
     for (side, profile) in old.map(|it| (0, it)).into_iter().chain([(1, new)]) {
+        let mut index_of = |name| names.insert_full(name).0;
+        let functions: Vec<_> = profile
+            .frames
+            .iter()
+            .map(|it| index_of(&*it.function))
+            .collect();
         for (stack, &amount) in &profile.stacks {
-            let path = profile.path(stack, with_owner).into_iter();
-            paths
-                .entry(path.map(|it| names.insert_full(it).0).collect())
-                .or_default()[side] += amount;
+            let roots = profile.roots(stack, with_owner).map(&mut index_of);
+            let path = roots.chain(stack.frames.iter().map(|&it| functions[it as usize]));
+            paths.entry(path.collect()).or_default()[side] += amount;
         }
     }
     let names: Vec<_> = names.into_iter().map(escaped).collect();

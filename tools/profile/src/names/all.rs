@@ -36,7 +36,7 @@ pub fn name_all(
             origin,
             sites.has_ends,
         );
-        Some((index, names.places(sites), names.into_warning()))
+        Some((index, names.places(sites, finder), names.into_warning()))
     };
     let mut named: Vec<_> = thread::scope(|scope| {
         let work = || std::iter::from_fn(name_next).collect::<Vec<_>>();

@@ -4,11 +4,12 @@
 
 use super::{
     demangle::{demangle, demangle_all, Signature},
+    dwarf::DwarfFiles,
     ends,
     finder::Finder,
     go::GoTable,
     image::Image,
-    inlined::{Dwarf, SourceFrame},
+    inlined::{self, SourceFrame},
     plt, stripped,
     symbols::Symbols,
     symtab,
@@ -48,7 +49,7 @@ pub struct Elf {
     unwind_entries: Symbols,
     /// The offsets of the code that nothing calls.
     ends: Vec<Range<u64>>,
-    dwarf: Option<Dwarf>,
+    dwarf: Option<DwarfFiles>,
     /// It has the lines of a Go program without DWARF.
     go: Option<GoTable>,
 }
@@ -94,10 +95,10 @@ impl Elf {
             debug
         };
         if let Some((file, found_at)) = dwarf.filter(|_| wants_lines) {
-            elf.dwarf = Some(Dwarf::new(
+            elf.dwarf = Some(DwarfFiles::find(
                 file,
                 [&found_at, path],
-                &roots,
+                roots,
                 &*finder.supplier,
             ));
         }
@@ -129,10 +130,14 @@ impl Elf {
         Self::load(file, path, &MappedBy::default(), finder, false).ok()
     }
 
-    fn address(&self, offset: u64) -> Option<u64> {
+    pub(super) fn segment(&self, offset: u64) -> Option<&Segment> {
         let is_inside =
             |it: &&Segment| (it.offset..it.offset.plus(it.size)).contains(&FileOffset(offset));
-        let segment = self.code.iter().find(is_inside)?;
+        self.code.iter().find(is_inside)
+    }
+
+    fn address(&self, offset: u64) -> Option<u64> {
+        let segment = self.segment(offset)?;
         Some(segment.address.plus(offset - segment.offset.0).0)
     }
 
@@ -171,7 +176,7 @@ impl Elf {
         let mut found = self
             .dwarf
             .as_ref()
-            .and_then(|it| it.frames(&addresses))
+            .and_then(|it| inlined::frames(it, &addresses))
             .unwrap_or_default();
         found.resize_with(sites.len(), Vec::new);
         for ((frames, site), address) in found.iter_mut().zip(sites).zip(addresses) {
@@ -208,7 +213,9 @@ impl Elf {
             build_id: self.build_id.clone(),
             source: it.source.clone(),
             line: it.line,
+            start_line: it.start_line,
             is_inlined: depth != 0,
+            position: None,
         };
         let place = |(frames, site): (&Vec<SourceFrame>, &Site)| Place {
             frames: frames

@@ -2,7 +2,11 @@
 
 //! Finding the very file that a process had mapped, which may have been in a container.
 
-use super::{kept::Kept, perf_cache, supplier::Supplier};
+use super::{
+    kept::{is_at_path, Kept},
+    perf_cache,
+    supplier::Supplier,
+};
 use crate::{
     code::{MappedBy, MappedFile},
     files,
@@ -20,6 +24,8 @@ pub struct Finder {
     /// Else it only matters where stacks end.
     pub wants_names: bool,
     pub wants_inlined: bool,
+    /// Frames get their [`crate::profile::Position`].
+    pub wants_positions: bool,
     /// Programs may come from perf's cache and from the supplier.
     pub may_fetch: bool,
     pub kept: Kept,
@@ -85,6 +91,7 @@ impl Finder {
         Self {
             wants_names: true,
             wants_inlined: true,
+            wants_positions: false,
             may_fetch: true,
             kept: Kept::default(),
             roots: Vec::new(),
@@ -116,8 +123,8 @@ impl Finder {
                 && !is_rewritten(file, mapped, origin)
         };
         let file = self.kept.at(&mapped.path).into_iter().find(is_it)?;
-        let id = files::build_id(&file);
-        if files::open(&mapped.path, 0).is_none_or(|it| files::build_id(&it) != id) {
+        if !is_at_path(&file, &mapped.path) {
+            let id = files::build_id(&file);
             self.used.lock().ok()?.extend(id.zip(file.try_clone().ok()));
         }
         Some(file)

@@ -23,6 +23,7 @@ const FILE_TABLE: usize = 20;
 const LINE_TABLE: usize = 24;
 const TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+const START_LINE: usize = 36;
 const DATA_COUNT: usize = 43;
 const FUNC_SIZE: usize = 44;
 /// `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
@@ -207,8 +208,14 @@ impl GoTable {
         value.try_into().ok()
     }
 
-    /// The frame of the innermost function at an offset in `function`, which has this name.
-    fn frame(&self, function: &[u8], pc: u32, name_offset: u32) -> Option<SourceFrame> {
+    /// The frame of the innermost function at an offset in `function`. The first of two numbers
+    /// is the offset of its name, and the second the line at which it starts.
+    fn frame(
+        &self,
+        function: &[u8],
+        pc: u32,
+        [name_offset, start_line]: [u32; 2],
+    ) -> Option<SourceFrame> {
         let file = self
             .value(u32_at(function, FILE_TABLE)?, pc)?
             .checked_add(u32_at(function, UNIT)?)?;
@@ -220,6 +227,7 @@ impl GoTable {
             symbol: Some(self.text_at(self.names, name_offset)?.into()),
             source: name(self.text_at(self.files, file)?),
             line: self.value(u32_at(function, LINE_TABLE)?, pc)?,
+            start_line,
         })
     }
 
@@ -252,11 +260,15 @@ impl GoTable {
         while let Some(call) = call_at(pc).filter(|_| frames.len() < MAX_INLINED) {
             let tree = data.get(array(tables.checked_add(INLINE_TREE)?)? as usize..)?;
             let call = tree.get((call as usize).checked_mul(INLINED_CALL_SIZE)?..)?;
-            frames.push(self.frame(function, pc, u32_at(call, 4)?)?);
+            frames.push(self.frame(function, pc, [u32_at(call, 4)?, u32_at(call, 12)?])?);
             // That of an instruction whose line is the call's.
             pc = u32_at(call, 8)?;
         }
-        frames.push(self.frame(function, pc, u32_at(function, NAME)?)?);
+        frames.push(self.frame(
+            function,
+            pc,
+            [u32_at(function, NAME)?, u32_at(function, START_LINE)?],
+        )?);
         frames.reverse();
         Some(frames)
     }

@@ -9,6 +9,7 @@ use crate::{
 };
 use std::{
     fs::File,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -19,6 +20,15 @@ const MAX_KEPT: usize = 512;
 /// The open files, by the path that their process knows and by inode. Its clones share them.
 #[derive(Clone, Default)]
 pub struct Kept(Arc<Mutex<Map<(PathBuf, u64), File>>>);
+
+/// Whether a path leads to this file, or to a copy with its build id.
+pub(super) fn is_at_path(file: &File, path: &Path) -> bool {
+    let inode = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+    files::open(path, 0).is_some_and(|found| {
+        inode(&found) == inode(file)
+            || files::build_id(file).is_some_and(|id| files::build_id(&found) == Some(id))
+    })
+}
 
 impl Kept {
     fn files(&self) -> MutexGuard<'_, Map<(PathBuf, u64), File>> {
@@ -44,6 +54,13 @@ impl Kept {
             let file = open();
             self.files().extend(file.map(|file| (key, file)));
         }
+    }
+
+    /// Whether each can still be found by its path.
+    pub fn are_all_at_their_paths(&self) -> bool {
+        self.files()
+            .iter()
+            .all(|(key, file)| is_at_path(file, &key.0))
     }
 
     /// Those that have build ids, for [`crate::annex::Annex::files`].

@@ -7,7 +7,7 @@ use crate::{
     code::{Code, MappedBy, MappedFile, Place, Site, Sites},
     files,
     origin::Origin,
-    profile::{name, Frame, Name, KERNEL},
+    profile::{name, Frame, Map, Name, Position, KERNEL},
 };
 use std::{
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -20,6 +20,8 @@ pub enum Names {
     Kernel(Kernel),
     /// Perf maps, which are read anew by each call of [`Self::places`], since they grow.
     Jit(Jit),
+    /// Those that `record` has saved of a file that is gone, by offset.
+    Saved(Map<u64, Vec<Frame>>),
     /// There are none. A reason is worth a warning.
     Missing(Option<String>),
 }
@@ -63,6 +65,21 @@ fn load_file(
     Ok(elf)
 }
 
+fn saved_names(
+    file: &MappedFile,
+    finder: &Finder,
+    origin: &Origin,
+) -> Option<Map<u64, Vec<Frame>>> {
+    let mut saved = origin.saved_names.get(&file.at_any_time())?.clone();
+    for frames in saved.values_mut().filter(|_| !finder.wants_inlined) {
+        frames.truncate(1);
+        for it in frames {
+            (it.source, it.line, it.start_line) = Default::default();
+        }
+    }
+    Some(saved)
+}
+
 impl Names {
     /// Without `wants_ends`, no site is outermost.
     pub fn load(
@@ -77,6 +94,11 @@ impl Names {
                 let path = name(file.path.as_os_str().as_bytes());
                 load_file(file, mapped_by, finder, origin, wants_ends)
                     .map(Self::Elf)
+                    .or_else(|why| {
+                        saved_names(file, finder, origin)
+                            .map(Self::Saved)
+                            .ok_or(why)
+                    })
                     .map_err(|why| Some(format!("{path} has no names: {why}")))
             }
             Code::File(file) => {
@@ -107,7 +129,32 @@ impl Names {
     }
 
     /// The place at each site. One without a function is named after its file.
-    pub fn places(&self, sites: &Sites) -> Vec<Place> {
+    pub fn places(&self, sites: &Sites, finder: &Finder) -> Vec<Place> {
+        let mut places = self.named(sites);
+        if finder.wants_positions && matches!(sites.code, Code::File(_) | Code::Vdso { .. }) {
+            for (site, place) in sites.indices.keys().zip(&mut places) {
+                let position = Some(self.position(site.offset, &sites.mapped_by));
+                place
+                    .frames
+                    .iter_mut()
+                    .for_each(|it| it.position = position);
+            }
+        }
+        places
+    }
+
+    /// Without the file, a mapping of it stands for the segment.
+    fn position(&self, offset: u64, mapped_by: &MappedBy) -> Position {
+        let segment = match self {
+            Self::Elf(elf) => elf.segment(offset).map(|it| (it.offset.0, it.size)),
+            _ => None,
+        };
+        let MappedBy { addresses, .. } = mapped_by;
+        let (start, size) = segment.unwrap_or((mapped_by.offset, addresses.end - addresses.start));
+        Position::new(offset, start..start.saturating_add(size))
+    }
+
+    fn named(&self, sites: &Sites) -> Vec<Place> {
         let all: Vec<Site> = sites.indices.keys().copied().collect();
         let generated = match self {
             Self::Jit(jit) => jit.functions(&all),
@@ -124,18 +171,39 @@ impl Names {
             ..Default::default()
         };
         unnamed.function = unnamed.stand_in();
+        if let Code::File(MappedFile {
+            build_id: Some(id), ..
+        }) = &sites.code
+        {
+            unnamed.build_id = hex::encode(id).into();
+        }
         let place = |function: Option<Name>, file: Option<&Name>| Place {
             frames: vec![Frame {
                 function: function
                     .filter(|it| !it.is_empty())
                     .unwrap_or(unnamed.function.clone()),
                 file: file.unwrap_or(&unnamed.file).clone(),
-                ..Default::default()
+                ..unnamed.clone()
             }],
             is_outermost: false,
         };
         match (self, &sites.code, generated) {
             (Self::Elf(elf), ..) => elf.places(&all, &unnamed),
+            (Self::Saved(saved), ..) => {
+                let in_file = |frame: &Frame| Frame {
+                    file: unnamed.file.clone(),
+                    build_id: unnamed.build_id.clone(),
+                    ..frame.clone()
+                };
+                let found = all.iter().map(|it| match saved.get(&it.offset) {
+                    Some(frames) => Place {
+                        frames: frames.iter().map(in_file).collect(),
+                        is_outermost: false,
+                    },
+                    None => place(None, None),
+                });
+                found.collect()
+            }
             (Self::Kernel(kernel), ..) => {
                 let found = all.iter().map(|it| kernel.function(it.offset).unzip());
                 found

@@ -27,7 +27,8 @@ fn damaged(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("its header is damaged or cut short ({error})"))
 }
 
-pub fn file(path: &Path, wants_timeline: bool) -> io::Result<Parsed> {
+/// Without an `annex`, that of the file is read.
+pub fn file(path: &Path, annex: Option<Annex>, wants_timeline: bool) -> io::Result<Parsed> {
     let file = File::open(if path.is_dir() {
         path.join("data")
     } else {
@@ -50,7 +51,7 @@ pub fn file(path: &Path, wants_timeline: bool) -> io::Result<Parsed> {
         return stream(file, input);
     }
     let mut annex_error = None;
-    match Annex::read(file.get_ref()) {
+    match annex.map_or_else(|| Annex::read(file.get_ref()), |it| Ok(Some(it))) {
         Ok(annex) => input.annex = annex.unwrap_or_default(),
         Err(error) => annex_error = Some(error),
     }

@@ -5,7 +5,9 @@
 use super::events::Event;
 use crate::{
     annex::Annex,
+    cgroup,
     origin::{Clock, Origin},
+    profile::{name, Map, Name},
     samples::{RecordedFiles, Samples},
 };
 use linux_perf_data::{
@@ -30,6 +32,8 @@ pub struct Parsed {
     pub samples: Samples,
     pub events: Vec<Event>,
     pub origin: Origin,
+    /// The path for each id, if perf was given `--all-cgroups`.
+    pub cgroups: Map<u64, Name>,
     /// It is of a kind that only perf can read in full.
     pub needs_perf: bool,
     pub warnings: Vec<String>,
@@ -44,6 +48,19 @@ fn is_sound(record: &RawEventRecord<'_>) -> bool {
             .as_slice()
             .get(32)
             .is_some_and(|&length| length <= 20)
+}
+
+/// The id of a sample's cgroup, which the parser leaves out. It is found from the sample's end.
+fn cgroup_of(record: &RawEventRecord<'_>) -> Option<u64> {
+    let format = record.parse_info.sample_format;
+    let has_id = format.contains(SampleFormat::CGROUP) && !format.contains(SampleFormat::AUX);
+    let body =
+        (has_id && record.record_type == RecordType::SAMPLE).then(|| record.data.as_slice())?;
+    let later = format & (SampleFormat::DATA_PAGE_SIZE | SampleFormat::CODE_PAGE_SIZE);
+    let id = body
+        .rchunks_exact(8)
+        .nth(later.bits().count_ones() as usize)?;
+    Some(u64::from_le_bytes(*id.first_chunk()?))
 }
 
 /// Its samples have copies of the stack, or branches, in place of user callchains.
@@ -94,12 +111,17 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
         samples.discover(process, 0);
     }
 
-    let (mut warnings, mut malformed) = (Vec::new(), 0);
+    let (mut warnings, mut malformed, mut cgroups) = (Vec::new(), 0, Map::default());
     // The parser would take counters for a callchain.
     let mut next = || {
         let record = records.next_record(&mut file)?;
         if let Some(PerfFileRecord::EventRecord { attr_index, record }) = &record {
-            let is_taken = is_sound(record) && samples.take(*attr_index, record, 0).is_ok();
+            if record.record_type == RecordType::CGROUP {
+                let body = record.data.as_slice();
+                cgroups.extend(cgroup::parse_record(&body).map(|(id, path)| (id, name(path))));
+            }
+            let cgroup = cgroup_of(record).unwrap_or(0);
+            let is_taken = is_sound(record) && samples.take(*attr_index, record, cgroup).is_ok();
             malformed += u64::from(!is_taken);
         }
         Ok::<_, linux_perf_data::Error>(record.is_some())
@@ -129,6 +151,7 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
     }
 
     let mut origin = samples.origin().clone();
+    origin.saved_names = annex.names.into();
     origin.kernel = samples.kernel().clone();
     origin.kernel.build_id = origin.kernel.build_id.or(kernel_build_id);
     origin.kernel.release = file.os_release().ok().flatten().map(Into::into);
@@ -139,6 +162,7 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
         samples,
         events,
         origin,
+        cgroups,
         needs_perf,
         warnings,
     }

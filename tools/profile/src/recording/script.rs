@@ -6,7 +6,7 @@
 use super::events::Event;
 use crate::{
     names::demangle_all,
-    profile::{intern, name, Amount, Frame, Moment, Name, Profile, Set, Stack, KERNEL},
+    profile::{intern, name, Amount, Frame, Moment, Name, Profile, Stack, KERNEL},
     verdict::{Verdict, Walk},
 };
 use std::{
@@ -79,19 +79,13 @@ fn demangle(profile: &mut Profile) {
         profile.frames.iter().map(|it| it.function.as_bytes()),
         |_, _| false,
     );
-    let mut frames = Set::default();
-    let indices = profile.frames.iter().map(|frame| {
-        let function = names[frame.function.as_bytes()].clone();
-        intern(
-            &mut frames,
-            &Frame {
-                function,
-                ..frame.clone()
-            },
-        )
-    });
-    let indices: Vec<_> = indices.collect();
-    profile.replace_frames(frames, &indices);
+    let demangled = |frame: &Frame| {
+        vec![Frame {
+            function: names[frame.function.as_bytes()].clone(),
+            ..frame.clone()
+        }]
+    };
+    profile.replace_frames(profile.frames.iter().map(demangled).collect());
 }
 
 /// Takes `THREAD [TIME:] PERIOD EVENT:`, and then `ADDRESS FUNCTION (FILE)` from the innermost on.

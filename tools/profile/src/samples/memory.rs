@@ -254,9 +254,12 @@ impl Space<'_> {
     }
 
     pub fn mapped_by(&self, address: u64) -> MappedBy {
+        let mapping = self.program.mappings.at(address);
+        let (addresses, origin) = mapping.map_or((0..0, 0), |(range, it)| (range, it.origin));
         MappedBy {
             lineage: self.program.lineage,
-            addresses: self.program.mappings.at(address).map_or(0..0, |it| it.0),
+            offset: addresses.start.wrapping_sub(origin),
+            addresses,
         }
     }
 }

@@ -93,6 +93,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
 
     let mut finder = names::finder(debug);
     (finder.kept, finder.wants_names) = (run.kept, wants_files || options.off_cpu);
+    finder.wants_positions = formats.pprof.is_some();
     out.working(format!("reading {}", Text::from(data)));
     let read = |path: &PathBuf| {
         Recording::read_file(path, formats.firefox.is_some()).map_err(Error::on(path))

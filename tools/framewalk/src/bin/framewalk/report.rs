@@ -37,13 +37,15 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
         return Ok(out.usage(&message));
     }
     out.to_stderr = formats.use_stdout();
-    for root in &options.root {
+    for root in options.root.iter().chain(&options.source_path) {
         fs::read_dir(root).map_err(Error::on(root))?;
     }
     let mut finder = names::finder(options.debug.places()?);
     (finder.roots, finder.wants_inlined) = (options.root, !options.no_inline);
+    finder.wants_positions = formats.pprof.is_some();
     let mut reader = Reader {
         finder,
+        range: options.time,
         span: span(options.since, options.until),
         only: options.only,
         wants_wall_time: options.wall,
@@ -65,6 +67,7 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
 
     let title = Text::from(inputs[0].as_path());
     let files = write_files(formats, &all, &profiles, old.as_deref(), &title, out)?;
+    let sources = &options.source_path;
     let top = if options.top == 0 {
         usize::MAX
     } else {
@@ -75,8 +78,8 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
     for (index, profile) in profiles.iter().enumerate() {
         match (&old, &options.peek, &options.list) {
             (Some(old), ..) => text::compare(&old[index], profile, listed, out)?,
-            (_, Some(pattern), _) => answers::peek(profile, pattern, top, out)?,
-            (.., Some(pattern)) => answers::list(profile, pattern, top, out)?,
+            (_, Some(pattern), _) => answers::peek(profile, pattern, sources, top, out)?,
+            (.., Some(pattern)) => answers::list(profile, pattern, sources, top, out)?,
             _ if options.tags => answers::tags(profile, top, out)?,
             _ => show(profile, listed, out)?,
         }

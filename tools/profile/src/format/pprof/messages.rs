@@ -66,8 +66,12 @@ pub struct Label {
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub memory_start: u64,
     #[prost(uint64, tag = "3")]
     pub memory_limit: u64,
+    #[prost(uint64, tag = "4")]
+    pub file_offset: u64,
     #[prost(int64, tag = "5")]
     pub file: i64,
     #[prost(int64, tag = "6")]
@@ -84,6 +88,8 @@ pub struct Location {
     pub id: u64,
     #[prost(uint64, tag = "2")]
     pub mapping_id: u64,
+    #[prost(uint64, tag = "3")]
+    pub address: u64,
     /// From the innermost on. All but the last are inlined.
     #[prost(message, repeated, tag = "4")]
     pub lines: Vec<Line>,
@@ -105,4 +111,6 @@ pub struct Function {
     pub name: i64,
     #[prost(int64, tag = "4")]
     pub source: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -6,7 +6,7 @@ use super::{
     marks::{self, Author},
     messages,
 };
-use crate::profile::{intern, name, Amount, Frame, Name, Profile, Stack};
+use crate::profile::{intern, name, Amount, Frame, Name, Position, Profile, Stack};
 use flate2::read::MultiGzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -90,6 +90,21 @@ fn author(message: &messages::Profile, strings: &[Name]) -> Author {
     }
 }
 
+fn position(mapping: &messages::Mapping, address: u64) -> Option<Position> {
+    let in_file = |address: u64| {
+        mapping
+            .file_offset
+            .checked_add(address.checked_sub(mapping.memory_start)?)
+    };
+    let (offset, segment) = (
+        in_file(address)?,
+        mapping.file_offset..in_file(mapping.memory_limit)?,
+    );
+    segment
+        .contains(&offset)
+        .then(|| Position::new(offset, segment))
+}
+
 fn convert(message: &messages::Profile) -> Option<Profile> {
     let strings: Vec<Name> = message.strings.iter().map(name).collect();
     let string = |index: i64| strings.get(usize::try_from(index).ok()?).cloned();
@@ -111,19 +126,19 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
         ..Default::default()
     };
 
-    let files: FxHashMap<_, _> = message
-        .mappings
-        .iter()
-        .map(|it| (it.id, [it.file, it.build_id]))
-        .collect();
+    let mappings: FxHashMap<_, _> = message.mappings.iter().map(|it| (it.id, it)).collect();
     let functions: FxHashMap<_, _> = message.functions.iter().map(|it| (it.id, it)).collect();
     let mut locations = FxHashMap::default();
     for location in &message.locations {
-        let [file, build_id] = files
-            .get(&location.mapping_id)
-            .unwrap_or(&[0; 2])
+        let mapping = mappings.get(&location.mapping_id);
+        let [file, build_id] = mapping
+            .map_or([0; 2], |it| [it.file, it.build_id])
             .map(string);
         let (file, build_id) = file.zip(build_id)?;
+        // Another profiler's address may be that after a call, which can be in the next function.
+        let position = mapping
+            .filter(|_| author == Author::Framewalk)
+            .and_then(|it| position(it, location.address));
         let mut frames = Vec::new();
         for line in location.lines.iter().rev() {
             let function = functions.get(&line.function_id)?;
@@ -133,7 +148,9 @@ fn convert(message: &messages::Profile) -> Option<Profile> {
                 build_id: build_id.clone(),
                 source: string(function.source)?,
                 line: line.line as u32,
+                start_line: function.start_line as u32,
                 is_inlined: !frames.is_empty(),
+                position,
             });
         }
         if frames.is_empty() {

@@ -5,7 +5,7 @@
 use super::{marks, messages};
 use crate::{
     format::gzip::gzip,
-    profile::{Profile, Set},
+    profile::{Frame, Profile, Set},
 };
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -24,14 +24,31 @@ enum Spot<'a> {
     Mark(&'static str),
 }
 
+/// A file, its build id, and the offsets of one of its segments if its frames have positions.
+type MappingKey<'a> = (&'a str, &'a str, Option<(u64, u64)>);
+
+fn mapping_key(frame: &Frame) -> MappingKey<'_> {
+    (
+        &frame.file,
+        &frame.build_id,
+        frame.position.map(|it| it.segment),
+    )
+}
+
+/// Where a mapping is said to start. A profile adds up processes that have a file at different
+/// addresses, so each mapping gets a range of its own.
+fn memory_start(mapping_id: u64) -> u64 {
+    mapping_id << 36
+}
+
 /// A profile in the making. Each id is one more than an index in a set.
 #[derive(Default)]
 struct Writer<'a> {
     message: messages::Profile,
     strings: Set<&'a str>,
-    /// Each file, with its build id.
-    mappings: Set<(&'a str, &'a str)>,
-    functions: Set<(&'a str, &'a str)>,
+    mappings: Set<MappingKey<'a>>,
+    /// Each name, with its source file and the line at which it starts.
+    functions: Set<(&'a str, &'a str, u32)>,
     locations: FxHashMap<Spot<'a>, u64>,
 }
 
@@ -58,15 +75,21 @@ impl<'a> Writer<'a> {
             Spot::Mark(_) => &[],
         };
         for frame in frames.iter().rev().map(|&it| &profile.frames[it as usize]) {
-            location.mapping_id = id_of(&mut self.mappings, (&frame.file, &frame.build_id));
-            let function_id = id_of(&mut self.functions, (&frame.function, &frame.source));
+            location.mapping_id = id_of(&mut self.mappings, mapping_key(frame));
+            location.address = frame.position.map_or(0, |it| {
+                memory_start(location.mapping_id).wrapping_add(it.offset - it.segment.0)
+            });
+            let function_id = id_of(
+                &mut self.functions,
+                (&frame.function, &frame.source, frame.start_line),
+            );
             location.lines.push(messages::Line {
                 function_id,
                 line: frame.line.into(),
             });
         }
         if let Spot::Mark(mark) = spot {
-            let function_id = id_of(&mut self.functions, (mark, ""));
+            let function_id = id_of(&mut self.functions, (mark, "", 0));
             location.lines.push(messages::Line {
                 function_id,
                 line: 0,
@@ -133,27 +156,28 @@ pub fn write(profile: &Profile, base: Option<&Profile>) -> io::Result<Vec<u8>> {
         .iter()
         .max_by_key(|it| it.1.weight)
         .and_then(|it| profile.frames_of(it.0).next());
-    writer
-        .mappings
-        .extend(outermost.map(|frame| (&*frame.file, &*frame.build_id)));
+    writer.mappings.extend(outermost.map(mapping_key));
     writer.add(profile, false);
     base.inspect(|base| writer.add(base, true));
 
     let mappings = (1..).zip(std::mem::take(&mut writer.mappings));
-    let mappings = mappings.map(|(id, (file, build_id))| messages::Mapping {
+    let mappings = mappings.map(|(id, (file, build_id, segment))| messages::Mapping {
         id,
+        memory_start: segment.map_or(0, |_| memory_start(id)),
+        memory_limit: segment.map_or(0, |(start, end)| memory_start(id).wrapping_add(end - start)),
+        file_offset: segment.map_or(0, |it| it.0),
         file: writer.string(file),
         build_id: writer.string(build_id),
         has_functions: true,
         has_inline_frames: true,
-        ..Default::default()
     });
     let mappings = mappings.collect();
     let functions = (1..).zip(std::mem::take(&mut writer.functions));
-    let functions = functions.map(|(id, (function, source))| messages::Function {
+    let functions = functions.map(|(id, (function, source, start_line))| messages::Function {
         id,
         name: writer.string(function),
         source: writer.string(source),
+        start_line: start_line.into(),
     });
     let (functions, total) = (functions.collect(), profile.total());
     let comments = vec![writer.string(marks::HAS_VERDICTS)];

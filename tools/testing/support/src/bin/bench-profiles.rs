@@ -5,11 +5,9 @@
 use anyhow::{ensure, Context, Result};
 use clap::Parser;
 use framewalk_testing::shell;
-use inferno::collapse::{perf::Folder, Collapse};
 use std::{
     fs,
     hint::black_box,
-    io::{self, BufReader},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread::sleep,
@@ -27,7 +25,7 @@ done >/dev/null"#;
 
 #[derive(Parser)]
 enum Part {
-    /// Time `report` against perf script with inferno. A file that is missing is recorded first.
+    /// Time `report` against perf script. A file that is missing is recorded first.
     Report { recording: PathBuf },
     /// Measure how much `collect` slows a loop that keeps a CPU busy
     Cost,
@@ -73,16 +71,23 @@ impl Running {
     }
 }
 
-/// The median seconds of three runs.
-fn seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut times = [0.0; 3];
-    for time in &mut times {
-        let start = Instant::now();
-        work()?;
-        *time = start.elapsed().as_secs_f64();
-    }
-    times.sort_by(f64::total_cmp);
-    Ok(times[1])
+/// The seconds of processor time of a command, with its threads and children, and its peak memory
+/// in kB. Unlike the clock's seconds, these hardly depend on what else the machine does.
+fn cost_of(command: &mut Command) -> Result<(f64, i64)> {
+    let pid = command.stdout(Stdio::null()).spawn()?.id();
+    // SAFETY: `rusage` has only integers, and both pointers are to variables that outlive the call.
+    let (status, usage) = unsafe {
+        let (mut status, mut usage) = (-1, std::mem::zeroed::<libc::rusage>());
+        libc::wait4(pid as i32, &mut status, 0, &mut usage);
+        (status, usage)
+    };
+    ensure!(status == 0, "{command:?} has failed");
+    let seconds = |it: libc::timeval| it.tv_sec as f64 + it.tv_usec as f64 / 1e6;
+    #[allow(clippy::useless_conversion, reason = "it has 32 bits on ARM")]
+    Ok((
+        seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        usage.ru_maxrss.into(),
+    ))
 }
 
 fn report(recording: &Path) -> Result<()> {
@@ -95,28 +100,23 @@ fn report(recording: &Path) -> Result<()> {
             .args(["--", "prlimit", "--cpu=60", "python3", "-c", WORK])
             .status()?;
     }
-    for (our_options, their_options) in [(&[][..], &[][..]), (&["--no-inline"], &["--no-inline"])] {
-        let ours = seconds(|| {
-            let mut report = Command::new("framewalk");
+    for options in [&[][..], &["--no-inline"]] {
+        let mut report = Command::new("framewalk");
+        let (ours, memory) = cost_of(
             report
-                .args(["report", "--folded", "/tmp/folded"])
-                .args(our_options);
-            framewalk_testing::output(report.arg(recording)).map(drop)
-        })?;
-        let theirs = seconds(|| {
-            let mut script = Command::new("perf");
+                .args(["report", "--folded", "-"])
+                .args(options)
+                .arg(recording),
+        )?;
+        let mut script = Command::new("perf");
+        let (theirs, _) = cost_of(
             script
                 .args(["script", "-f", "-i"])
                 .arg(recording)
-                .args(their_options);
-            let mut script = script.stdout(Stdio::piped()).spawn()?;
-            let lines = BufReader::new(script.stdout.take().context("no pipe")?);
-            Folder::default().collapse(lines, io::sink())?;
-            ensure!(script.wait()?.success(), "perf script failed");
-            Ok(())
-        })?;
+                .args(options),
+        )?;
         let ratio = theirs / ours;
-        println!("{our_options:?}: report {ours:.2} s, perf script with inferno {theirs:.2} s: {ratio:.1} times");
+        println!("{options:?}: report {ours:.2} s and {memory} kB, perf script {theirs:.2} s: {ratio:.1} times");
     }
     Ok(())
 }
@@ -139,7 +139,8 @@ fn cost() -> Result<()> {
         let slowed = 100.0 * (1.0 - speed(Duration::from_secs(15)) / alone);
         println!("{what}: {slowed:.3}% slower");
     }
-    collect.resident_kb().map(drop)
+    println!("{} kB are resident", collect.resident_kb()?);
+    Ok(())
 }
 
 fn churn(minutes: u32) -> Result<()> {

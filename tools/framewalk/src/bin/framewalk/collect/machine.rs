@@ -2,10 +2,7 @@
 
 //! Sampling every CPU, and cutting the samples into profiles.
 
-use super::{
-    cgroups::{self, Cgroups},
-    namer::Namer,
-};
+use super::{cgroups::Cgroups, namer::Namer};
 use crate::{
     names, notes,
     output::Output,
@@ -13,6 +10,7 @@ use crate::{
 };
 use framewalk::{Device, Error, Process, Result};
 use framewalk_profile::{
+    cgroup,
     profile::{monotonic_now, name, since_epoch, Labels, Profile, CPU, NANOSECONDS},
     samples::Owner,
     Samples,
@@ -162,19 +160,14 @@ impl Machine {
 
         let host = name(rustix::system::uname().nodename().to_bytes());
         let labels = |owner: &Owner| -> Labels {
-            let cgroup = self.cgroups.path(owner.cgroup);
-            let container = cgroup
-                .as_deref()
-                .and_then(cgroups::container)
-                .map(Into::into);
-            let all = [
-                ("cgroup", cgroup),
-                ("container", container),
-                ("host", Some(host.clone())),
-                ("process", Some(owner.process.clone())),
+            let own = [
+                ("host", &host),
+                ("process", &owner.process),
+                ("thread", &owner.thread),
             ];
-            all.into_iter()
-                .filter_map(|(key, value)| Some((key.into(), value?)))
+            let own = own.map(|(key, value)| (key.into(), value.clone()));
+            cgroup::labels(self.cgroups.path(owner.cgroup))
+                .chain(own)
                 .collect()
         };
         let places = self.namer.name(self.samples.sites());

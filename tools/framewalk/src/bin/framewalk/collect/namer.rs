@@ -65,6 +65,7 @@ impl Namer {
     pub fn new(origin: Origin) -> Self {
         let mut finder = names::finder(DebugFiles::default());
         (finder.wants_inlined, finder.may_fetch) = (false, false);
+        finder.wants_positions = true;
         Self {
             finder: finder.into(),
             origin,
@@ -151,14 +152,14 @@ impl Namer {
                     // A perf map is read only now, since it grows.
                     Names::Jit(_) => {
                         let sites = sites.clone();
-                        let result = self.aside(move |_| names.places(&sites))?;
+                        let result = self.aside(move |finder| names.places(&sites, finder))?;
                         result
                             .recv_timeout(deadline.saturating_duration_since(Instant::now()))
                             .ok()
                     }
-                    _ => Some(names.places(sites)),
+                    _ => Some(names.places(sites, &self.finder)),
                 });
-            places.push(named.unwrap_or_else(|| Names::Missing(None).places(sites)));
+            places.push(named.unwrap_or_else(|| Names::Missing(None).places(sites, &self.finder)));
         }
         self.forget(start);
         places

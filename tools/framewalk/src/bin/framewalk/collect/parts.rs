@@ -6,11 +6,11 @@
 //! again. The pieces are numbered as in a binary heap: 1 is the whole, and the halves of n are 2n
 //! and 2n + 1. So a number stands for the same stacks, whatever the limit is at a later try.
 
-use super::cgroups;
 use framewalk::End;
 use framewalk_profile::{
+    cgroup::service,
     format::pprof,
-    profile::{intern, label, Amount, Map, Profile, Stack, MILLISECOND},
+    profile::{intern, label, Amount, Frame, Map, Profile, Stack, MILLISECOND},
     verdict::Walk,
 };
 use std::{
@@ -67,9 +67,7 @@ fn series_labels(profile: &Profile, stack: &Stack) -> SeriesLabels {
         process = process.split('/').next().unwrap_or_default();
     }
     let cgroup = label(labels, "cgroup").filter(|_| label(labels, "container").is_none());
-    let service = cgroup
-        .and_then(|it| cgroups::service(it))
-        .unwrap_or(process);
+    let service = cgroup.and_then(|it| service(it)).unwrap_or(process);
     let own = [
         ("__name__", "process_cpu"),
         (
@@ -83,7 +81,10 @@ fn series_labels(profile: &Profile, stack: &Stack) -> SeriesLabels {
         ("process", process),
     ];
     let others = labels.iter().map(|it| (&*it.0, &*it.1));
-    let all = own.into_iter().chain(others.filter(|it| it.0 != "process"));
+    // A series for each thread would use up the tenant's too.
+    let all = own
+        .into_iter()
+        .chain(others.filter(|it| !["process", "thread"].contains(&it.0)));
     let shortened = |(name, value): (&str, &str)| {
         let end = (0..=value.len().min(MAX_LABEL)).rfind(|&it| value.is_char_boundary(it));
         (name.into(), value[..end.unwrap_or(0)].into())
@@ -99,7 +100,11 @@ fn encode(profile: &Profile, stacks: &[(&Stack, Amount)], number: u32) -> io::Re
     part.labels.insert([].into());
     for &(stack, amount) in stacks {
         let excess = stack.frames.len().saturating_sub(MAX_FRAMES);
-        let frames = profile.frames_of(stack).skip(excess);
+        // The server shows functions, so the stacks that differ only in addresses are sent as one.
+        let frames = profile.frames_of(stack).skip(excess).map(|it| Frame {
+            position: None,
+            ..it.clone()
+        });
         let stack = Stack {
             labels: 0,
             walk: if excess == 0 {
@@ -107,7 +112,7 @@ fn encode(profile: &Profile, stacks: &[(&Stack, Amount)], number: u32) -> io::Re
             } else {
                 Walk::Ended(End::DepthLimit)
             },
-            frames: frames.map(|it| intern(&mut part.frames, it)).collect(),
+            frames: frames.map(|it| intern(&mut part.frames, &it)).collect(),
         };
         part.add(stack, amount);
     }
@@ -162,7 +167,7 @@ pub fn unsent(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use framewalk_profile::profile::{Frame, KERNEL};
+    use framewalk_profile::profile::KERNEL;
 
     /// A profile with a stack for each process, file and range of functions.
     fn profile(
@@ -218,7 +223,9 @@ mod tests {
     fn a_stack_that_is_too_deep_keeps_its_innermost_frames() {
         let parts = unsent(&profile([("a", "/app", 0..1024)]), &BTreeSet::new(), 100).unwrap();
         let got = read(&parts[0]);
-        let path = got.path(got.stacks.first().unwrap().0, false);
+        let stack = got.stacks.first().unwrap().0;
+        let functions = got.frames_of(stack).map(|it| &*it.function);
+        let path = Vec::from_iter(got.roots(stack, false).chain(functions));
         assert!(path.len() <= 1000);
         assert_eq!(
             (path[0], path[path.len() - 1]),

@@ -3,10 +3,10 @@
 //! Gathering what perf does not record, and adding it to perf's files.
 
 use crate::{names, notes, output::Output};
-use framewalk::{Device, Process, Result, Text};
+use framewalk::{DebugFiles, Device, Process, Result, Text};
 use framewalk_profile::{
     annex::Annex, names::Kept, notes::Note, origin::Clock, perf_maps::PerfMaps,
-    profile::since_epoch,
+    profile::since_epoch, recording::save_names,
 };
 use std::{collections::VecDeque, path::PathBuf, time::Duration};
 
@@ -69,7 +69,9 @@ impl<'a> Gatherer<'a> {
     pub fn finish(mut self, recordings: &[PathBuf], out: &mut Output) -> Result {
         self.poll()?;
         self.annex.files = self.kept.list();
-        let clock = Clock::monotonic();
+        let (clock, has_lost_files) = (Clock::monotonic(), !self.kept.are_all_at_their_paths());
+        let mut finder = names::finder(DebugFiles::default());
+        finder.kept = self.kept.clone();
         for (index, path) in recordings.iter().enumerate() {
             let notes = if index + 1 == recordings.len() {
                 std::mem::take(&mut self.notes).into()
@@ -88,11 +90,12 @@ impl<'a> Gatherer<'a> {
                 notes
             };
             self.annex.notes = notes;
-            if let Err(error) = self.annex.append_to(path) {
+            let named = has_lost_files.then(|| save_names(path, &mut self.annex, &finder));
+            if let Err(error) = self.annex.append_to(path).and(named.unwrap_or(Ok(()))) {
                 let path = Text::from(path.as_path());
                 out.note(
                     "warning",
-                    &format!("the module's verdicts cannot be added to {path}: {error}"),
+                    &format!("verdicts or names cannot be added to {path}: {error}"),
                 );
             }
         }

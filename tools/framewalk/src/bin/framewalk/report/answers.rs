@@ -12,7 +12,7 @@ use framewalk_profile::{
     summary::Totals,
 };
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 #[derive(Serialize)]
 struct Functions<'a> {
@@ -49,13 +49,14 @@ fn table(heading: &str, rows: &[Share<'_>], all: u64, top: usize) -> String {
 fn show_functions(
     profile: &Profile,
     pattern: &Regex,
+    sources: &[PathBuf],
     top: usize,
     out: &mut Output,
     body: impl Fn(&Detail<'_>, u64) -> String,
 ) -> Result {
     let mut functions = questions::details(profile, pattern);
     functions.truncate(top);
-    functions.iter_mut().for_each(Detail::read_source);
+    functions.iter_mut().for_each(|it| it.read_source(sources));
     let answer = Functions {
         totals: Totals::of(profile),
         functions,
@@ -77,14 +78,26 @@ fn show_functions(
     })
 }
 
-pub fn peek(profile: &Profile, pattern: &Regex, top: usize, out: &mut Output) -> Result {
-    show_functions(profile, pattern, top, out, |it, all| {
+pub fn peek(
+    profile: &Profile,
+    pattern: &Regex,
+    sources: &[PathBuf],
+    top: usize,
+    out: &mut Output,
+) -> Result {
+    show_functions(profile, pattern, sources, top, out, |it, all| {
         table("called by", &it.callers, all, top) + &table("calls", &it.callees, all, top)
     })
 }
 
-pub fn list(profile: &Profile, pattern: &Regex, top: usize, out: &mut Output) -> Result {
-    show_functions(profile, pattern, top, out, |function, all| {
+pub fn list(
+    profile: &Profile,
+    pattern: &Regex,
+    sources: &[PathBuf],
+    top: usize,
+    out: &mut Output,
+) -> Result {
+    show_functions(profile, pattern, sources, top, out, |function, all| {
         let mut text = String::new();
         for lines in function.lines.chunk_by(|a, b| a.source == b.source) {
             text += &format!("\n    own   total  {}", lines[0].source);
@@ -100,10 +113,7 @@ pub fn list(profile: &Profile, pattern: &Regex, top: usize, out: &mut Output) ->
             }
         }
         match text.is_empty() {
-            true => {
-                "\nit has no lines; those take a recording, and a build with -g or its debug file"
-                    .into()
-            }
+            true => "\nit has no lines; those take a build with -g or its debug file".into(),
             false => text,
         }
     })

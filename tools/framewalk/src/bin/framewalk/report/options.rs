@@ -4,7 +4,7 @@
 
 use crate::debug_options::DebugOptions;
 use clap::Args;
-use framewalk_profile::{filter::Regex, format::Format};
+use framewalk_profile::{filter::Regex, format::Format, recording::TimeRange};
 use std::{
     path::{Path, PathBuf},
     time::SystemTime,
@@ -77,6 +77,9 @@ pub struct Options {
     /// Take the samples before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<SystemTime>,
+    /// Take a part of each recording, as perf does: 20%-30%, 10%/3, or two times such as 4210.5,4212
+    #[arg(long, value_name = "RANGE")]
+    pub time: Option<TimeRange>,
     /// For --diff, take the old samples from this time on, instead of --since
     #[arg(long, value_name = "TIME", value_parser = time, requires = "diff")]
     pub old_since: Option<SystemTime>,
@@ -110,6 +113,9 @@ pub struct Options {
     /// Look for files under this directory too, such as a container's root
     #[arg(long, value_name = "DIRECTORY")]
     pub root: Vec<PathBuf>,
+    /// For --list, look for source files in this directory too
+    #[arg(long, value_name = "DIRECTORY", alias = "source_path")]
+    pub source_path: Vec<PathBuf>,
     /// Leave out inlined functions and source lines, and read no DWARF
     #[arg(long)]
     pub no_inline: bool,

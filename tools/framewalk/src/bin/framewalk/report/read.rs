@@ -12,6 +12,7 @@ use framewalk_profile::{
     format::pprof,
     names::{name_later, Finder},
     profile::{label, merge, wall_time, Labels, Profile},
+    recording::TimeRange,
     Recording,
 };
 use std::{
@@ -28,6 +29,7 @@ pub struct Reader {
     pub finder: Finder,
     /// In nanoseconds since the epoch.
     pub span: Range<u64>,
+    pub range: Option<TimeRange>,
     pub only: Vec<(String, String)>,
     pub filter: Filter,
     pub wants_timeline: bool,
@@ -47,7 +49,14 @@ impl Reader {
     pub fn read_all(&mut self, inputs: &[PathBuf], out: &mut Output) -> Result<Vec<Profile>> {
         let (mut profiles, mut stored) = (Vec::new(), Vec::new());
         for input in inputs {
-            if !input.is_dir() || input.join("data").is_file() {
+            let is_collected = input.is_dir() && !input.join("data").is_file();
+            if self.range.is_some() && (is_collected || open_pprof(input).is_some()) {
+                return Err(unusable(
+                    input,
+                    "--time takes a recording; use --since and --until",
+                ));
+            }
+            if !is_collected {
                 let sum = if open_pprof(input).is_some() {
                     &mut stored
                 } else {
@@ -86,7 +95,7 @@ impl Reader {
         profiles.retain(|profile| !profile.stacks.is_empty());
         if profiles.is_empty() {
             let conditions = [
-                (self.span != ALWAYS, " of that time"),
+                (self.span != ALWAYS || self.range.is_some(), " of that time"),
                 (!self.only.is_empty(), " with those labels"),
                 (!self.filter.is_empty(), " that the patterns leave"),
             ];
@@ -115,11 +124,12 @@ impl Reader {
 
     fn read_recording(&self, path: &Path, out: &mut Output) -> io::Result<Vec<Profile>> {
         let is_narrowed = self.span != ALWAYS;
-        let wants_timeline = self.wants_timeline || is_narrowed;
-        let recording = match path == Path::new("-") {
+        let wants_timeline = self.wants_timeline || is_narrowed || self.range.is_some();
+        let mut recording = match path == Path::new("-") {
             true => Recording::read_stream(io::stdin(), path, wants_timeline)?,
             false => Recording::read_file(path, wants_timeline)?,
         };
+        recording.range = self.range.clone();
         if is_narrowed && !recording.has_date() {
             let path = Text::from(path);
             out.note("warning", &format!(

@@ -70,9 +70,10 @@ fn profiles_and_spans() -> Result<()> {
 
     let host = shell("uname -n")?;
     let folded = fold(&format!("profiles --only 'host={}'", host.trim()))?;
-    let brief = fold("profiles --only process=brief")?;
+    let brief = fold("profiles --no-inline --only process=brief --only thread=brief")?;
+    // The collector reads no DWARF, so the inlined function is found from a stored address.
     assert!(
-        weight_of(&folded, ";main;shop::work<1>;shop::leaf<1>") > 0,
+        weight_of(&folded, ";main;shop::work<1>;shop::leaf<1>;shop::count") > 0,
         "{folded}"
     );
     for part in [
@@ -142,13 +143,13 @@ fn cgroups_and_containers() -> Result<()> {
     collector.stop()?;
 
     let contained = fold(&format!(
-        "profiles --only container={id} --only cgroup=/docker-{id}.scope"
+        "profiles --no-inline --only container={id} --only cgroup=/docker-{id}.scope"
     ))?;
     assert!(
         weight_of(&contained, ";shop::leaf<2>") > 0 && !contained.contains("leaf<1>"),
         "{contained}"
     );
-    let service = fold("profiles --only cgroup=/old.service")?;
+    let service = fold("profiles --no-inline --only cgroup=/old.service")?;
     assert!(
         weight_of(&service, ";shop::leaf<1>") > 0 && !service.contains("leaf<2>"),
         "{service}"
@@ -285,7 +286,7 @@ fn cpu_goes_and_comes_back() -> Result<()> {
         subject_line("profiled first=1500 second=300")
     ))?;
     collector.stop()?;
-    let folded = fold("profiles --only process=profiled")?;
+    let folded = fold("profiles --no-inline --only process=profiled")?;
     assert!(weight_of(&folded, ";main;shop::work<2>") > 0, "{folded}");
     Ok(())
 }

@@ -109,7 +109,7 @@ fn collect_sees_programs_change() -> Result<()> {
         sleep 0.1; next; ./first; next; cp {later:?} app; ./second; {}",
         subject_line("renaming reuse")
     ))?;
-    let of = |process| fold(&format!("--only process={process} kept"));
+    let of = |process| fold(&format!("--no-inline --only process={process} kept"));
     for (process, own, other) in [
         ("first", ";early", ";later"),
         ("second", ";later", ";early"),
@@ -131,8 +131,8 @@ fn libraries_without_paths() -> Result<()> {
         "cp {library:?} gone.so; cp {renaming:?} unlinker
         ./unlinker unlink ./gone.so; {renaming:?} memfd {library:?}"
     );
-    // With these, perf itself reads no build id and copies no file.
-    let folded = folded("-q -B --no-buildid-mmap", &script)?;
+    // With these, perf itself reads no build id, and no file is copied into its cache.
+    let folded = folded("-q -B -N --no-buildid-mmap", &script)?;
     for process in ["unlinker;", "renaming;"] {
         let is_named =
             |line: &str| line.starts_with(process) && line.contains(";call_library;in_library ");

@@ -102,7 +102,10 @@ fn deep_stacks() -> Result<()> {
         shell(&nested)?;
         collector.stop()?;
         assert!(limit_is("127")?);
-        assert_depths(&fold("profiles --only process=nested")?, &[50, 200, 1000]);
+        assert_depths(
+            &fold("profiles --no-inline --only process=nested")?,
+            &[50, 200, 1000],
+        );
 
         // The limit also comes back after a kill, and once a profiler that came later has ended.
         let mut collector = Collector::start("")?;
@@ -160,7 +163,7 @@ fn main_thread_has_ended() -> Result<()> {
         // Without tables from an earlier round, and without the reading of code to make up for them.
         module::reload(if crate::ARM { "" } else { "code=0" })?;
         shell(&script)?;
-        let folded = fold(&format!("{data} --only process=nested"))?;
+        let folded = fold(&format!("{data} --no-inline --only process=nested"))?;
         let whole = weight_of(&folded, ";start_thread;survivor;recurse;spin");
         assert!(
             whole > 0 && whole == weight_of(&folded, ";spin"),
@@ -187,7 +190,7 @@ fn main_thread_has_ended() -> Result<()> {
 fn assert_agreement(data: &str) -> Result<()> {
     let (stats, report) = (
         Device::open()?.stats()?,
-        json(&format!("framewalk report --json {data}"))?,
+        json(&format!("framewalk report --json --no-inline {data}"))?,
     );
     crate::note(format!("{data}: {:?}", stats.walks));
     let counts = End::ALL.map(|end| report["walks"][end.name()].as_u64().unwrap_or(0));

@@ -309,6 +309,10 @@ fn containers() -> Result<()> {
         "{cache} framewalk record {options} -- {}",
         enter("first=1000")
     ))?;
+    // The recording has the names, for a user who cannot read that cache.
+    assert_eq!(fold("")?, fs::read_to_string("a.txt")?);
+    // Without its last byte, it is as perf wrote it.
+    shell("truncate -s -1 perf.data")?;
     let folded = fs::read_to_string("a.txt")?;
     assert!(weight_of(&folded, FIRST) > 0, "{folded}");
     assert!(

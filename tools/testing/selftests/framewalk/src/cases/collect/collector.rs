@@ -107,5 +107,8 @@ pub fn stored() -> Result<Vec<String>> {
 }
 
 pub fn samples(arguments: &str) -> Result<u64> {
-    Ok(totals(&json(&format!("framewalk report --json {arguments}"))?).0)
+    Ok(totals(&json(&format!(
+        "framewalk report --json --no-inline {arguments}"
+    ))?)
+    .0)
 }
