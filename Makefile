@@ -12,7 +12,7 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
                        the share of right stacks in Go, the JVM, Python and others
   make series          write the patches as one would send them, with framewalk, into out/series
   make lint | bench | fuzz | stress | docs | deb
-These take ARCH=arm64, and KERNEL=debian, backports or patched. demo and deb default to debian, the
+These take ARCH=arm64, and KERNEL=debian, backports, 16k or patched. demo and deb default to debian, the
 others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
 run, test and demo also take ARCH=arm, which is always patched, and with it THUMB=1.
 

@@ -34,8 +34,8 @@ esac
 export KERNEL
 case ${KERNEL:=patched}-$ARCH${DEBUG:+-debug} in
 patched-*) STOCK= ;;
-debian-x86_64 | debian-arm64 | backports-x86_64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
-*) die "KERNEL is patched, on 64 bits debian, or on x86-64 backports; DEBUG=1 takes patched" ;;
+debian-x86_64 | debian-arm64 | backports-x86_64 | 16k-arm64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
+*) die "KERNEL is patched, on 64 bits debian, on x86-64 backports, or on arm64 16k; DEBUG=1 takes patched" ;;
 esac
 
 LINUX=$CACHE/linux

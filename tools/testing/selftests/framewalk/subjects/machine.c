@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -201,10 +202,69 @@ FRAME void returns_to_device(void)
 	USE(slot);
 }
 
-#define X86_CASES CASE(returns_to_device),
+#define ARCH_CASES CASE(returns_to_device),
+#elif defined(__aarch64__)
+#define GRANULE		16
+#define TAG(tag)	((unsigned long)(tag) << 56)
+
+static inline void set_tag(unsigned long address)
+{
+	asm volatile(".arch armv8.5-a+memtag\n\tstg %0, [%0]" : : "r"(address) : "memory");
+}
+
+FRAME void synchronous(void)
+{
+	must(!prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | PR_MTE_TCF_SYNC, 0, 0, 0),
+	     "prctl");
+}
+
+FRAME void asynchronous(void)
+{
+	must(!prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | PR_MTE_TCF_ASYNC, 0, 0, 0),
+	     "prctl");
+}
+
+/* Probes before and after its own return address gets another tag than the stack pointer has. */
+FRAME void retag(void)
+{
+	unsigned long record = (unsigned long)__builtin_frame_address(0);
+
+	must(record >> 56, "the stack pointer has no tag");
+	leaf();
+	set_tag(record ^ TAG(1));
+	leaf();
+	set_tag(record);
+}
+
+FRAME void *tagged_thread(void *unused)
+{
+	retag();
+	KEEP();
+	return NULL;
+}
+
+/* A thread whose stack has a tag, as one from an allocator that sets tags would. */
+FRAME void tagged_stack(void)
+{
+	char *stack = mmap(NULL, 2 * FAR, PROT_READ | PROT_WRITE | PROT_MTE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	must(stack != MAP_FAILED, "mmap");
+	stack += TAG(6);
+	for (long at = 0; at < 2 * FAR; at += GRANULE)
+		set_tag((unsigned long)stack + at);
+	pthread_attr_init(&attributes);
+	must(!pthread_attr_setstack(&attributes, stack, 2 * FAR), "pthread_attr_setstack");
+	pthread_create(&thread, &attributes, tagged_thread, NULL);
+	pthread_join(thread, NULL);
+}
+
+#define ARCH_CASES CASE(synchronous), CASE(asynchronous), CASE(tagged_stack),
 #else
-#define X86_CASES
+#define ARCH_CASES
 #endif
 
-MAIN(X86_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls),
+MAIN(ARCH_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls),
 	CASE(with_key), CASE(high_stack))

@@ -26,6 +26,8 @@ tests![
     forbidden_pages_stay_unread,
     protection_keys_are_obeyed,
     a_stack_at_the_highest_addresses,
+    #[cfg(target_arch = "aarch64")]
+    stacks_with_memory_tags,
     #[cfg(target_arch = "x86_64")]
     nmis_in_the_entry_code,
     device_memory_is_not_code,
@@ -98,6 +100,20 @@ fn protection_keys_are_obeyed() -> Result<()> {
 
 fn a_stack_at_the_highest_addresses() -> Result<()> {
     crate::subject::check("machine high_stack", &["leaf high_thread libc"])
+}
+
+/// The subject would die of a signal if a walk's read with the wrong tag counted as its own.
+#[cfg(target_arch = "aarch64")]
+fn stacks_with_memory_tags() -> Result<()> {
+    if !fs::read_to_string("/proc/cpuinfo")?.contains(" mte") {
+        return Err(crate::Skip("memory tags").into());
+    }
+    let whole = "leaf retag tagged_thread libc";
+    for (checks, with_wrong_tag) in [("synchronous", "leaf retag"), ("asynchronous", whole)] {
+        let line = format!("machine {checks} tagged_stack");
+        crate::subject::check(&line, &[whole, with_wrong_tag])?;
+    }
+    Ok(())
 }
 
 fn ends_at_the_guard(line: &str) -> Result<()> {
