@@ -67,9 +67,12 @@ impl Backend for ModuleState {
     fn file_mapped(&self, file: &File, mapping: &MappedRange, rcu: InRcu<'_>) -> bool {
         let attached = self.is_current_attached(rcu);
         match self.files.entries.get(mapping.object, rcu) {
-            Some(_) => self
-                .files
-                .needs_request(file, mapping.offsets(), requester(attached), || self.is_profiled(MmId::current())),
+            Some(_) => {
+                self.files
+                    .needs_request(file, mapping.offsets(), requester(attached), || {
+                        self.is_profiled(MmId::current())
+                    })
+            }
             None => attached,
         }
     }

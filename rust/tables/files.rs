@@ -17,6 +17,7 @@ use crate::{
         file::{Name, Stamp},
         gfp,
         inode_map::InodeMap,
+        rcu_map::RcuMap,
         time::Instant,
         worker::Workers,
     },
@@ -29,8 +30,14 @@ use core::{
 use kernel::{
     fs::File,
     prelude::*,
-    sync::{rcu, Arc},
+    sync::{aref::ARef, rcu, Arc},
 };
+
+/// A changed file whose rules a running process needs, and for whose check there was no slot.
+pub(super) struct PostponedCheck {
+    pub(super) file: ARef<File>,
+    pub(super) mapped: Range<FileOffset>,
+}
 
 pub(crate) struct Files {
     pub(crate) entries: InodeMap<FileEntry>,
@@ -39,6 +46,8 @@ pub(crate) struct Files {
     pub(crate) failed_builds: AtomicU64,
     pub(super) settings: Arc<Settings>,
     pub(super) slots: Slots,
+    /// By inode. Each job that ends starts one of them.
+    pub(super) postponed: RcuMap<PostponedCheck, 64>,
     pub(super) workers: Workers,
 }
 
@@ -51,6 +60,7 @@ impl Files {
             failed_builds: AtomicU64::new(0),
             settings,
             slots: Slots::new()?,
+            postponed: RcuMap::new()?,
             workers: Workers::new()?,
         };
         Ok(Arc::new(files, gfp())?)

@@ -15,7 +15,7 @@
 
 use super::{
     entry::{Build, FileEntry, Part, Refusal, Requester, Status},
-    files::Files,
+    files::{Files, PostponedCheck},
     job::{EndOnDrop, Job},
     quota::User,
 };
@@ -23,6 +23,7 @@ use crate::{
     epoch,
     sys::{
         file::{FileSystem, Stamp},
+        gfp,
         mm::Object,
         task,
         time::Instant,
@@ -84,10 +85,13 @@ impl TableRequest<'_> {
         // After a build has failed, to force a retry would start the next.
         let mut requester = self.requester;
         let mut has_waited = false;
+        let mut is_queued;
         let result = loop {
             let queue = BuildWaitQueue::join();
-            // When the build that it has to wait for began, and whether that is another file's.
-            let (since, is_queued) = match self.advance(requester) {
+            let progress = self.advance(requester);
+            is_queued = matches!(progress, Ok(Progress::Queued(_)));
+            // When the build that it has to wait for began.
+            let since = match progress {
                 Err(EAGAIN) if !deadline.has_passed() && task::pause().is_ok() => continue,
                 Err(error) => break Err(error),
                 Ok(Progress::Done(result)) => break result,
@@ -97,9 +101,9 @@ impl TableRequest<'_> {
                         .iter_mut()
                         .for_each(|requester| requester.force_retry = false);
                     has_waited = true;
-                    (build.since, false)
+                    build.since
                 }
-                Ok(Progress::Queued(since)) => (since, true),
+                Ok(Progress::Queued(since)) => since,
             };
             match (
                 queue.wait(deadline.min(since.plus(wait.patience))),
@@ -113,10 +117,15 @@ impl TableRequest<'_> {
             }
         };
         // The caller goes on to run the file, and must not do so with the rules of other contents.
-        let changed = self.changed_entry().inspect(|entry| entry.version.suspend());
+        let changed = self
+            .changed_entry()
+            .inspect(|entry| entry.version.suspend());
         // A build advances the epochs after it has published, which can be too late for the caller.
         if changed.is_some() || has_waited {
             epoch::advance_runners_of(self.file);
+        }
+        if changed.is_some() && is_queued {
+            self.postpone_check();
         }
         result.map(|()| None)
     }
@@ -128,7 +137,36 @@ impl TableRequest<'_> {
             epoch::advance_runners_of(self.file);
         }
         // With `EAGAIN`, another task has done it.
-        let _ = self.advance(None);
+        if let Ok(Progress::Queued(_)) = self.advance(None) {
+            self.postpone_check();
+        }
+    }
+
+    /// Leaves the check to the job that frees a slot. No other mapping may ever ask for it, and the
+    /// processes that run the file would stay without its rules.
+    #[inline(never)]
+    fn postpone_check(&self) {
+        let check = PostponedCheck {
+            file: self.file.into(),
+            mapped: self.mapped.clone(),
+        };
+        let key = Object::of_file(self.file).key();
+        if Arc::new(check, gfp()).is_ok_and(|check| self.files.postponed.insert(key, check).is_ok())
+        {
+            // The last job may have ended meanwhile.
+            self.retry_check();
+        }
+    }
+
+    /// Tries a postponed check again. Returns whether the file now has a job.
+    fn retry_check(&self) -> bool {
+        let progress = self.advance(None);
+        if !matches!(progress, Ok(Progress::Queued(_))) {
+            self.files
+                .postponed
+                .remove(Object::of_file(self.file).key());
+        }
+        matches!(progress, Ok(Progress::Building(_)))
     }
 
     /// The file's entry, if the file has changed since that was made.
@@ -194,11 +232,7 @@ impl TableRequest<'_> {
             Ok(slot) => slot,
             Err(youngest) => return Ok(Progress::Queued(youngest)),
         };
-        let user = if adds {
-            user
-        } else {
-            entry.payer
-        };
+        let user = if adds { user } else { entry.payer };
         let spawn = || {
             let build = Build::new(self.mapped.clone())?;
             let begin = |entry: &mut FileEntry| {
@@ -216,10 +250,33 @@ impl TableRequest<'_> {
                 adds,
                 build: EndOnDrop(build.clone()),
             };
-            self.files.workers.spawn(self.file, move || job.run())?;
+            let files = self.files.clone();
+            self.files.workers.spawn(self.file, move || {
+                job.run();
+                start_postponed_check(&files);
+            })?;
             Ok(Progress::Building(build))
         };
         // Others may be waiting for the slot, or for the build.
         spawn().inspect_err(|_| BuildWaitQueue::wake_all())
     }
+}
+
+/// Gives a slot that has become free to a postponed check. Its job starts the next in turn.
+#[inline(never)]
+fn start_postponed_check(files: &Arc<Files>) {
+    let _ = files.postponed.for_each(|check| {
+        let request = TableRequest {
+            files,
+            file: &check.file,
+            mapped: check.mapped.clone(),
+            requester: None,
+            is_needed: &|| true,
+        };
+        match request.retry_check() {
+            // An error ends the search.
+            true => Err(EBUSY),
+            false => task::pause(),
+        }
+    });
 }

@@ -10,6 +10,7 @@ use std::{fs, io::ErrorKind::ResourceBusy, sync::LazyLock};
 
 pub const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 pub const NUMA_BALANCING: &str = "/proc/sys/kernel/numa_balancing";
+pub const PM_TEST: &str = "/sys/power/pm_test";
 pub const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 
 /// A file of the kernel's that has another value until this is dropped.
@@ -71,6 +72,7 @@ pub fn has(row: &str) -> bool {
         "late_samples" => !KERNEL.stock && has("deferred"),
         "numa_balancing" => fs::exists(NUMA_BALANCING).unwrap(),
         "hotplug" => fs::exists(SECOND_CPU).unwrap(),
+        "suspend" => fs::exists(PM_TEST).unwrap(),
         "dev_mem" => X86 && fs::exists("/dev/mem").unwrap(),
         "i386" => X86,
         "sframe" | "single_step" | "go_records" => !ARM,

@@ -5,7 +5,9 @@
 use crate::{
     cgroup::Cgroup,
     chain::assert_chain,
-    eventually, note,
+    eventually,
+    kernel::{self, Setting},
+    note,
     script::framewalk_on,
     stalling::Stalling,
     subject::{
@@ -45,6 +47,8 @@ tests![
     changes_of_metadata_keep_private_tables,
     a_disguised_write,
     only_the_profiled_wait_for_a_check,
+    a_check_that_finds_no_slot_comes_later,
+    a_wait_lets_the_machine_suspend,
 ];
 
 fn succeeds(mut command: Command) -> Result<bool> {
@@ -438,4 +442,48 @@ fn only_the_profiled_wait_for_a_check() -> Result<()> {
     let device = Device::open()?;
     device.attach(&later.process()?)?;
     later.expect_all(&[PLUGIN])
+}
+
+/// Nobody maps the file again, so the process that runs it would never get its table back.
+fn a_check_that_finds_no_slot_comes_later() -> Result<()> {
+    for is_attached in [false, true] {
+        module::reload("max_wait_ms=200")?;
+        let mut running = Subject::spawn(attached(loader_with_copy("first leaf call")?)?)?;
+        running.sample()?;
+        Device::open()?.attach(&running.process()?)?;
+        let servers = ["one", "two"].map(|name| stalling(&format!("{name}-{is_attached}")));
+        let servers = servers.into_iter().collect::<Result<Vec<_>>>()?;
+        let files = servers
+            .iter()
+            .flat_map(|server| (0..4).map(|number| server.file(number)));
+        let stuck = files.map(|file| mapping(&file, 0, true));
+        let _stuck = stuck.collect::<Result<Vec<_>>>()?;
+
+        shell("touch first.so")?;
+        mapping(&fs::canonicalize("first.so")?, 0, is_attached)?;
+        eventually(
+            "its table is set aside",
+            || Ok(tables_of("/first.so")? == 0),
+        )?;
+        servers.iter().for_each(Stalling::release);
+        eventually("its table is back", || Ok(tables_of("/first.so")? == 1))?;
+        running.expect_all(&[PLUGIN])?;
+    }
+    Ok(())
+}
+
+/// The kernel gives up on a suspend unless it can freeze every task within 20 seconds.
+fn a_wait_lets_the_machine_suspend() -> Result<()> {
+    kernel::require("suspend")?;
+    warm_up()?;
+    let server = stalling("stalled")?;
+    let subject = Subject::spawn(attached(server.loader("first call"))?)?;
+    wait_until_held_up(subject.child.id())?;
+    let _delay = Setting::new("/sys/module/suspend/parameters/pm_test_delay", "0")?;
+    fs::write(kernel::PM_TEST, "freezer")?;
+    let suspended = fs::write("/sys/power/state", "freeze");
+    fs::write(kernel::PM_TEST, "none")?;
+    suspended?;
+    server.release();
+    subject.expect_all(&[PLUGIN])
 }
