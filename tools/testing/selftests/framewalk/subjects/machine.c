@@ -212,18 +212,6 @@ static inline void set_tag(unsigned long address)
 	asm volatile(".arch armv8.5-a+memtag\n\tstg %0, [%0]" : : "r"(address) : "memory");
 }
 
-FRAME void synchronous(void)
-{
-	must(!prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | PR_MTE_TCF_SYNC, 0, 0, 0),
-	     "prctl");
-}
-
-FRAME void asynchronous(void)
-{
-	must(!prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | PR_MTE_TCF_ASYNC, 0, 0, 0),
-	     "prctl");
-}
-
 /* Probes before and after its own return address gets another tag than the stack pointer has. */
 FRAME void retag(void)
 {
@@ -243,11 +231,12 @@ FRAME void *tagged_thread(void *unused)
 	return NULL;
 }
 
-/* A thread whose stack has a tag, as one from an allocator that sets tags would. */
+/* Two threads whose stack has a tag. The first has synchronous checks, and the second has not. */
 FRAME void tagged_stack(void)
 {
 	char *stack = mmap(NULL, 2 * FAR, PROT_READ | PROT_WRITE | PROT_MTE,
 			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	static const long checks[] = { PR_MTE_TCF_SYNC, PR_MTE_TCF_ASYNC };
 	pthread_attr_t attributes;
 	pthread_t thread;
 
@@ -257,11 +246,15 @@ FRAME void tagged_stack(void)
 		set_tag((unsigned long)stack + at);
 	pthread_attr_init(&attributes);
 	must(!pthread_attr_setstack(&attributes, stack, 2 * FAR), "pthread_attr_setstack");
-	pthread_create(&thread, &attributes, tagged_thread, NULL);
-	pthread_join(thread, NULL);
+	for (int i = 0; i < 2; i++) {
+		must(!prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | checks[i], 0, 0, 0),
+		     "prctl");
+		pthread_create(&thread, &attributes, tagged_thread, NULL);
+		pthread_join(thread, NULL);
+	}
 }
 
-#define ARCH_CASES CASE(synchronous), CASE(asynchronous), CASE(tagged_stack),
+#define ARCH_CASES CASE(tagged_stack),
 #else
 #define ARCH_CASES
 #endif

@@ -109,11 +109,7 @@ fn stacks_with_memory_tags() -> Result<()> {
         return Err(crate::Skip("memory tags").into());
     }
     let whole = "leaf retag tagged_thread libc";
-    for (checks, with_wrong_tag) in [("synchronous", "leaf retag"), ("asynchronous", whole)] {
-        let line = format!("machine {checks} tagged_stack");
-        crate::subject::check(&line, &[whole, with_wrong_tag])?;
-    }
-    Ok(())
+    crate::subject::check("machine tagged_stack", &[whole, "leaf retag", whole, whole])
 }
 
 fn ends_at_the_guard(line: &str) -> Result<()> {
