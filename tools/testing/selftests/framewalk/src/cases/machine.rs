@@ -67,6 +67,8 @@ fn pages_hidden_by_numa_balancing() -> Result<()> {
     let before = scans()?;
     eventually("its memory has been scanned", || Ok(scans()? >= before + 3))?;
 
+    let nodes = fs::read_to_string("/sys/devices/system/node/online")?;
+    note(format!("with the nodes {nodes}"));
     let codes = codes_of(&subject)?;
     for mode in kernel::modes() {
         let mut event = Event::open(Trigger::Timer(2_000_000), Scope::Thread(thread), mode)?;
@@ -200,16 +202,32 @@ fn main_thread_has_ended() -> Result<()> {
     Ok(())
 }
 
+/// The KiB that the kernel has set aside for the code and data of all modules. On x86, Linux 7.3
+/// takes them 2 MiB at a time.
+fn pool_for_modules() -> Result<i64> {
+    let areas = fs::read_to_string("/proc/vmallocinfo")?;
+    let pages = areas
+        .lines()
+        .filter(|area| area.contains(" execmem_"))
+        .filter_map(|area| {
+            area.split_once("pages=")?
+                .1
+                .split(' ')
+                .next()?
+                .parse::<i64>()
+                .ok()
+        });
+    Ok(pages.sum::<i64>() * rustix::param::page_size() as i64 / 1024)
+}
+
 /// What loading the module takes, in KiB. Others allocate meanwhile, so it is the least of three.
 fn memory_of_module() -> Result<i64> {
     let used = || -> Result<i64> {
         // What has been freed is counted for a grace period more.
         std::thread::sleep(std::time::Duration::from_millis(300));
         let names = ["VmallocUsed:", "SUnreclaim:", "Percpu:"];
-        names
-            .into_iter()
-            .map(|name| figure("/proc/meminfo", name))
-            .sum()
+        let figures = names.into_iter().map(|name| figure("/proc/meminfo", name));
+        Ok(figures.sum::<Result<i64>>()? - pool_for_modules()?)
     };
     let mut least = i64::MAX;
     for _ in 0..3 {
@@ -218,7 +236,8 @@ fn memory_of_module() -> Result<i64> {
         module::reload("")?;
         least = least.min(used()? - before);
     }
-    Ok(least)
+    let share_of_pool = figure("/sys/module/framewalk/coresize", "")? / 1024;
+    Ok(least + share_of_pool)
 }
 
 /// The guest has 255 possible CPUs with `CPUS=255 ONLINE=2`.
