@@ -165,7 +165,7 @@ fn stubs_have_the_names_of_their_functions() {
 fn split_debug_information_is_found() {
     let place = Place::new();
     let source = "volatile int sink; static inline void burn(void) { sink = 1; }
-        void work(void) { burn(); } int main(void) {}";
+        void work(void) { burn(); } int getpid(void); int main(int count) { return getpid() + count; }";
     place.write("app.c", source);
     place.output("gcc -O2 -fcf-protection=none -g -gsplit-dwarf -o app app.c");
     let app = place.program("app");

@@ -19,7 +19,8 @@ use typed_arena::Arena;
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
-/// The sections that say where variables are. They are large, and no frame needs them.
+/// The sections that say where variables are. They are large, and no frame needs them. But a
+/// package must have them, since its index refers to them.
 const UNUSED: [SectionId; 2] = [SectionId::DebugLoc, SectionId::DebugLocLists];
 
 /// Owns the bytes of the sections that have been loaded.
@@ -46,7 +47,7 @@ impl Storage {
             let name = if is_split { id.dwo_name()? } else { id.name() };
             let section = parsed
                 .section_by_name(name)
-                .filter(|_| !UNUSED.contains(&id))?;
+                .filter(|_| is_split || !UNUSED.contains(&id))?;
             Some(match section.uncompressed_data().ok()? {
                 Cow::Borrowed(bytes) => bytes,
                 Cow::Owned(bytes) => self.unpacked.alloc(bytes),
