@@ -172,10 +172,8 @@ fn open_source(path: &Path, directories: &[PathBuf]) -> Option<File> {
         .collect();
     let ends = (0..parts.len()).map(|start| PathBuf::from_iter(&parts[start..]));
     let elsewhere = ends.flat_map(|end| directories.iter().map(move |it| it.join(&end)));
-    let found = elsewhere
-        .chain([path.into()])
-        .find_map(|it| files::open(&it, 0));
-    found
+    let mut paths = elsewhere.chain([path.into()]);
+    paths.find_map(|it| files::open(&it, 0))
 }
 
 impl Detail<'_> {
