@@ -237,5 +237,8 @@ fn main() -> Result<()> {
     ];
     let only = std::env::args().nth(2);
     let is_wanted = |name: &str| only.as_ref().is_none_or(|only| only == name);
-    parts.into_iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, part)| part())
+    parts
+        .into_iter()
+        .filter(|(name, _)| is_wanted(name))
+        .try_for_each(|(_, part)| part())
 }
