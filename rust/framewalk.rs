@@ -117,6 +117,7 @@ impl Framewalk {
     /// It is not inlined, for the stack's sake too.
     #[inline(never)]
     fn attach_all(&self) {
+        self.state.cpus.keep_readings();
         if let Err(error) = self.state.attach(None, Holder::Lasting) {
             pr_notice!("some running processes have no tables: {:?}\n", error);
         }

@@ -46,7 +46,7 @@ fn target(pidfd: i32, flags: u32) -> Result<Option<i32>> {
 /// It is not inlined, which keeps its struct off the stack of `ATTACH`.
 #[inline(never)]
 fn set_sections(state: &ModuleState, at: UserPtr, size: usize) -> Result {
-    sections::set(state, &read_sized(at, size)?)
+    sections::set(state, &read_sized(at, size)?).map(|()| state.cpus.keep_readings())
 }
 
 /// An open file of the device.
@@ -66,6 +66,9 @@ impl Device {
             _ if attached => self.state.attach(pidfd, holder)?,
             Some(pidfd) => drop(self.state.set_attached(pidfd, holder, false)?),
             None => self.state.machine.set(holder, false),
+        }
+        if attached {
+            self.state.cpus.keep_readings();
         }
         Ok(())
     }

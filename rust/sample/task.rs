@@ -108,6 +108,16 @@ impl<const COMPAT: bool> unwind::Task for Current<'_, COMPAT> {
     }
 
     #[inline]
+    fn writable_mapping(&self, address: Address) -> Option<Range<Address>> {
+        self.sample.writable_mapping(address)
+    }
+
+    #[inline]
+    fn now(&self) -> Option<u64> {
+        Some(self.sample.now())
+    }
+
+    #[inline]
     fn epoch(&self) -> Option<Epoch> {
         let own = self.sample.epoch()?;
         let changes = own.changes.wrapping_add(epoch::changes(self.sample.mm()));

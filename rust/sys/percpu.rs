@@ -4,12 +4,12 @@
 
 use super::{sample::Sample, shim};
 use crate::unwind::{
-    walk::{Cache, Scratch, Space},
+    walk::{Readings, Recent, Scratch, Space},
     End, Method,
 };
 use core::{
     cell::UnsafeCell,
-    sync::atomic::{compiler_fence, AtomicBool, AtomicU64, AtomicUsize, Ordering},
+    sync::atomic::{compiler_fence, AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering},
 };
 use kernel::{error::to_result, prelude::*};
 
@@ -42,13 +42,15 @@ pub(crate) struct Counters {
 
 /// What only a walk that has interrupted no other may use.
 struct Outermost {
-    cache: Cache,
+    recent: Recent,
     /// For the tracepoint.
     letters: [u8; 1024],
 }
 
 #[repr(C, align(128))]
 struct Cpu {
+    /// Null until [`PerCpu::keep_readings`]. The shim sets it, and needs it to come first.
+    readings: AtomicPtr<Readings>,
     /// The walks that are under way.
     depth: AtomicUsize,
     counters: [Counters; LEVELS],
@@ -64,8 +66,8 @@ unsafe impl Sync for Cpu {}
 /// # Invariants
 ///
 /// The shim gives each such CPU page-aligned zeros of the size of a `Cpu`, until this is dropped.
-/// Those are a valid one: it consists of integers, and of a `Cache` and `Scratch`es, which say that
-/// they may be all zeros.
+/// Those are a valid one: it consists of integers, a null pointer, and a `Recent` and `Scratch`es,
+/// which say that they may be all zeros. The same goes for the `Readings` that it may add later.
 pub(crate) struct PerCpu(());
 
 impl PerCpu {
@@ -77,6 +79,15 @@ impl PerCpu {
         }
         // SAFETY: This is the first call, so the shim's variables are unused.
         to_result(unsafe { shim::framewalk_add_cpus(size_of::<Cpu>()) }).map(|()| Self(()))
+    }
+
+    /// Gives each CPU room for what it reads from code, unless it has that. May sleep.
+    pub(crate) fn keep_readings(&self) {
+        static HAS_GROWN: AtomicBool = AtomicBool::new(false);
+        if !HAS_GROWN.swap(true, Ordering::Relaxed) {
+            // SAFETY: `new` has added the CPUs, and this is the only call.
+            unsafe { shim::framewalk_grow_cpus(size_of::<Readings>()) };
+        }
     }
 
     /// Runs `f` with counters and space that nothing else uses. Unless it has interrupted another
@@ -100,13 +111,15 @@ impl PerCpu {
         compiler_fence(Ordering::SeqCst);
 
         // SAFETY: A `Sample` exists only on its CPU and with preemption off, so calls for one `Cpu`
-        // nest strictly, and no two see the same depth. Each depth has its own cell.
+        // nest strictly, and no two see the same depth. Each depth has its own cell, and only the
+        // first has the readings, which by the type invariants are null or valid.
         let (space, letters) = unsafe {
             match cpu.nested.get(depth.wrapping_sub(1)) {
                 Some(scratch) => (Space::Scratch(&mut *scratch.get()), &mut [][..]),
                 None => {
-                    let Outermost { cache, letters } = &mut *cpu.outermost.get();
-                    (Space::Cache(cache), &mut letters[..])
+                    let Outermost { recent, letters } = &mut *cpu.outermost.get();
+                    let readings = cpu.readings.load(Ordering::Relaxed).as_mut();
+                    (Space::Cache(recent, readings), &mut letters[..])
                 }
             }
         };

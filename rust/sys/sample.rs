@@ -220,7 +220,6 @@ impl Sample<'_> {
     /// The mapping that holds `address`, if it is not executable but could be a JIT's code that is
     /// writable for a moment. The stack of a thread other than the first looks the same.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn writable_mapping(&self, address: Address) -> Option<Range<Address>> {
         Some(
             self.vma(address, shim::FRAMEWALK_VMA_MAY_BE_CODE)?
@@ -230,7 +229,6 @@ impl Sample<'_> {
 
     /// Nanoseconds on this CPU's clock, which is perf's default one.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn now(&self) -> u64 {
         // SAFETY: The shim only reads a clock that is safe in NMI.
         unsafe { shim::framewalk_nanoseconds(false) }

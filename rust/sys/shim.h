@@ -123,6 +123,7 @@ __u64 framewalk_vector_granules(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 
 int framewalk_add_cpus(unsigned long bytes);
+void framewalk_grow_cpus(unsigned long bytes);
 void framewalk_remove_cpus(void);
 __u32 framewalk_cpus(void);
 void *framewalk_cpu_memory(__u32 cpu);

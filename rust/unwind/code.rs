@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Reading code for its rule.
 //!
@@ -13,14 +13,18 @@ mod answer;
 mod arm;
 mod arm64;
 mod cursor;
+mod footprint;
 pub mod instruction;
+mod packed;
 mod paths;
 mod prologue;
 mod replay;
 mod search;
+mod skip;
 mod state;
 #[cfg(test)]
 mod tests;
+mod text;
 mod thumb;
 mod trail;
 mod window;
@@ -29,9 +33,13 @@ mod x86;
 use self::{
     cursor::{Cursor, Reader},
     instruction::Instruction,
-    paths::Paths,
+    paths::Goal,
     search::Search,
-    state::State,
+};
+pub(super) use self::{footprint::Footprint, packed::PackedRule, skip::Skipped};
+pub use self::{
+    search::Scratch,
+    text::{Reading, Start, Text, MAX_INSTRUCTIONS},
 };
 use super::{
     address::{self, Address},
@@ -40,62 +48,6 @@ use super::{
     reader,
     rule::{self, Rule},
 };
-
-/// The most that one search takes from its budget.
-pub const MAX_INSTRUCTIONS: u32 = 16384;
-
-/// A task's code.
-pub trait Text {
-    /// The eight bytes at `address`, if they are executable and in memory. The address is a
-    /// multiple of eight, so they are all in one page.
-    fn read(&mut self, address: Address) -> Option<u64>;
-
-    /// If a table has a plain rule for an instruction about to run at `address`, stores it in
-    /// `rule` and says so. This is asked only a few times in a search, at the targets of far jumps.
-    /// The address has no Thumb bit.
-    fn rule_at(&mut self, address: Address, rule: &mut Rule) -> bool;
-}
-
-/// Work space. It holds only integers, and what it holds before a search does not matter.
-#[repr(C)]
-pub struct Scratch {
-    paths: Paths,
-    state: State,
-}
-
-impl Scratch {
-    /// All zeroes.
-    pub const EMPTY: Self = Self {
-        paths: Paths::EMPTY,
-        state: State::EMPTY,
-    };
-}
-
-const _: () = assert!(core::mem::size_of::<Scratch>() <= 4096);
-
-/// Where a frame is in its code.
-#[derive(Clone, Copy, Debug)]
-pub struct Start {
-    /// The next instruction to run, without the Thumb bit.
-    pub pc: Address,
-    /// Whether it is Thumb code.
-    pub thumb: bool,
-    /// If not, `pc` is a return address: the link register is dead, and the call may never return.
-    pub stopped: bool,
-}
-
-/// What a rule rests on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    /// The calls that the path passed over. 0 is the surest.
-    pub calls: u8,
-    /// The path ended at a rule from [`Text::rule_at`].
-    pub leaned: bool,
-    /// The path guessed where an indirect jump leads, or passed a call with a misaligned stack.
-    pub assumed: bool,
-    /// No return was found, and the path leads from a prologue before the pc instead.
-    pub from_prologue: bool,
-}
 
 /// Finds the rule at `start`, by following the code from there to a return.
 ///
@@ -110,8 +62,8 @@ pub fn read<A: Arch>(
 ) -> Option<Reading> {
     let thumb = start.thumb && A::MACHINE == Machine::Arm;
     let from = Address(start.pc.0 | u64::from(thumb));
-    let goal = search::Goal::Return {
-        stopped: start.stopped,
+    let goal = Goal::Return {
+        pc_is_exact: start.pc_is_exact,
     };
     Search::<A, _>::new(text, from, goal, scratch, *budget).run(budget, rule)
 }
@@ -127,7 +79,7 @@ pub fn read_from_entry<A: Arch>(
     budget: &mut u32,
     rule: &mut Rule,
 ) -> Option<Reading> {
-    let goal = search::Goal::Reach {
+    let goal = Goal::Reach {
         target: abi::without_thumb_bit::<A>(target),
         is_return: false,
     };

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The unwinder: compile once, look up always.
 //!
@@ -40,6 +40,7 @@ pub mod hosted;
 pub mod limits;
 pub mod machine;
 mod reader;
+pub mod row;
 pub mod rule;
 pub mod section;
 mod sort;

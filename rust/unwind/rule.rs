@@ -1,9 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Rules: what every format is decoded into, and what a table stores.
 
-use super::{address::Address, error::Result, machine::Reg};
-use core::ops::Range;
+use super::machine::{Machine, Reg};
 
 /// A format from which rules come, numbered as in the ioctl ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +192,12 @@ impl Rule {
         }
     }
 
+    /// Whether its CFA starts from the stack pointer.
+    #[inline]
+    pub fn needs_sp(&self, machine: Machine) -> bool {
+        self.cfa.base == Base::Reg(machine.sp())
+    }
+
     /// How to get `reg`.
     #[inline]
     pub fn get(&self, reg: Reg) -> Restore {
@@ -226,6 +231,20 @@ impl Rule {
     pub fn reset(&mut self, lost: u32) {
         self.saved = 0;
         self.lost = lost;
+    }
+
+    /// Becomes equal to `Rule::new(cfa, ra)`, and writes no more than it takes.
+    #[inline]
+    pub fn begin(&mut self, cfa: Expr, ra: Expr) {
+        (self.cfa, self.ra, self.signal) = (cfa, ra, false);
+        self.reset(0);
+    }
+
+    /// Makes the registers in the set `lost` lost too.
+    #[inline]
+    pub fn lose(&mut self, lost: u32) {
+        self.saved &= !lost;
+        self.lost |= lost;
     }
 
     /// The set of registers that have an expression.
@@ -272,25 +291,4 @@ impl PartialEq for Rule {
             == (other.cfa, other.ra, other.signal, other.lost)
             && self.saves().eq(other.saves())
     }
-}
-
-/// What a format says about some code.
-#[derive(Clone, Copy, Debug)]
-pub enum Row<'a> {
-    /// How to unwind it.
-    Unwind(&'a Rule),
-    /// As [`Self::Unwind`], and only the CFA's offset differs from that of the row before. This is
-    /// so for half of all rows, and saves the sink from looking at the rest.
-    Shifted(&'a Rule),
-    /// It has no caller.
-    Outermost,
-    /// It is described, but not in a way that reduces to a [`Rule`].
-    Unsupported,
-}
-
-/// Where a decoder delivers its rows.
-pub trait Sink {
-    /// Takes the row for `code`. Functions come in order of address; where they overlap, the first
-    /// one counts.
-    fn row(&mut self, code: Range<Address>, row: Row<'_>) -> Result;
 }

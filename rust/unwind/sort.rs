@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! A sort that takes linear time, pauses, and unlike `core`'s has no way to panic.
 

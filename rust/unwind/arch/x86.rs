@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! i386, and what x86-64 has in common with it.
 
@@ -34,12 +34,7 @@ pub(super) fn stopped_in<A: Arch>(
     } else {
         idioms.iter().find(|(idiom, _)| idiom.starts(code))?.1
     };
-    let ra = sp.plus(words.wrapping_mul(A::WORD));
-    Some(Record {
-        ra,
-        fp: None,
-        cfa: ra.plus(A::WORD),
-    })
+    Some(Record::of_call::<A>(sp.plus(words.wrapping_mul(A::WORD))))
 }
 
 pub(super) fn call_before(memory: &impl Memory, ra: Address, machine: Machine) -> Option<Call> {

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! From the state at the end of a path to a rule.
 
@@ -78,7 +78,7 @@ pub(super) fn at_return<A: Arch>(
     state: &State,
     cfa: Value,
     ra: Value,
-    stopped: bool,
+    pc_is_exact: bool,
     rule: &mut Rule,
 ) -> Option<()> {
     let (machine, word) = (A::MACHINE, A::WORD as i32);
@@ -102,7 +102,7 @@ pub(super) fn at_return<A: Arch>(
         (Some(slot), _) if is_popped(slot) => return None,
         (_, Some(offset)) => Expr::saved_at(offset),
         (Some(slot), _) if slot.above(cfa).is_none() && is_local(ra) => expression(ra)?,
-        (None, _) if stopped && ra == Value::at(ra.base, 0) && ra != sp => expression(ra)?,
+        (None, _) if pc_is_exact && ra == Value::at(ra.base, 0) && ra != sp => expression(ra)?,
         _ => return None,
     };
     rule.signal = false;

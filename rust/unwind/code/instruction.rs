@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! What the decoders say of an instruction. Registers have their DWARF numbers, and code addresses
 //! their Thumb bit.

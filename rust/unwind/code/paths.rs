@@ -1,9 +1,31 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The tree of paths that a search has found.
 //!
 //! A *run* is code that is read straight on, past conditional branches. Each knows after how many
 //! instructions it leaves its parent, which is all that it takes to follow a path again.
+
+use super::address::Address;
+
+/// What a search looks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    Return {
+        pc_is_exact: bool,
+    },
+    /// If `is_return`, the path must come by the call before `target`, whatever follows that.
+    Reach {
+        target: Address,
+        is_return: bool,
+    },
+}
+
+/// A place on a path: so many instructions into a run.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) run: u8,
+    pub(super) steps: u16,
+}
 
 /// The number of no run.
 pub(super) const NONE: u8 = u8::MAX;

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Following a path with the registers, and judging where it ends.
 
@@ -7,13 +7,13 @@ use super::{
     address::Address,
     answer,
     arch::Arch,
-    cursor::{Cursor, Executes},
-    instruction::{set, Effect, Flow, OTHER},
+    cursor::{Cursor, Executes, Reader},
+    footprint::Footprint,
+    instruction::{set, Effect, Flow, Instruction, OTHER},
     machine::Machine,
-    paths::edge,
+    paths::{edge, Goal, Paths, Place, Run},
     rule::Rule,
-    search::{Goal, Place, Search},
-    state::Value,
+    state::{State, Value},
     trail::{Doubt, Trail},
     x86, Reading, Text,
 };
@@ -44,7 +44,31 @@ pub(super) enum Verdict {
     Switch,
 }
 
-impl<A: Arch, T: Text> Search<'_, A, T> {
+/// What a search shares with the replays of its paths.
+pub(super) struct Replayer<'a, A, T> {
+    pub(super) reader: Reader<'a, A, T>,
+    pub(super) paths: &'a mut Paths,
+    pub(super) state: &'a mut State,
+    /// The code of the path that was replayed last.
+    pub(super) footprint: &'a mut Footprint,
+    /// Where all paths begin, with its Thumb bit.
+    pub(super) start: Address,
+    pub(super) goal: Goal,
+    /// The instruction that was read last.
+    pub(super) instruction: Instruction,
+    /// Whether `start` is only what looks like a prologue.
+    pub(super) from_prologue: bool,
+}
+
+impl<A: Arch, T: Text> Replayer<'_, A, T> {
+    pub(super) fn cursor(&self, run: &Run) -> Cursor {
+        Cursor {
+            pc: self.start.offset(run.at.into()),
+            it: run.it,
+            holds: run.holds(),
+        }
+    }
+
     /// Judges the path to `end`, and leaves its rule in `rule`.
     #[inline(never)]
     pub(super) fn replay(
@@ -136,7 +160,8 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
     fn retrace(&mut self, end: Place, pops: Option<i32>, trail: &mut Trail) -> Option<()> {
         let sp = A::MACHINE.sp();
         self.state.reset::<A>();
-        if self.goal == (Goal::Return { stopped: false }) {
+        *self.footprint = Footprint::EMPTY;
+        if self.goal == (Goal::Return { pc_is_exact: false }) {
             let callee = match A::MACHINE {
                 Machine::X86 => x86::callee(&mut self.reader.window, self.start),
                 _ => None,
@@ -154,6 +179,7 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
             }
             number = run.child();
             let mut cursor = self.cursor(run);
+            let first = cursor.pc;
             for _ in 0..self
                 .paths
                 .get(number)
@@ -174,10 +200,22 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
                         }
                         self.state.clobber::<A>(instruction.clobbers);
                         trail.step::<A>(instruction, before, self.state.get(sp));
+                        if self.state.get(sp) != before {
+                            self.footprint.add_decisive(
+                                cursor.pc.minus(instruction.length.into()),
+                                cursor.pc,
+                            );
+                        }
                     }
                     (Executes::Perhaps, _) => self.state.clobber::<A>(instruction.writes(sp, sp)),
                     _ => {}
                 }
+            }
+            // A run that ends at once, at a table's rule, still rests on the code being there.
+            let end = cursor.pc.max(first.plus(1));
+            self.footprint.add(first, end);
+            if self.paths.get(number).is_none() {
+                self.footprint.add_decisive(end.minus(1), end);
             }
         }
         Some(())
@@ -204,20 +242,22 @@ impl<A: Arch, T: Text> Search<'_, A, T> {
                 return (!target.is_known()).then_some(Verdict::Switch);
             }
         }
-        trail.reading.leaned = ending == Ending::Rule;
-        trail.reading.from_prologue = self.has_turned;
+        trail.reading.ended_at_table_rule = ending == Ending::Rule;
+        trail.reading.from_prologue = self.from_prologue;
         let may_have_left = trail.has_arguments() && !matches!(flow, Flow::Call(_));
-        if self.has_turned && (trail.has_left || may_have_left) {
+        if self.from_prologue && (trail.has_left || may_have_left) {
             return None;
         }
         match trail.doubt::<A>(cfa) {
             Doubt::None => {}
-            _ if !is_sure || self.has_turned => return None,
+            _ if !is_sure || self.from_prologue => return None,
             Doubt::Some => (is_sure, trail.reading.assumed) = (false, true),
             Doubt::NoReturn(at) => return Some(Verdict::NoReturn(at)),
         }
         match self.goal {
-            Goal::Return { stopped } => answer::at_return::<A>(self.state, cfa, ra, stopped, rule)?,
+            Goal::Return { pc_is_exact } => {
+                answer::at_return::<A>(self.state, cfa, ra, pc_is_exact, rule)?
+            }
             Goal::Reach { .. } => answer::from_entry::<A>(self.state, self.start, rule)?,
         }
         Some(if is_sure {

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Finding a path to a return, or to an address.
 //!
@@ -11,18 +11,22 @@ use super::{
     arch::Arch,
     arm,
     cursor::{Cursor, Executes, Reader},
+    footprint::Footprint,
     instruction::{set, Cases, Effect, Flow, Instruction, ALWAYS},
     machine::Machine,
-    paths::{edge, Paths, Run, NONE},
+    paths::{edge, Goal, Paths, Place, Run, NONE},
     prologue,
-    replay::{Ending, Verdict},
+    replay::{Ending, Replayer, Verdict},
     rule::Rule,
+    skip::LINE,
     state::State,
-    x86, Reading, Scratch, Text, MAX_INSTRUCTIONS,
+    x86, Reading, Text, MAX_INSTRUCTIONS,
 };
 
 /// A jump by more than this has probably left its function.
 const FAR: u64 = 4096;
+/// A branch by more than this, in generated code, probably leaves the hot path.
+const SIDE_EXIT: u64 = 256;
 /// The largest function whose switch is taken to lead to any place in it.
 const LARGEST: u64 = 64 << 10;
 /// How often a search asks for a table's rule.
@@ -41,6 +45,8 @@ const CASES: u32 = 32;
 mod cost {
     /// The call may never return.
     pub(super) const CALL: u8 = 1;
+    /// The branch may lead to a stub that never returns.
+    pub(super) const SIDE_EXIT: u8 = 4;
     /// The code after a switch may be none of its cases.
     pub(super) const NEXT_CASE: u8 = 8;
     /// The branch may have led out of its function.
@@ -49,34 +55,34 @@ mod cost {
     pub(super) const ANY_CASE: u8 = 192;
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Goal {
-    Return {
-        stopped: bool,
-    },
-    /// If `is_return`, the path must come by the call before `target`, whatever follows that.
-    Reach {
-        target: Address,
-        is_return: bool,
-    },
+/// Work space. It holds only integers, and what it holds before a search does not matter.
+#[repr(C)]
+pub struct Scratch {
+    paths: Paths,
+    state: State,
+    footprint: Footprint,
 }
 
-/// A place on a path: so many instructions into a run.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub(super) run: u8,
-    pub(super) steps: u16,
+impl Scratch {
+    /// All zeroes.
+    pub const EMPTY: Self = Self {
+        paths: Paths::EMPTY,
+        state: State::EMPTY,
+        footprint: Footprint::EMPTY,
+    };
+
+    /// The code on which the last search's answer rests.
+    #[inline]
+    pub(crate) fn footprint(&mut self) -> &mut Footprint {
+        &mut self.footprint
+    }
 }
+
+const _: () = assert!(core::mem::size_of::<Scratch>() <= 4096);
 
 pub(super) struct Search<'a, A, T> {
-    pub(super) reader: Reader<'a, A, T>,
-    pub(super) paths: &'a mut Paths,
-    pub(super) state: &'a mut State,
-    /// With its Thumb bit.
-    pub(super) start: Address,
-    pub(super) goal: Goal,
-    /// The instruction that was read last.
-    pub(super) instruction: Instruction,
+    /// The code, and the paths through it that are known.
+    code: Replayer<'a, A, T>,
     /// Where calls would return to that have turned out not to.
     barred: [i32; 4],
     bars: u8,
@@ -86,8 +92,8 @@ pub(super) struct Search<'a, A, T> {
     doubtful: Option<Place>,
     /// The distance to the end of a save of the link register that the first run has met.
     prologue_ahead: u8,
-    /// Whether `start` is only what looks like a prologue.
-    pub(super) has_turned: bool,
+    /// It keeps to the hot path: on through calls, and into no far branch while there is another way.
+    goes_straight: bool,
     questions: u8,
     replays: u8,
 }
@@ -102,18 +108,22 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         budget: u32,
     ) -> Self {
         Self {
-            reader: Reader::new(text, budget.min(MAX_INSTRUCTIONS)),
-            paths: &mut scratch.paths,
-            state: &mut scratch.state,
-            start,
-            goal,
-            instruction: Instruction::BLANK,
+            code: Replayer {
+                reader: Reader::new(text, budget.min(MAX_INSTRUCTIONS)),
+                paths: &mut scratch.paths,
+                state: &mut scratch.state,
+                footprint: &mut scratch.footprint,
+                start,
+                goal,
+                instruction: Instruction::BLANK,
+                from_prologue: false,
+            },
             barred: [0; 4],
             bars: 0,
             literal: Address(0),
             doubtful: None,
             prologue_ahead: 0,
-            has_turned: false,
+            goes_straight: false,
             questions: QUESTIONS,
             replays: REPLAYS,
         }
@@ -121,50 +131,60 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
     #[inline(always)]
     pub(super) fn run(&mut self, budget: &mut u32, rule: &mut Rule) -> Option<Reading> {
-        let granted = self.reader.budget;
-        let mut reading = self.explore(rule);
+        let granted = self.code.reader.budget;
+        let mut reading = None;
+        if self.code.reader.window.text.is_generated() {
+            self.goes_straight = true;
+            reading = self.explore(rule);
+            (self.goes_straight, self.bars, self.replays) = (false, 0, REPLAYS);
+        }
+        if reading.is_none() {
+            reading = self.explore(rule);
+        }
         if reading.is_none() && self.turn_back().is_some() {
             reading = self.explore(rule);
         }
-        *budget = budget.saturating_sub(granted.wrapping_sub(self.reader.budget));
+        *budget = budget.saturating_sub(granted.wrapping_sub(self.code.reader.budget));
         reading
     }
 
     /// Code that never returns still has a prologue. Makes the search go from there to the pc.
     #[inline(never)]
     fn turn_back(&mut self) -> Option<()> {
-        let Goal::Return { stopped } = self.goal else {
+        let Goal::Return { pc_is_exact } = self.code.goal else {
             return None;
         };
         // The start can be before its own prologue, or within it.
-        let from = self.start.plus(self.prologue_ahead.into());
-        let entry =
-            prologue::before(&mut self.reader, from, &mut self.instruction)?.min(self.start);
-        self.has_turned = true;
-        let target = abi::without_thumb_bit::<A>(self.start);
-        self.goal = Goal::Reach {
+        let from = self.code.start.plus(self.prologue_ahead.into());
+        let entry = prologue::before(&mut self.code.reader, from, &mut self.code.instruction)?
+            .min(self.code.start);
+        self.code.from_prologue = true;
+        let target = abi::without_thumb_bit::<A>(self.code.start);
+        self.code.goal = Goal::Reach {
             target,
-            is_return: !stopped,
+            is_return: !pc_is_exact,
         };
-        (self.start, self.bars, self.replays) = (entry, 0, REPLAYS);
+        (self.code.start, self.bars, self.replays) = (entry, 0, REPLAYS);
         Some(())
     }
 
     fn restart(&mut self) {
-        let edge = match self.goal {
-            Goal::Return { stopped: false } => edge::CALL,
+        let edge = match self.code.goal {
+            Goal::Return { pc_is_exact: false } => edge::CALL,
             _ => edge::JUMP,
         };
         let mut run = Run::new(0, edge, ALWAYS);
         run.parent = NONE;
         self.doubtful = None;
-        self.paths.reset();
-        self.paths.add(run);
+        self.code.paths.reset();
+        self.code.paths.add(run);
     }
 
     #[inline(never)]
     fn explore(&mut self, rule: &mut Rule) -> Option<Reading> {
-        if self.goal == (Goal::Return { stopped: false }) && self.ends_code(self.start) {
+        if self.code.goal == (Goal::Return { pc_is_exact: false })
+            && self.ends_code(self.code.start)
+        {
             return None;
         }
         self.restart();
@@ -182,22 +202,25 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 _ => {}
             }
         }
-        match self.replay(self.doubtful?, Ending::Instruction, rule)? {
+        match self
+            .code
+            .replay(self.doubtful?, Ending::Instruction, rule)?
+        {
             Verdict::Doubtful(reading) => Some(reading),
             _ => None,
         }
     }
 
     fn choose(&mut self) -> Option<u8> {
-        if self.reader.budget == 0 || self.replays == 0 {
+        if self.code.reader.budget == 0 || self.replays == 0 {
             return None;
         }
-        let Goal::Reach { target, .. } = self.goal else {
-            return self.paths.take(|run| run.cost.into());
+        let Goal::Reach { target, .. } = self.code.goal else {
+            return self.code.paths.take(|run| run.cost.into());
         };
         // Most code runs forward, so the best start is shortly before the target.
-        let target = target.since(self.start) as i32;
-        self.paths.take(|run| {
+        let target = target.since(self.code.start) as i32;
+        self.code.paths.take(|run| {
             let distance = match target.wrapping_sub(run.at).wrapping_add(1) {
                 ahead @ 0.. => ahead.unsigned_abs(),
                 behind => behind.unsigned_abs().saturating_mul(2).saturating_add(256),
@@ -206,43 +229,42 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         })
     }
 
-    pub(super) fn cursor(&self, run: &Run) -> Cursor {
-        Cursor {
-            pc: self.start.offset(run.at.into()),
-            it: run.it,
-            holds: run.holds(),
-        }
-    }
-
     /// Reads a run to its end, or to a verdict on which the search must act.
     #[inline(always)]
     fn follow(&mut self, number: u8, rule: &mut Rule) -> Option<Verdict> {
-        let run = *self.paths.get(number)?;
-        let mut cursor = self.cursor(&run);
+        let run = *self.code.paths.get(number)?;
+        let mut cursor = self.code.cursor(&run);
         let mut place = Place {
             run: number,
             steps: 0,
         };
-        let returns = matches!(self.goal, Goal::Return { .. });
+        let returns = matches!(self.code.goal, Goal::Return { .. });
         if run.edge() & edge::FAR != 0 && returns && self.questions != 0 {
             self.questions = self.questions.wrapping_sub(1);
             let target = abi::without_thumb_bit::<A>(cursor.pc);
-            if self.reader.window.text.rule_at(target, rule) {
+            if self.code.reader.window.text.rule_at(target, rule) {
                 return self.judge(place, Ending::Rule, rule);
             }
         }
 
+        let mut previous = (cursor.pc, false);
         loop {
             let before = cursor;
             let address = abi::without_thumb_bit::<A>(before.pc);
-            if matches!(self.goal, Goal::Reach { target, is_return: false } if target == address) {
+            if matches!(self.code.goal, Goal::Reach { target, is_return: false } if target == address)
+            {
                 return self.judge(place, Ending::Target, rule);
             }
-            let at = before.pc.since(self.start) as i32;
-            if place.steps != 0 && !self.paths.enter(at, before.holds) {
+            let at = before.pc.since(self.code.start) as i32;
+            if place.steps != 0 && !self.code.paths.enter(at, before.holds) {
                 return None;
             }
-            self.reader.next(&mut cursor, &mut self.instruction)?;
+            self.code
+                .reader
+                .next(&mut cursor, &mut self.code.instruction)?;
+            if self.goes_straight && self.has_kept_rule(&before, &mut previous, rule) {
+                return self.judge(place, Ending::Rule, rule);
+            }
             if A::MACHINE == Machine::Arm && self.is_literal(address) {
                 return None;
             }
@@ -252,17 +274,17 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
             if number == 0
                 && A::MACHINE.link().is_some()
-                && self.instruction.effect != Effect::None
+                && self.code.instruction.effect != Effect::None
                 && self.starts_function(edge::JUMP)
             {
-                self.prologue_ahead = cursor.pc.since(self.start).try_into().unwrap_or(0);
+                self.prologue_ahead = cursor.pc.since(self.code.start).try_into().unwrap_or(0);
             }
 
-            let executes = cursor.decide::<A>(&self.instruction);
+            let executes = cursor.decide::<A>(&self.code.instruction);
             if executes == Executes::Elsewhere {
-                let holds = self.instruction.condition;
+                let holds = self.code.instruction.condition;
                 if let (Flow::Jump(target), Effect::None) =
-                    (self.instruction.flow, self.instruction.effect)
+                    (self.code.instruction.flow, self.code.instruction.effect)
                 {
                     self.branch(place, before.pc, target);
                 } else {
@@ -273,7 +295,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             if executes != Executes::Yes {
                 continue;
             }
-            match self.instruction.flow {
+            match self.code.instruction.flow {
                 // For what cannot happen, clang branches to the end of the function.
                 Flow::Next | Flow::Padding | Flow::Entry
                     if place.steps <= 2
@@ -285,7 +307,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 Flow::Next | Flow::Padding | Flow::Entry => continue,
                 Flow::Branch(target) => {
                     // A loop within this run leads to nothing new.
-                    let first = self.start.offset(run.at.into());
+                    let first = self.code.start.offset(run.at.into());
                     if !(first..=before.pc).contains(&target) {
                         self.branch(place, before.pc, target);
                     }
@@ -294,7 +316,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 Flow::Jump(target) => self.jump(place, before.pc, target, edge::JUMP),
                 Flow::Call(_) => {
                     let target = abi::without_thumb_bit::<A>(cursor.pc);
-                    if self.goal
+                    if self.code.goal
                         == (Goal::Reach {
                             target,
                             is_return: true,
@@ -324,7 +346,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     #[inline(always)]
     fn judge(&mut self, place: Place, ending: Ending, rule: &mut Rule) -> Option<Verdict> {
         self.replays = self.replays.checked_sub(1)?;
-        let verdict = self.replay(place, ending, rule)?;
+        let verdict = self.code.replay(place, ending, rule)?;
         if let Verdict::Doubtful(reading) = verdict {
             // A table's rule is gone by then, and a target is reached only once.
             if ending != Ending::Instruction {
@@ -335,12 +357,34 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         Some(verdict)
     }
 
+    /// Whether an earlier search has found the rule `at` the instruction that has just been read. Only
+    /// the places where searches tend to start are asked about. `previous` is the address of the
+    /// instruction before, and whether that is a call.
+    #[inline(always)]
+    fn has_kept_rule(
+        &mut self,
+        at: &Cursor,
+        previous: &mut (Address, bool),
+        rule: &mut Rule,
+    ) -> bool {
+        let flow = self.code.instruction.flow;
+        let (last, follows_call) =
+            core::mem::replace(previous, (at.pc, matches!(flow, Flow::Call(_))));
+        let ends_skip =
+            matches!(flow, Flow::Call(_) | Flow::Jump(_)) || at.pc.0 / LINE != last.0 / LINE;
+        let text = &mut self.code.reader.window.text;
+        matches!(self.code.goal, Goal::Return { .. })
+            && at.pc != self.code.start
+            && ((follows_call && text.kept_rule_at(at.pc, false, rule))
+                || (ends_skip && text.kept_rule_at(at.pc, true, rule)))
+    }
+
     /// Whether the instruction at `address` is known to be data. Notes what it loads.
     fn is_literal(&mut self, address: Address) -> bool {
-        if self.literal.since(address) < self.instruction.length.into() {
+        if self.literal.since(address) < self.code.instruction.length.into() {
             return true;
         }
-        if let Effect::Fetch(_, Some(literal)) = self.instruction.effect {
+        if let Effect::Fetch(_, Some(literal)) = self.code.instruction.effect {
             if literal.since(address) < self.literal.since(address) {
                 self.literal = literal;
             }
@@ -350,13 +394,13 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
     /// Whether the instruction is one of those that come first after the end of a function.
     fn may_follow_function(&self) -> bool {
-        let is_padding = self.instruction.flow == Flow::Padding && A::MACHINE.link().is_none();
+        let is_padding = self.code.instruction.flow == Flow::Padding && A::MACHINE.link().is_none();
         is_padding || self.starts_function(edge::GUESS)
     }
 
     /// Whether the instruction is one that no function runs after a call, or in a case of a switch.
     fn starts_function(&self, edge: u8) -> bool {
-        match self.instruction.effect {
+        match self.code.instruction.effect {
             Effect::Store(transfer) if transfer.step < 0 && transfer.base == A::MACHINE.sp() => {
                 let is_guess = edge == edge::GUESS && A::MACHINE == Machine::X86_64;
                 let saves = if is_guess {
@@ -366,18 +410,18 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
                 };
                 (set(transfer.first) | transfer.rest) & saves != 0
             }
-            _ => self.instruction.flow == Flow::Entry,
+            _ => self.code.instruction.flow == Flow::Entry,
         }
     }
 
     #[inline(never)]
     fn fork(&mut self, from: Place, to: Cursor, edge: u8, cost: u8) -> Option<()> {
-        let at = i32::try_from(to.pc.since(self.start) as i64).ok()?;
+        let at = i32::try_from(to.pc.since(self.code.start) as i64).ok()?;
 
         let mut run = Run::new(at, edge, to.holds);
         (run.parent, run.steps, run.it) = (from.run, from.steps, to.it);
-        run.cost = self.paths.get(from.run)?.cost.saturating_add(cost);
-        self.paths.add(run)
+        run.cost = self.code.paths.get(from.run)?.cost.saturating_add(cost);
+        self.code.paths.add(run)
     }
 
     fn jump(&mut self, from: Place, pc: Address, target: Address, edge: u8) {
@@ -387,7 +431,17 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     }
 
     fn branch(&mut self, from: Place, pc: Address, target: Address) {
-        if self.paths.room() > RESERVE {
+        let room = self.code.paths.room();
+        if self.goes_straight && target.0.abs_diff(pc.0) > SIDE_EXIT {
+            if room > CROWDED {
+                self.fork(
+                    from,
+                    Cursor::at(target),
+                    edge::BRANCH | edge::FAR,
+                    cost::SIDE_EXIT,
+                );
+            }
+        } else if room > RESERVE {
             self.jump(from, pc, target, edge::BRANCH);
         }
     }
@@ -395,11 +449,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
     /// Says whether the run goes on by itself, as one of a long row of calls does to save room.
     #[inline(never)]
     fn pass_call(&mut self, from: Place, next: Cursor, follows_call: bool) -> Option<bool> {
-        let at = next.pc.since(self.start) as i32;
+        let at = next.pc.since(self.code.start) as i32;
         if self.barred.get(..self.bars.into())?.contains(&at) || self.ends_code(next.pc) {
             return None;
         }
-        let goes_on = follows_call && self.paths.room() < CROWDED;
+        let goes_on = self.goes_straight || (follows_call && self.code.paths.room() < CROWDED);
         if !goes_on {
             self.fork(from, next, edge::CALL, cost::CALL);
         }
@@ -408,14 +462,14 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
 
     /// Whether a pool of literals follows the call that would return to `next`.
     fn ends_code(&mut self, next: Address) -> bool {
-        A::MACHINE == Machine::Arm && arm::is_pool(&mut self.reader.window, next)
+        A::MACHINE == Machine::Arm && arm::is_pool(&mut self.code.reader.window, next)
     }
 
     /// The table of a switch is not executable, but a compiler tends to put one of its cases next.
     fn guess(&mut self, from: Place, mut next: Cursor) {
         // All cases have one frame. So failing all else, a function's switch leads to the target.
-        if let (Goal::Reach { target, .. }, false) = (self.goal, self.has_turned) {
-            if target.since(self.start) < LARGEST {
+        if let (Goal::Reach { target, .. }, false) = (self.code.goal, self.code.from_prologue) {
+            if target.since(self.code.start) < LARGEST {
                 let target = Cursor::at(target);
                 self.fork(from, target, edge::GUESS, cost::ANY_CASE);
             }
@@ -423,11 +477,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         let is_likely = match A::MACHINE {
             // Literals can come next, unless `add pc, pc, reg` leads into unrolled code.
             Machine::Arm => {
-                let jump = self.reader.window.aligned(next.pc.minus(4));
+                let jump = self.code.reader.window.aligned(next.pc.minus(4));
                 next.pc = next.pc.plus(4);
                 next.pc.0 & 3 == 0 && jump.is_some_and(|code| code & 0x0fff_fff0 == 0x008f_f000)
             }
-            Machine::X86 => !x86::is_manual_switch(&mut self.reader.window, next.pc),
+            Machine::X86 => !x86::is_manual_switch(&mut self.code.reader.window, next.pc),
             _ => true,
         };
         if is_likely {
@@ -442,12 +496,12 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             return;
         }
         let mut limit = Address(u64::MAX);
-        let mut count = self.reader.count_cases(next).unwrap_or(2);
-        if matches!(self.goal, Goal::Return { .. }) {
+        let mut count = self.code.reader.count_cases(next).unwrap_or(2);
+        if matches!(self.code.goal, Goal::Return { .. }) {
             count = count.min(CASES);
         }
         for index in 0..count {
-            let Some((target, end)) = self.reader.case(cases, next, index) else {
+            let Some((target, end)) = self.code.reader.case(cases, next, index) else {
                 return;
             };
             // The byte that pads a table leads into it.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Readings of a few instructions each.
 
@@ -34,7 +34,7 @@ fn reading<A: Arch>(code: &[u8], thumb: bool) -> (Option<Rule>, u32) {
     let start = Start {
         pc: Address(ORIGIN),
         thumb,
-        stopped: true,
+        pc_is_exact: true,
     };
     let scratch = &mut { Scratch::EMPTY };
     let found = read::<A>(&mut Bytes(code), start, scratch, &mut budget, &mut rule);

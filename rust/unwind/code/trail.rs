@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Telling from the stack that a path has run on after a call that never returns.
 //!
@@ -86,7 +86,7 @@ fn pushes_argument<A: Arch>(instruction: &Instruction) -> bool {
 impl Trail {
     pub(super) fn new() -> Self {
         Self {
-            reading: Reading::default(),
+            reading: Reading::PLAIN,
             motion: Motion::None,
             has_run: false,
             call: None,

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! DWARF call frame information: DWARF 5, section 6.4, and the LSB's "Exception Frames".
 
@@ -19,7 +19,8 @@ use super::{
     limits,
     machine::{self, Machine},
     reader::{self, Reader},
-    rule::{self, Format, Sink},
+    row::{self, Sink},
+    rule::{self, Format},
     section::{self, Section},
     Context, Functions,
 };

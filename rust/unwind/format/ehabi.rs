@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! `.ARM.exidx` and `.ARM.extab`: Arm's "Exception Handling ABI", sections 6, 7 and 10.
 //!
@@ -10,7 +10,8 @@ use super::{
     error::{Error, Result},
     machine::{Machine, Reg},
     reader::{extend_sign, Reader},
-    rule::{Expr, Format, Restore, Row, Rule, Sink},
+    row::{Row, Sink},
+    rule::{Expr, Format, Restore, Rule},
     section::Section,
     Context,
 };

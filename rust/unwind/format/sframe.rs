@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! SFrame, versions 1 to 3: `libsframe/doc/sframe-spec.texi` in binutils.
 
@@ -8,7 +8,8 @@ use super::{
     error::{Error, Result},
     machine::Machine,
     reader::Reader,
-    rule::{Base, Expr, Format, Restore, Row, Rule, Sink},
+    row::{Row, Sink},
+    rule::{Base, Expr, Format, Restore, Rule},
     section::Section,
     Context, Functions,
 };

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Making a table from the rows of one format after another.
 
@@ -9,11 +9,12 @@ use super::{
     intern::Interner,
     limits,
     machine::Machine,
-    rule::{Format, Row, Rule, Sink},
+    row::{Row, Sink},
+    rows::{Head, Summary, Table, BLOCK_BITS, GROUP_BITS, RARE},
+    rule::{Format, Rule},
     shape::{Encoder, Shape},
     sort::sort_by_key,
     step::Kind,
-    Head, Summary, Table, BLOCK_BITS, GROUP_BITS, RARE,
 };
 use core::ops::Range;
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! How a table stores all of a rule but its CFA offset.
 //!
@@ -10,8 +10,20 @@ use super::{
     machine::{Machine, Reg},
     rule::{Base, Expr, Format, Index, Restore, Rule},
     step::{Kind, Step},
-    Found,
 };
+
+/// What a table says about an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// Nothing.
+    Nothing,
+    /// A format describes it in a way that has no closed form.
+    Unsupported,
+    /// It has no caller.
+    Outermost(Format),
+    /// It has a rule.
+    Rule(Format),
+}
 
 const KIND_MASK: u8 = 0x07;
 const FORMAT_SHIFT: u8 = 3;

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The short form of a rule, which is enough to get the caller's pc, sp and fp.
 
@@ -7,20 +7,22 @@ use super::{
     rule::{Expr, Restore, Rule},
 };
 
-/// How a frame is unwound. A table stores those from 0 to 6. The last three are left by a frame
-/// record, and come in the order of the evidence for that.
+/// How a frame is unwound. A table stores those from 0 to 6. The others come from a walk, which
+/// has verified them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
 pub(crate) enum Kind {
-    /// These three are as their namesakes, for a rule that was read from the code.
+    /// As `FromSp`, for a rule that was read from the code.
     ReadFromSp = -4,
+    /// As `FromFp`, for a rule that was read from the code.
     ReadFromFp,
+    /// As `Leaf`, for a rule that was read from the code.
     ReadLeaf,
     /// As `FromFp`, where fp points at a plain frame record.
     Record,
     /// The CFA is sp plus a constant; the return address and perhaps fp are saved near it.
     FromSp = 0,
-    /// The same from fp.
+    /// The CFA is fp plus a constant; the return address and perhaps fp are saved near it.
     FromFp,
     /// The CFA is sp plus a constant, and the return address and fp are still in their registers.
     Leaf,
@@ -32,18 +34,12 @@ pub(crate) enum Kind {
     Unsupported,
     /// The table has no rule.
     Nothing,
-    /// Nor does the code tell.
-    Silent,
-    /// The code shows that fp points at its frame record.
-    Proven,
-}
-
-impl Kind {
-    /// Whether it is one of the last three, which make a chain of frame pointers.
-    #[inline(always)]
-    pub(crate) const fn is_chain(self) -> bool {
-        self as i8 >= Self::Nothing as i8
-    }
+    /// There is no caller, if a frame record has led here and has left fp null.
+    EndOfChain,
+    /// fp points at the frame's own record, which gives only a lower bound for the caller's sp.
+    FpWithoutSp,
+    /// fp points at the frame's own record.
+    FpVerified,
 }
 
 /// A rule in eight bytes, as the cache keeps it.
@@ -54,8 +50,7 @@ pub(crate) struct Step {
     pub(crate) to_slot: u32,
     /// From that slot to the CFA.
     pub(crate) to_cfa: u16,
-    /// From that slot to fp's, in words. 0 if fp is unchanged. On 32-bit ARM, a step that was read
-    /// from code has [`Self::pushed_registers`] here.
+    /// From that slot to fp's, in words. 0 if fp is unchanged.
     pub(crate) to_fp: i8,
     pub(crate) kind: Kind,
 }
@@ -64,7 +59,7 @@ impl Step {
     pub(crate) const SLOW: Self = Self::plain(Kind::Slow);
     pub(crate) const NOTHING: Self = Self::plain(Kind::Nothing);
 
-    pub(super) const fn plain(kind: Kind) -> Self {
+    pub(crate) const fn plain(kind: Kind) -> Self {
         Self {
             to_slot: 0,
             to_cfa: 0,
@@ -84,23 +79,6 @@ impl Step {
         }
     }
 
-    /// A frame of 32-bit ARM that one `push` has made. The fast path must not be given it.
-    #[inline]
-    pub(crate) const fn pushed(kind: Kind, to_slot: u32, to_cfa: u16, registers: u8) -> Self {
-        Self {
-            to_slot,
-            to_cfa,
-            to_fp: registers as i8,
-            kind,
-        }
-    }
-
-    /// For a step from [`Self::pushed`]: which of r4 to r11 are saved below lr, with r4 in bit 0.
-    #[inline]
-    pub(crate) const fn pushed_registers(self) -> u8 {
-        self.to_fp as u8
-    }
-
     /// The short form of a rule that was read from code, and has been seen to lead through the
     /// frame record or not to.
     pub(crate) fn read(rule: &Rule, machine: Machine, is_record: bool) -> Self {
@@ -109,7 +87,7 @@ impl Step {
             let to_cfa = step.to_cfa;
             return Self {
                 to_cfa,
-                ..Self::record(Kind::Proven, machine)
+                ..Self::record(Kind::FpVerified, machine)
             };
         }
         let step = step.at(rule.cfa.offset, machine);

@@ -1,9 +1,8 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The callchain that a walk builds.
 
-use super::{address::Address, End, Method};
-use core::ops::Range;
+use super::{address::Address, proposal::Evidence, End, Method};
 
 /// Hears how the frames of a walk were unwound.
 pub trait Observer {
@@ -22,11 +21,8 @@ pub(super) struct Chain<'a, O> {
     entries: &'a mut [u64],
     pub(super) len: usize,
     observer: &'a mut O,
-    /// Frames may have been skipped.
-    pub(super) is_uncertain: bool,
-    /// Stack that a frame pointer has led past without a look. It matters only if the walk gets to
-    /// the end, so that is when it is looked at.
-    pub(super) gap: Range<Address>,
+    /// The weakest evidence of any step. The fast path repeats only steps that were not assumed.
+    pub(super) weakest: Evidence,
 }
 
 impl<'a, O: Observer> Chain<'a, O> {
@@ -36,8 +32,7 @@ impl<'a, O: Observer> Chain<'a, O> {
             entries,
             len: 0,
             observer,
-            is_uncertain: false,
-            gap: Range::default(),
+            weakest: Evidence::Table,
         }
     }
 
@@ -66,8 +61,17 @@ impl<'a, O: Observer> Chain<'a, O> {
         self.entries.get(..self.len).unwrap_or_default()
     }
 
+    /// The verdict on a walk that has stopped for this reason. The weakest evidence decides.
+    #[inline]
+    pub(super) fn verdict(&self, end: End) -> End {
+        match (end, self.weakest) {
+            (End::Complete, Evidence::Assumed) => End::Uncertain,
+            _ => end,
+        }
+    }
+
     pub(super) fn restart(&mut self) {
-        (self.len, self.is_uncertain, self.gap) = (0, false, Range::default());
+        (self.len, self.weakest) = (0, Evidence::Table);
         self.observer.restart();
     }
 }

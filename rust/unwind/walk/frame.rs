@@ -1,11 +1,10 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! All of a frame's registers, and expressions over them.
+//! A frame's registers, and expressions over them.
 
 use super::{
     address::Address,
     arch::Arch,
-    fast::Cursor,
     machine::Reg,
     rule::{Base, Expr, Index},
     End, Task,
@@ -27,21 +26,58 @@ impl Lazy {
     }
 }
 
+/// A frame's pc, sp and fp, which are all that the fast path follows.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) pc: Address,
+    pub(super) sp: Address,
+    /// Where fp is saved, since few frames need its value. If 0, the value is in `fp`.
+    pub(super) fp_slot: Address,
+    pub(super) fp: Option<u64>,
+    /// As in [`Frame`].
+    pub(super) pc_is_exact: bool,
+    pub(super) reached_by_record: bool,
+    /// `sp` is the end of the callee's frame record, which is at `fp_slot`.
+    pub(super) sp_is_lower_bound: bool,
+}
+
+impl Cursor {
+    #[inline]
+    pub(super) fn top<A: Arch>(task: &impl Task) -> Self {
+        Self {
+            pc: task.pc(),
+            sp: Address(task.register(A::MACHINE.sp()).unwrap_or(0)),
+            fp_slot: Address(0),
+            fp: task.register(A::MACHINE.fp()),
+            pc_is_exact: true,
+            reached_by_record: false,
+            sp_is_lower_bound: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn fp<A: Arch>(&self, task: &impl Task) -> Option<u64> {
+        match self.fp_slot.0 {
+            0 => self.fp,
+            _ => A::read_word(task, self.fp_slot),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
     pub(super) pc: Address,
-    /// The pc is the next instruction to run, not a return address.
-    pub(super) stopped: bool,
-    /// It is the task's innermost frame.
-    pub(super) top: bool,
+    /// The frame was running or interrupted: its pc is the next instruction, not a return address.
+    pub(super) pc_is_exact: bool,
+    pub(super) is_innermost: bool,
     pub(super) thumb: bool,
     pub(super) sp: Address,
     /// If `sp` is only a lower bound: the callee's frame record, by which this frame was reached.
     pub(super) callee_record: Option<Address>,
-    /// It was reached by the frame record of code that has no rule.
-    pub(super) in_chain: bool,
+    /// Its callee has no table, and has a frame record.
+    pub(super) reached_by_record: bool,
     /// Registers may be missing only because the fast path did not follow them.
-    pub(super) partial: bool,
+    pub(super) has_skipped_registers: bool,
     /// Where the walk last went down to another stack, and how often it has.
     pub(super) last_switch: Address,
     pub(super) switches: u8,
@@ -60,13 +96,13 @@ impl Frame {
         let cursor = Cursor::top::<A>(task);
         let mut frame = Self {
             pc: cursor.pc,
-            stopped: true,
-            top: true,
+            pc_is_exact: true,
+            is_innermost: true,
             thumb: false,
             sp: cursor.sp,
             callee_record: None,
-            in_chain: false,
-            partial: false,
+            reached_by_record: false,
+            has_skipped_registers: false,
             last_switch: Address(0),
             switches: 0,
             untouched: u32::MAX,
@@ -96,10 +132,10 @@ impl Frame {
 
     /// The address whose rule applies. A call can be the last instruction of its function.
     pub(super) fn rule_address(&self) -> Address {
-        self.pc.minus((!self.stopped).into())
+        self.pc.minus((!self.pc_is_exact).into())
     }
 
-    /// The frame pointer of the frame's code.
+    /// The register that the frame's code has for its frame pointer.
     pub(super) fn fp<A: Arch>(&self) -> Reg {
         A::THUMB_FP
             .filter(|_| self.thumb)
@@ -114,9 +150,9 @@ impl Frame {
         let is_plain = |record: Address| in_slot && record.0 == stored;
         self.callee_record.is_none_or(is_plain).then_some(Cursor {
             pc: self.pc,
-            stopped: self.stopped,
-            in_chain: self.in_chain,
-            is_bound: self.callee_record.is_some(),
+            pc_is_exact: self.pc_is_exact,
+            reached_by_record: self.reached_by_record,
+            sp_is_lower_bound: self.callee_record.is_some(),
             sp: self.sp,
             fp_slot: Address(if in_slot { stored } else { 0 }),
             fp: (self.values & fp.bit() != 0).then_some(stored),
@@ -126,9 +162,13 @@ impl Frame {
     /// Becomes the frame that the fast path has reached from this one.
     pub(super) fn catch_up<A: Arch>(&mut self, cursor: &Cursor) {
         let fp = A::MACHINE.fp();
-        (self.pc, self.sp, self.stopped) = (cursor.pc, cursor.sp, cursor.stopped);
-        (self.top, self.in_chain, self.partial) = (false, cursor.in_chain, true);
-        self.callee_record = cursor.is_bound.then_some(cursor.fp_slot);
+        (self.pc, self.sp, self.pc_is_exact) = (cursor.pc, cursor.sp, cursor.pc_is_exact);
+        (
+            self.is_innermost,
+            self.reached_by_record,
+            self.has_skipped_registers,
+        ) = (false, cursor.reached_by_record, true);
+        self.callee_record = cursor.sp_is_lower_bound.then_some(cursor.fp_slot);
         self.lose(!fp.bit());
         if cursor.fp_slot.0 != 0 {
             self.set(fp, Lazy::At(cursor.fp_slot));
@@ -164,15 +204,22 @@ impl Frame {
         }
     }
 
-    /// Evaluates `expr`, all but its last load.
+    /// The frame pointer's value.
+    pub(super) fn fp_value<A: Arch>(&self, task: &impl Task) -> Result<u64, End> {
+        self.get::<A>(task, self.fp::<A>())
+    }
+
+    /// Evaluates `expr` with `sp` for the frame's, all but its last load.
     pub(super) fn evaluate<A: Arch>(
         &self,
         task: &impl Task,
         expr: &Expr,
+        sp: Address,
         cfa: Address,
     ) -> Result<Lazy, End> {
         let base = match expr.base {
             Base::Cfa => cfa.0,
+            Base::Reg(reg) if reg == A::MACHINE.sp() => sp.0,
             Base::Reg(reg) => self.get::<A>(task, reg)?,
             Base::Pc => self.address().0,
         };

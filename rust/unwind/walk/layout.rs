@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Where a process has code, as far as its walks have found out in this epoch.
 //!
@@ -9,10 +9,6 @@ use super::{address::Address, arch::Arch, regions::Regions, Epoch, Method, Task}
 const SPANS: usize = 12;
 /// No span is longer, so that none takes many keys.
 const LONGEST: u64 = 1 << 32;
-/// The doubt about a process of which nothing is known.
-const FIRST_DOUBT: u8 = 64;
-/// What a caller without a frame record adds to it.
-const DOUBT_STEP: u8 = 32;
 
 /// How the frames of a span are unwound. A stride goes on from one span to another of its class.
 #[derive(Clone, Copy)]
@@ -23,9 +19,9 @@ pub(super) struct Class {
     /// It has a table, or rules that were read from its code.
     pub(super) has_keys: bool,
     /// A second table may have a rule where the first has none.
-    pub(super) has_second: bool,
+    pub(super) has_second_table: bool,
     /// Evidence is sought for frames that have no rule.
-    pub(super) is_careful: bool,
+    pub(super) seeks_evidence: bool,
 }
 
 impl Class {
@@ -35,8 +31,8 @@ impl Class {
         u32::from_le_bytes([
             self.method as u8,
             self.has_keys.into(),
-            self.has_second.into(),
-            self.is_careful.into(),
+            self.has_second_table.into(),
+            self.seeks_evidence.into(),
         ])
     }
 }
@@ -60,8 +56,8 @@ impl Span {
         class: Class {
             method: Method::EhFrame,
             has_keys: false,
-            has_second: false,
-            is_careful: false,
+            has_second_table: false,
+            seeks_evidence: false,
         },
     };
 
@@ -75,7 +71,7 @@ impl Span {
         for placed in region.tables.iter().flatten() {
             let (rows, offset) = (placed.table.range(), placed.offset(address));
             let past = |edge: u64| offset.0.wrapping_sub(edge);
-            class.is_careful = true;
+            class.seeks_evidence = true;
             if offset < rows.start {
                 after = after.min(past(rows.start.0).wrapping_neg());
             } else if offset >= rows.end {
@@ -83,14 +79,14 @@ impl Span {
             } else {
                 before = before.min(past(rows.start.0));
                 after = after.min(past(rows.end.0).wrapping_neg());
-                class.has_second = class.has_keys;
+                class.has_second_table = class.has_keys;
                 if !class.has_keys {
                     key = placed.table.key().wrapping_add(past(rows.start.0));
                     (class.has_keys, class.method) = (true, placed.table.main_format().into());
                 }
             }
         }
-        class.is_careful = class.is_careful || task.is_attached();
+        class.seeks_evidence = class.seeks_evidence || task.is_attached();
         Some(Self {
             start: address.minus(before),
             len: before.wrapping_add(after),
@@ -118,12 +114,6 @@ pub(super) struct Layout {
     epoch: Epoch,
     /// The spans that have been added in this epoch. A new one replaces the oldest.
     added: usize,
-    /// How many more frames in a chain of frame pointers must prove to have a record, before the
-    /// chain is trusted. It outlasts the epoch.
-    doubt: u8,
-    /// A caller in one of its files has had no record. Such a rule is cached, and so adds to the
-    /// doubt only once, however often it is met.
-    has_bare_files: bool,
     spans: [Span; SPANS],
 }
 
@@ -136,25 +126,19 @@ impl Layout {
     pub(super) const EMPTY: Self = Self {
         epoch: Self::NO_EPOCH,
         added: 0,
-        doubt: 0,
-        has_bare_files: false,
         spans: [Span::EMPTY; SPANS],
     };
 
     /// Forgets what does not hold in `epoch`.
     #[inline(always)]
-    pub(super) fn enter(&mut self, epoch: Option<Epoch>, task: &impl Task) {
+    pub(super) fn enter(&mut self, epoch: Option<Epoch>) {
+        // Comparing the arrays whole would be a call.
         let is_same = |epoch: Epoch| {
             let ([a, b], [c, d]) = (epoch.process, self.epoch.process);
-            a == c && b == d
+            a == c && b == d && epoch.changes == self.epoch.changes
         };
-        if !epoch.is_some_and(is_same) {
-            self.doubt = if task.reads_code() { FIRST_DOUBT } else { 0 };
-            self.has_bare_files = false;
-        } else if epoch.is_some_and(|epoch| epoch.changes == self.epoch.changes) {
+        if epoch.is_some_and(is_same) {
             return;
-        } else if self.has_bare_files {
-            self.doubt = self.doubt.max(FIRST_DOUBT);
         }
         (self.epoch, self.added) = (epoch.unwrap_or(Self::NO_EPOCH), 0);
         self.spans.iter_mut().for_each(|span| span.len = 0);
@@ -199,21 +183,5 @@ impl Layout {
         self.added = self.added.wrapping_add(1);
         *slot = span;
         Some(slot)
-    }
-
-    /// Whether a frame that has no rule needs evidence even in an unbroken chain, in a span
-    /// that `has_keys` or not.
-    #[inline(always)]
-    pub(super) fn is_doubted(&self, has_keys: bool) -> bool {
-        self.doubt != 0 || (self.has_bare_files && has_keys)
-    }
-
-    /// Takes note of a caller that has proved to have a frame record, or to have none.
-    pub(super) fn learn(&mut self, has_record: bool, is_cached: impl FnOnce() -> bool) {
-        self.has_bare_files |= !has_record && is_cached();
-        self.doubt = match has_record {
-            true => self.doubt.saturating_sub(1),
-            false => self.doubt.saturating_add(DOUBT_STEP),
-        };
     }
 }

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! What a walk tells of itself. The numbers are the ABI: the module and the command each check them
 //! against the header when they are compiled.

@@ -1,256 +1,268 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Rules that are read from a frame's instructions: when to believe one, and when to keep it.
+//! Reading a task's code for a rule, within the budget, and only once while the code stays.
 
 use super::{
     address::Address,
-    apply::Exit,
-    arch::{Arch, Call},
-    code::{self, Reading, Start},
-    frame::{Frame, Lazy},
-    pushed,
+    arch::Arch,
+    budget::cost,
+    code::{self, PackedRule, Reading, Skipped, Start, MAX_INSTRUCTIONS},
+    frame::Frame,
+    readings::{Answer, Kept, Question, Readings},
     regions::Regions,
-    rule::{Base, Format, Restore, Rule},
-    signal,
-    slow::{Attempt, Walker},
-    table::{Found, Kind, Step},
-    End, Method, Task,
+    rule::{Format, Rule},
+    table::Found,
+    view::View,
+    Task,
 };
 use core::ops::Range;
 
-/// The instructions that one walk may read.
-pub(super) const BUDGET: u32 = 16384;
-/// The bytes of a function that can come before its prologue.
-const LEAD: u64 = 32;
+/// The words of code that one search may fetch. It bounds the cost of long instructions.
+const WORDS: u32 = 6144;
 
 /// The task's code, for the reader.
 pub(super) struct Text<'t, 'a, A, T: Task> {
     regions: &'t mut Regions<'a, A, T>,
     /// The region in which the search has started.
     home: Range<Address>,
-    /// The answer rests on all of the code in `home` that it asked for, and on no other.
-    is_settled: bool,
-    /// Where a rule was asked for last.
+    is_generated: bool,
+    stays_in_region: bool,
+    /// Some code was not in memory, so another search may find more.
+    has_missed: bool,
+    words: u32,
+    /// Where a table's rule was asked for last.
     asked: Address,
+    readings: Option<&'t Readings>,
+    /// The rule that was given last, if it is a kept one and not a table's.
+    given: Option<&'t Kept>,
 }
 
 impl<'t, 'a, A: Arch, T: Task> Text<'t, 'a, A, T> {
     #[inline(always)]
     pub(super) fn new(regions: &'t mut Regions<'a, A, T>, start: Address) -> Option<Self> {
+        let home = regions.code_around(start)?;
         Some(Self {
-            home: regions.region(start)?.code.clone(),
+            home,
+            is_generated: regions.is_generated(start),
             regions,
-            is_settled: true,
-            asked: Address(0),
+            stays_in_region: true,
+            has_missed: false,
+            words: 0,
+            asked: start,
+            readings: None,
+            given: None,
         })
+    }
+
+    /// What it has cost to decode so many of its instructions.
+    fn cost(&self, instructions: u32) -> u32 {
+        instructions
+            .wrapping_mul(cost::INSTRUCTION)
+            .wrapping_add(self.words.wrapping_mul(cost::CODE_WORD))
     }
 }
 
 impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
     #[inline]
     fn read(&mut self, address: Address) -> Option<u64> {
+        self.words = Some(self.words.wrapping_add(1)).filter(|&words| words <= WORDS)?;
         if !self.home.contains(&address) {
-            self.regions.region(address)?;
-            self.is_settled = false;
+            self.words = self.words.wrapping_add(1);
+            self.regions.code_around(address)?;
+            self.stays_in_region = false;
         }
         let code = self.regions.task.read_u64(address);
-        self.is_settled &= code.is_some();
+        self.has_missed |= code.is_none();
         code
     }
 
+    fn is_generated(&self) -> bool {
+        self.is_generated
+    }
+
+    #[inline(never)]
+    fn kept_rule_at(&mut self, pc: Address, pc_is_exact: bool, rule: &mut Rule) -> bool {
+        let question = Question {
+            pc,
+            pc_is_exact,
+            from_entry: false,
+        };
+        let kept = self
+            .readings
+            .and_then(|it| it.get(self.regions.task, &question));
+        // It stands for a path to a return, with no guess on the way.
+        let is_plain = |kept: &&Kept| {
+            kept.has_rule
+                && kept.answer.reading
+                    == Reading {
+                        calls: kept.answer.reading.calls,
+                        ..Reading::PLAIN
+                    }
+        };
+        // Each check of code is paid for as the words that it reads at most.
+        self.words = self.words.wrapping_add(if kept.is_some() { 16 } else { 1 });
+        self.given = kept
+            .filter(is_plain)
+            .inspect(|kept| kept.rule.unpack(A::MACHINE, rule));
+        self.given.is_some()
+    }
+
     fn rule_at(&mut self, address: Address, rule: &mut Rule) -> bool {
-        self.asked = address;
+        (self.asked, self.given) = (address, None);
         let found = self.regions.find(address, rule);
         matches!(found, Found::Rule(format) if format != Format::Ehabi) && !rule.signal
     }
 }
 
-impl<A: Arch, T: Task> Walker<'_, '_, '_, A, T> {
-    /// Whether the code of `frame` may be read.
-    pub(super) fn may_read(&mut self, frame: &Frame) -> bool {
-        let task = self.task();
-        let region = self.regions.region(frame.pc);
-        task.reads_code()
-            && region.is_some_and(|it| it.tables.iter().any(Option::is_some) || task.is_attached())
-    }
+/// A search that has been made.
+pub(super) struct Searched {
+    pub(super) answer: Option<Answer>,
+    /// Its result depends on nothing but the code.
+    pub(super) is_final: bool,
+}
 
-    /// Reads forward from the pc of `frame` to its function's end.
-    #[inline(never)]
-    pub(super) fn by_reading(&mut self, frame: &mut Frame) -> Attempt {
-        self.read(frame, None)
-    }
-
-    /// Reads the rule of `frame`, from its pc on or from `entry` to there, and applies it.
-    pub(super) fn read(&mut self, frame: &mut Frame, entry: Option<Address>) -> Attempt {
-        if !self.may_read(frame) {
-            return None;
+/// Reads the rule at `start`, forward or from `entry` to there. `None` without budget.
+#[inline(never)]
+pub(super) fn search<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    start: Start,
+    entry: Option<Address>,
+    rule: &mut Rule,
+) -> Option<Searched> {
+    view.meter.allows_search(view.task())?;
+    let (mut text, mut left) = (Text::new(&mut view.regions, start.pc)?, MAX_INSTRUCTIONS);
+    text.readings = view.readings.as_deref();
+    let mut reading = match entry {
+        None => code::read::<A>(&mut text, start, view.reader, &mut left, rule),
+        Some(entry) => {
+            code::read_from_entry::<A>(&mut text, entry, start.pc, view.reader, &mut left, rule)
         }
-        let (pc, thumb, stopped) = (frame.pc, frame.thumb, frame.stopped);
-        let mut text = Text::new(self.regions, pc)?;
-        let (scratch, budget, rule) = (&mut *self.reader, &mut self.budget, &mut *self.rule);
-        let reading = match entry {
+    };
+    view.meter
+        .pay(text.cost(MAX_INSTRUCTIONS.wrapping_sub(left)));
+    if let (
+        Some(
+            reading @ Reading {
+                ended_at_table_rule: true,
+                ..
+            },
+        ),
+        Some(rest),
+    ) = (&mut reading, text.given)
+    {
+        reading.ended_at_table_rule = false;
+        reading.calls = reading.calls.saturating_add(rest.answer.reading.calls);
+        text.stays_in_region &= rest.answer.stays_in_region;
+        view.reader.footprint().append(&rest.footprint);
+    }
+    let answer = reading.map(|reading| Answer {
+        reading,
+        stays_in_region: text.stays_in_region && !text.has_missed,
+        is_of_this_pc: true,
+        to_other_end: entry.unwrap_or(text.asked).since(start.pc) as i32,
+    });
+    Some(Searched {
+        is_final: answer.is_some() || !text.has_missed,
+        answer,
+    })
+}
+
+/// The rule of `frame`, as the code from its pc to a return gives it.
+#[inline(never)]
+pub(super) fn forward<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    frame: &Frame,
+    rule: &mut Rule,
+) -> Option<Answer> {
+    remembered(view, frame, false, rule, |view, start, rule| {
+        search(view, start, None, rule)
+    })
+}
+
+/// The answer that has been kept for `frame`. Failing that, runs `find`, and keeps what its last
+/// search has found. A running frame of a JIT is asked about at the next line of its code.
+#[inline(always)]
+pub(super) fn remembered<'a, A: Arch, T: Task>(
+    view: &mut View<'a, A, T>,
+    frame: &Frame,
+    from_entry: bool,
+    rule: &mut Rule,
+    mut find: impl FnMut(&mut View<'a, A, T>, Start, &mut Rule) -> Option<Searched>,
+) -> Option<Answer> {
+    view.may_read(frame.pc).then_some(())?;
+    let (task, thumb, pc_is_exact) = (view.task(), frame.thumb, frame.pc_is_exact);
+    let mut skipped = skip(view, frame);
+    loop {
+        let pc = skipped.map_or(frame.pc, |it| it.end);
+        let question = Question {
+            pc: pc.plus(thumb.into()),
+            pc_is_exact,
+            from_entry,
+        };
+        let mut answer = match view
+            .readings
+            .as_ref()
+            .and_then(|it| it.get(task, &question))
+        {
+            Some(kept) => {
+                kept.rule.unpack(A::MACHINE, rule);
+                kept.has_rule.then_some(kept.answer)?
+            }
             None => {
-                let start = Start { pc, thumb, stopped };
-                code::read::<A>(&mut text, start, scratch, budget, rule)
-            }
-            Some(entry) => code::read_from_entry::<A>(&mut text, entry, pc, scratch, budget, rule),
-        }?;
-        let (is_settled, asked) = (text.is_settled, text.asked);
-        if reading.leaned {
-            if let Some(sp) = self.sp_before_growth(frame, asked) {
-                return self.leave_grown(frame, asked, sp);
-            }
-        }
-
-        let bound = (frame.sp, frame.callee_record);
-        if frame.callee_record.is_some() && self.needs_sp() {
-            let sp = (self.sp_by_own_record(frame)).or_else(|| self.sp_by_callee(frame));
-            (frame.sp, frame.callee_record) = (sp.unwrap_or(frame.sp), None);
-        }
-        let attempt = self.take(frame, &reading, entry, is_settled);
-        if attempt.is_none() {
-            (frame.sp, frame.callee_record) = bound;
-        }
-        attempt
-    }
-
-    /// Applies the rule that has been read, if the stack bears it out.
-    #[inline(never)]
-    fn take(
-        &mut self,
-        frame: &mut Frame,
-        reading: &Reading,
-        entry: Option<Address>,
-        is_settled: bool,
-    ) -> Attempt {
-        let (task, fp) = (self.task(), frame.fp::<A>());
-        let located = self.exit(frame);
-        let (exit, word) = match located.and_then(|exit| Ok((exit, exit.ra.read::<A>(task)?))) {
-            Err(End::LostRegister) if frame.partial => return Some(Err(End::LostRegister)),
-            located => located.ok()?,
-        };
-        let saved_fp = match self.rule.get(fp) {
-            Restore::By(expr) => frame.evaluate::<A>(task, &expr, exit.cfa).ok(),
-            _ => None,
-        };
-
-        let record = self.record(frame).filter(|_| self.fallbacks.frame_pointer);
-        let is_record = record.is_some_and(|(_, record)| {
-            exit.ra == Lazy::At(record.ra) && saved_fp == record.fp.map(Lazy::At)
-        });
-        // The code takes a callee's record off the chain, which the callee's step may have done.
-        let unlinks = self.rule.cfa.base == Base::Reg(fp)
-            && (self.rule.cfa.load, self.rule.cfa.offset) == (true, 0);
-        if let (true, Some((fp, record))) = (unlinks, record) {
-            return self.follow(frame, fp, record);
-        }
-        if !is_record && !self.is_way_out(frame, &exit, word, saved_fp, reading) {
-            return None;
-        }
-
-        // A guess on the way from an entry may have left that function. Only a direct call tells.
-        // Without one, a record is no evidence: the caller's leads to a return address too.
-        if let Some(entry) = entry.filter(|_| reading.assumed) {
-            let is_borne_out = match A::call_before(task, Regions::<A, T>::strip(task, word)) {
-                Some(Call::Direct(to)) if !A::is_plt_entry(task, to) => {
-                    to.0.abs_diff(entry.0) <= LEAD
+                let searched = find(
+                    view,
+                    Start {
+                        pc,
+                        thumb,
+                        pc_is_exact,
+                    },
+                    rule,
+                )?;
+                if searched.is_final {
+                    keep(view, &question, searched.answer, rule);
                 }
-                _ => !is_record,
-            };
-            if !is_borne_out {
-                return None;
+                searched.answer?
             }
-        }
-
-        if is_settled {
-            let step = match A::THUMB_FP {
-                None => Some(Step::read(self.rule, A::MACHINE, is_record)),
-                Some(_) => pushed::pack(self.rule, fp).filter(|_| !is_record),
-            };
-            if let Some(step) = step {
-                self.remember(frame, step);
-            }
-        }
-        self.learn(frame, is_record);
-        self.apply(frame).ok()?;
-        frame.in_chain = is_record;
-        Some(Ok(match is_record {
-            true => Method::FramePointer,
-            false => Method::Code,
-        }))
-    }
-
-    /// Whether `word` is a return address: it follows a call, or the kernel or a runtime has
-    /// plainly put it there.
-    fn is_way_out(
-        &mut self,
-        frame: &Frame,
-        exit: &Exit,
-        word: u64,
-        saved_fp: Option<Lazy>,
-        reading: &Reading,
-    ) -> bool {
-        let task = self.task();
-        let Ok(ra) = self.regions.resolve(word, exit.sp) else {
-            return false;
         };
-        if self.follows_call(ra, exit.sp) {
-            return true;
-        }
-        // An interpreter, or the start of a fiber, pushes an address and jumps. Its chain of frame
-        // pointers goes on from there, or ends.
-        let callers_fp = saved_fp.map_or_else(
-            || frame.get::<A>(task, frame.fp::<A>()),
-            |fp| fp.read::<A>(task),
-        );
-        let is_pushed = |slot| saved_fp == Some(Lazy::At(slot));
-        match (callers_fp, exit.ra) {
-            (Ok(0), _) => reading.calls == 0,
-            (Ok(fp), Lazy::At(slot)) if fp >= exit.sp.0 && is_pushed(slot.minus(A::WORD)) => {
-                let next = A::read_word(task, Address(fp).plus(A::WORD));
-                next.is_some_and(|next| self.regions.resolve(next, Address(fp)).is_ok())
-            }
-            _ => false,
+        answer.is_of_this_pc = skipped.is_none();
+        answer.to_other_end = answer.to_other_end.wrapping_add(pc.since(frame.pc) as i32);
+        if skipped
+            .take()
+            .is_none_or(|it| it.carry_back(A::MACHINE, rule).is_some())
+        {
+            return Some(answer);
         }
     }
+}
 
-    /// Whether `ra` follows a call, or is the trampoline of a signal frame at `sp`.
-    pub(super) fn follows_call(&self, ra: Address, sp: Address) -> bool {
-        let pc = Address(ra.0 & !u64::from(A::THUMB_FP.is_some()));
-        A::call_before(self.task(), ra).is_some()
-            || signal::context::<A>(self.task(), pc, sp, false).is_some()
-    }
+#[inline(never)]
+fn skip<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> Option<Skipped> {
+    (frame.pc_is_exact && view.meter.afford(view.task(), 0).is_some()).then_some(())?;
+    let mut text = Text::new(&mut view.regions, frame.pc).filter(|text| text.is_generated)?;
+    let skipped = Skipped::from::<A>(&mut text, frame.pc);
+    view.meter.pay(text.cost(skipped.count));
+    (skipped.count != 0).then_some(skipped)
+}
 
-    /// Keeps `step` for the pc of `frame`, if the code there cannot change.
-    pub(super) fn remember(&mut self, frame: &Frame, step: Step) {
-        let address = frame.rule_address();
-        // Whether a table's rule is wrong can depend on the stack.
-        let has_rule = self.regions.table_at(address).is_some_and(|(table, key)| {
-            !matches!(table.step(key).kind, Kind::Nothing | Kind::Unsupported)
-        });
-        if let Some(memo) = self.memo.as_mut().filter(|_| !has_rule) {
-            if memo
-                .layout
-                .span(self.regions, address)
-                .is_some_and(|it| !it.class.has_second)
-                && self.regions.task.is_constant(address)
-            {
-                memo.remember::<A>(address, step);
-            }
-        }
-    }
-
-    /// What the cache has for the pc of `frame`.
-    pub(super) fn remembered(&mut self, frame: &Frame) -> Option<Step> {
-        let (memo, address) = (self.memo.as_mut()?, frame.rule_address());
-        let span = *memo.layout.span(self.regions, address)?;
-        Some(memo.step(self.regions, &span, address))
-    }
-
-    /// Takes note of whether `frame` has a record. Any running function may lack one.
-    pub(super) fn learn(&mut self, frame: &Frame, has_record: bool) {
-        if let Some(memo) = self.memo.as_mut().filter(|_| !frame.stopped) {
-            (memo.layout).learn(has_record, || self.regions.task.is_constant(frame.pc));
-        }
-    }
+#[inline(never)]
+fn keep<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    question: &Question,
+    answer: Option<Answer>,
+    rule: &Rule,
+) -> Option<()> {
+    // A failure that has gone stale costs only a rule, so the code at the pc will do for it.
+    let mut footprint = answer.map_or(code::Footprint::EMPTY, |_| *view.reader.footprint());
+    footprint.add(question.pc, question.pc.plus(1));
+    let packed = match answer {
+        Some(answer) => Some((answer, PackedRule::new(rule, A::MACHINE)?)),
+        None => None,
+    };
+    let kept = view
+        .readings
+        .as_mut()?
+        .add(view.regions.task, question, &footprint)?;
+    (kept.answer, kept.rule) = packed?;
+    kept.has_rule = true;
+    Some(())
 }

@@ -1,15 +1,15 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The regions that one walk has met, with their tables.
+//! The code that one walk has met, with its tables.
 
 use super::{
     address::Address,
-    arch::Arch,
+    arch::{signal, Arch, Call},
     rule::Rule,
-    table::{Found, Table},
+    table::{Found, Step, Table},
     End, Placed, Region, Task,
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Range};
 
 /// A stack goes back and forth between a few files.
 const REMEMBERED: usize = 4;
@@ -19,6 +19,8 @@ pub(super) struct Regions<'a, A, T: Task> {
     /// Those that are in use come first.
     regions: [Option<Region<'a, T::Env>>; REMEMBERED],
     oldest: usize,
+    /// A mapping that is not executable, and that this walk has found to be a JIT's code.
+    writable: Range<Address>,
     arch: PhantomData<A>,
 }
 
@@ -30,6 +32,7 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
             // A constant would be written out whole.
             regions: core::array::from_fn(|_| None),
             oldest: 0,
+            writable: Range::default(),
             arch: PhantomData,
         }
     }
@@ -50,6 +53,32 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
         Some(slot.insert(region))
     }
 
+    /// The range of the code around `address`.
+    pub(super) fn code_around(&mut self, address: Address) -> Option<Range<Address>> {
+        match self.is_writable(address) {
+            true => Some(self.writable.clone()),
+            false => Some(self.region(address)?.code.clone()),
+        }
+    }
+
+    pub(super) fn is_writable(&self, address: Address) -> bool {
+        self.writable.contains(&address)
+    }
+
+    /// Whether the code at `address` is no ELF file's, all of which have a table.
+    pub(super) fn is_generated(&mut self, address: Address) -> bool {
+        self.tables(address).next().is_none()
+    }
+
+    pub(super) fn forget_writable(&mut self) {
+        self.writable = Range::default();
+    }
+
+    /// Whether evidence is sought for a frame at `pc` that has no rule.
+    pub(super) fn seeks_evidence(&mut self, pc: Address) -> bool {
+        !self.is_generated(pc) || self.task.is_attached()
+    }
+
     fn tables(&mut self, address: Address) -> impl Iterator<Item = Placed<'a, T::Env>> + '_ {
         let tables = self.region(address).map_or(&[][..], |it| &it.tables);
         tables.iter().filter_map(|placed| *placed)
@@ -62,6 +91,12 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
             let key = (placed.table.key()).wrapping_add(offset.0.wrapping_sub(rows.start.0));
             rows.contains(&offset).then_some((placed.table, key))
         })
+    }
+
+    /// The short form of that table's rule.
+    pub(super) fn step_at(&mut self, address: Address) -> Step {
+        self.table_at(address)
+            .map_or(Step::NOTHING, |(table, key)| table.step(key))
     }
 
     /// What the tables say about `address`. If that is a rule, it is stored in `rule`.
@@ -91,7 +126,48 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
             .task
             .unprobed(Self::strip(self.task, word), sp.minus(A::WORD));
         let ra = Self::strip(self.task, ra.0);
-        let is_code = ra.0 != 0 && self.region(ra).is_some();
+        let is_code = match self.is_writable(ra) {
+            true => A::call_before(self.task, ra).is_some(),
+            false => ra.0 != 0 && self.region(ra).is_some(),
+        };
         is_code.then_some(ra).ok_or(End::BadPc)
+    }
+
+    /// As [`Self::resolve`], for code that its JIT has made writable and not executable. Only a call
+    /// before `word` tells that from data.
+    #[inline(never)]
+    pub(super) fn resolve_writable(&mut self, word: u64, sp: Address) -> Option<Address> {
+        let ra = Self::strip(self.task, word);
+        let mapping = self
+            .task
+            .writable_mapping(ra)
+            .filter(|it| !it.contains(&sp))?;
+        if let Call::Direct(to) = A::call_before(self.task, ra)? {
+            let is_code = mapping.contains(&to)
+                || self.region(to).is_some()
+                || self.task.writable_mapping(to).is_some();
+            (is_code && to != ra).then_some(())?;
+        }
+        self.writable = mapping;
+        Some(ra)
+    }
+
+    /// The call before `word`, which need not be code. Other memory may be a device's, and is not
+    /// read.
+    pub(super) fn call_before(&mut self, word: Address) -> Option<Call> {
+        self.code_around(word)?;
+        A::call_before(self.task, word)
+    }
+
+    /// Whether a call's `target`, which need not be code, is a PLT entry.
+    pub(super) fn is_plt_entry(&mut self, target: Address) -> bool {
+        self.region(target).is_some() && A::is_plt_entry(self.task, target)
+    }
+
+    /// Whether `ra` follows a call, or is the trampoline of a signal frame at `sp`.
+    pub(super) fn follows_call(&self, ra: Address, sp: Address) -> bool {
+        let pc = Address(ra.0 & !u64::from(A::THUMB_FP.is_some()));
+        A::call_before(self.task, ra).is_some()
+            || signal::context::<A>(self.task, pc, sp, false).is_some()
     }
 }

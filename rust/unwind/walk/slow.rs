@@ -1,138 +1,140 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The slow path: one frame, by the first method that can unwind it.
-//!
-//! A short true stack beats an invented one, so a guess needs evidence. Where there is none, the
-//! frame pointer is still followed, as by the kernel's own walker, and the walk says so.
+//! The slow path: propose, verify, keep and apply, for each frame that the fast path gives up on.
 
 use super::{
-    address::Address,
+    apply::apply,
     arch::Arch,
-    cache::{Memo, Scratch},
-    code,
-    frame::Frame,
-    reading,
-    record::Evidence,
-    regions::Regions,
+    chain::{Chain, Observer},
+    fast,
+    frame::{Cursor, Frame},
+    proposal::Lifetime,
+    readings::Question,
     rule::Rule,
-    table::Found,
-    End, Fallbacks, Method, Task,
+    source::table,
+    step,
+    steps::Memo,
+    table::{Kind, Step},
+    verify::Verified,
+    view::View,
+    End, Task,
 };
 
-/// The steps that all trials of one walk may take.
-const TRIAL_STEPS: u32 = 2048;
+/// After so many restarts all frames take the slow path, which keeps the walk linear.
+const RESTARTS: u8 = 3;
 
-/// The state of the slow path. Each method adds its `by_` function in a file of its own.
-pub(super) struct Walker<'w, 'a, 'm, A, T: Task> {
-    pub(super) regions: &'w mut Regions<'a, A, T>,
-    pub(super) memo: Option<&'w mut Memo<'m>>,
-    pub(super) fallbacks: Fallbacks,
-    /// The rule that was found last.
-    pub(super) rule: &'w mut Rule,
-    pub(super) reader: &'w mut code::Scratch,
-    /// The instructions that may still be read, and words of stack or code searched.
-    pub(super) budget: u32,
-    trial_steps: u32,
-    /// A rule from a table is checked to lead to a call.
-    pub(super) checks_calls: bool,
-    /// The last step may have skipped frames.
-    pub(super) has_guessed: bool,
+/// Goes on from `cursor` to the walk's end.
+#[inline(never)]
+pub(super) fn run<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    mut memo: Option<&mut Memo<'_>>,
+    rule: &mut Rule,
+    cursor: &Cursor,
+    chain: &mut Chain<'_, impl Observer>,
+) -> End {
+    let task = view.task();
+    let mut frame = Frame::top::<A>(task);
+    if chain.len != 0 {
+        frame.catch_up::<A>(cursor);
+    }
+    // The frames before `first_fast` take the slow path.
+    let (mut first_fast, mut restarts) = (0, 0u8);
+
+    loop {
+        let found = step::way_out(view, &frame, rule);
+        if let Some(memo) = memo.as_deref_mut() {
+            keep(view, memo, &frame, &found, rule);
+        }
+        let moved = found.and_then(|verified| {
+            apply::<A>(task, &mut frame, &verified, rule);
+            chain.weakest = chain.weakest.min(verified.proposal.evidence);
+            chain.push(frame.pc, verified.proposal.method)
+        });
+        if let Err(end) = moved {
+            if end == End::LostRegister && frame.has_skipped_registers {
+                (restarts, first_fast) = (restarts.saturating_add(1), chain.len.wrapping_add(1));
+            } else if end != End::DepthLimit && view.regions.is_writable(frame.pc) {
+                // Only a step on from there would have shown that it is code.
+                view.refuses_writable = true;
+                view.regions.forget_writable();
+            } else if end.is_broken()
+                && !view.checks_table_rules
+                && table::may_have_misled(view, chain.so_far(), rule)
+            {
+                (restarts, view.checks_table_rules) = (u8::MAX, true);
+            } else {
+                return end;
+            }
+            frame.restart::<A>(task);
+            chain.restart();
+            continue;
+        }
+
+        let depth = chain.len;
+        let cursor = frame
+            .cursor::<A>()
+            .filter(|_| depth >= first_fast && restarts < RESTARTS);
+        let (Some(mut cursor), Some(memo)) = (cursor, memo.as_deref_mut()) else {
+            continue;
+        };
+        if let Err(end) = fast::run(view, memo, &mut cursor, chain) {
+            return end;
+        }
+        if chain.len != depth {
+            frame.catch_up::<A>(&cursor);
+        }
+    }
 }
 
-/// `None` if the method does not apply, and the next has its turn.
-pub(super) type Attempt = Option<Result<Method, End>>;
-
-impl<'w, 'a, 'm, A: Arch, T: Task> Walker<'w, 'a, 'm, A, T> {
-    #[inline]
-    pub(super) fn new(
-        regions: &'w mut Regions<'a, A, T>,
-        memo: Option<&'w mut Memo<'m>>,
-        scratch: &'w mut Scratch,
-        fallbacks: Fallbacks,
-    ) -> Self {
-        Self {
-            regions,
-            memo,
-            fallbacks,
-            rule: &mut scratch.rule,
-            reader: &mut scratch.reader,
-            budget: reading::BUDGET,
-            trial_steps: TRIAL_STEPS,
-            checks_calls: false,
-            has_guessed: false,
+/// Lets the fast path repeat what has been `found` for `frame`, for as long as that holds.
+#[inline(never)]
+fn keep<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    memo: &mut Memo<'_>,
+    frame: &Frame,
+    found: &Result<Verified, End>,
+    rule: &Rule,
+) -> Option<()> {
+    let (task, address) = (view.task(), frame.rule_address());
+    let (step, lifetime) = match found {
+        _ if A::THUMB_FP.is_some() => return None,
+        Ok(Verified { proposal, .. }) if proposal.lifetime == Lifetime::Once => return None,
+        Ok(Verified { proposal, .. }) if proposal.record.is_some() => {
+            let kind = if A::RECORD_GIVES_SP {
+                Kind::FpVerified
+            } else {
+                Kind::FpWithoutSp
+            };
+            (Step::record(kind, A::MACHINE), proposal.lifetime)
         }
-    }
-
-    pub(super) fn task(&self) -> &'a T {
-        self.regions.task
-    }
-
-    /// What the tables say about `address`. A rule is left in `self.rule`.
-    pub(super) fn find(&mut self, address: Address) -> Found {
-        self.regions.find(address, self.rule)
-    }
-
-    /// Turns `frame` into its caller's. This is the order of the methods.
-    pub(super) fn step(&mut self, frame: &mut Frame) -> Result<Method, End> {
-        if let Some(mended) = self.overrule(frame) {
-            return mended;
+        Ok(Verified {
+            proposal,
+            is_record,
+            ..
+        }) => (Step::read(rule, A::MACHINE, *is_record), proposal.lifetime),
+        Err(End::Complete) if frame.reached_by_record && frame.fp_value::<A>(task) == Ok(0) => {
+            (Step::plain(Kind::EndOfChain), Lifetime::Epoch)
         }
-        if frame.callee_record.is_some() {
-            self.recover_sp(frame);
-        }
-        let missing = match self.step_exactly(frame) {
-            Err(end @ (End::NoRule | End::UnsupportedRule | End::BadPc | End::BadSp)) => end,
-            result => return result,
+        Err(_) => return None,
+    };
+    // Whether a table's rule is wrong can depend on the stack.
+    matches!(
+        view.regions.step_at(address).kind,
+        Kind::Nothing | Kind::Unsupported
+    )
+    .then_some(())?;
+    let class = memo.layout.span(&mut view.regions, address)?.class;
+    (class.seeks_evidence && !class.has_second_table).then_some(())?;
+
+    if lifetime != Lifetime::Code && task.is_constant(address) {
+        memo.remember::<A>(address, step)?;
+    } else if lifetime != Lifetime::Epoch {
+        let question = Question {
+            pc: frame.pc,
+            pc_is_exact: frame.pc_is_exact,
+            from_entry: false,
         };
-        // Otherwise the frame has a rule, which is wrong.
-        let has_no_rule = matches!(missing, End::NoRule | End::UnsupportedRule);
-
-        // Each of these is not inlined, so that its locals are off the stack under the others.
-        None.or_else(|| self.by_trusted_record(frame, has_no_rule))
-            .or_else(|| self.by_earlier_reading(frame))
-            .or_else(|| self.by_reading(frame))
-            .or_else(|| self.by_growth(frame))
-            .or_else(|| self.by_prologue(frame, has_no_rule))
-            .or_else(|| self.by_entry(frame))
-            .or_else(|| self.by_leaf(frame))
-            .or_else(|| self.by_record(frame, Evidence::NothingBetween))
-            .or_else(|| has_no_rule.then(|| self.by_record(frame, Evidence::None))?)
-            .unwrap_or_else(|| Err(self.end_at(frame, missing)))
+        view.readings.as_mut()?.confirm(task, &question, step)?;
     }
-
-    /// Turns `frame` into its caller's without a guess: by its table, or as a signal frame.
-    pub(super) fn step_exactly(&mut self, frame: &mut Frame) -> Result<Method, End> {
-        let missing = match self.find(frame.rule_address()) {
-            Found::Outermost(_) => return Err(End::Complete),
-            Found::Rule(_) if frame.callee_record.is_some() && self.needs_sp() => End::NoRule,
-            Found::Rule(format) => return self.apply(frame).map(|()| format.into()),
-            Found::Unsupported => End::UnsupportedRule,
-            Found::Nothing => End::NoRule,
-        };
-        match self.signal_context(frame) {
-            Some(context) => self.leave_signal(frame, context).map(|()| Method::Signal),
-            None if self.is_outermost(frame) => Err(End::Complete),
-            None => Err(missing),
-        }
-    }
-
-    /// Moves `frame` on without a guess. If that reaches the outermost frame, which is strong
-    /// evidence, returns the CFA of the frame that it was.
-    #[inline(never)]
-    pub(super) fn trial(&mut self, frame: &mut Frame) -> Option<Address> {
-        let (first_sp, mut cfa) = (frame.sp, None);
-        loop {
-            self.trial_steps = self.trial_steps.checked_sub(1)?;
-            match self.step_exactly(frame) {
-                Ok(_) => cfa = cfa.or(Some(frame.sp)),
-                Err(End::Complete) => return cfa.or(Some(first_sp)),
-                Err(_) => return None,
-            }
-        }
-    }
-
-    /// Moves `frame` on without a guess, and says whether it has then come to a call.
-    pub(super) fn steps_to_call(&mut self, frame: &mut Frame) -> bool {
-        self.step_exactly(frame).is_ok() && A::call_before(self.task(), frame.address()).is_some()
-    }
+    Some(())
 }

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The innermost loop: a run of frames of one method, whose rules are in the cache.
 //!
@@ -9,10 +9,10 @@
 use super::{
     address::Address,
     arch::{Arch, Peek, Peeker},
-    cache::Steps,
-    fast::Cursor,
+    frame::Cursor,
     layout::{Layout, Span},
     regions::Regions,
+    steps::Steps,
     table::{Kind, Step},
     Task,
 };
@@ -24,14 +24,14 @@ use core::marker::PhantomData;
 pub(super) const TABLE: u8 = 0;
 /// Rules that were read from code.
 pub(super) const READ: u8 = 1;
-/// Frame pointers, wherever the cache has no other rule.
+/// Frame records that have been verified.
 pub(super) const CHAIN: u8 = 2;
-/// Frame pointers, in spans that have no rules at all.
+/// Frame pointers that nobody checks, in spans that have no rules at all.
 pub(super) const BARE: u8 = 3;
 
 /// Every signal frame is larger, so a frame pointer this near to sp leads past none.
 const NEAR: u64 = 512;
-/// How far above sp a frame pointer may be where a table vouches for its record.
+/// How far above sp a frame pointer may be where its record is known to be the frame's own.
 const FAR: u64 = 1 << 30;
 
 /// Whether `fp` is aligned, and at `sp` or less than `reach`, a power of two, above it.
@@ -89,14 +89,13 @@ impl<A: Arch, T: Task, const MODE: u8> Stride<'_, A, T, MODE> {
         (MODE == TABLE && kind == Kind::FromSp) || (MODE == READ && kind == Kind::ReadFromSp)
     }
 
-    /// Whether a frame of this kind is left by its frame record. `least` is the weakest evidence
-    /// that will do.
+    /// Whether a frame of this kind is left by its frame record.
     #[inline(always)]
-    fn is_record(kind: Kind, least: Kind) -> bool {
+    fn is_record(kind: Kind) -> bool {
         match MODE {
             TABLE => kind == Kind::Record,
-            READ => false,
-            _ => kind as i8 >= least as i8,
+            CHAIN => kind == Kind::FpVerified,
+            _ => MODE == BARE,
         }
     }
 
@@ -128,11 +127,7 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
         let (mut sp, mut fp_slot) = (self.cursor.sp, self.cursor.fp_slot);
         let (mut window, mut step) = (Window::new(span), self.step);
         let (room, mut free) = (self.free.len(), self.free.iter_mut());
-        let reach = if MODE == TABLE { FAR } else { NEAR };
-        let least = match MODE == CHAIN && layout.is_doubted(true) {
-            true => Kind::Silent,
-            false => Kind::Nothing,
-        };
+        let reach = if MODE == BARE { NEAR } else { FAR };
 
         'frames: loop {
             while Self::is_from_sp(step.kind) {
@@ -153,7 +148,7 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
                     None => break 'frames,
                 }
             }
-            if !Self::is_record(step.kind, least) {
+            if !Self::is_record(step.kind) {
                 break;
             }
 
@@ -174,10 +169,15 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
                     break 'frames;
                 };
                 (*entry, fp_slot, fp) = (ra.0, Address(fp), callers_fp);
-                sp = fp_slot.plus(A::WORD).plus(A::WORD);
+                sp = fp_slot
+                    .plus(A::WORD)
+                    .plus(match MODE == CHAIN && !A::RECORD_GIVES_SP {
+                        true => step.to_cfa.into(),
+                        false => A::WORD,
+                    });
                 if MODE != BARE {
                     match steps.hit::<A>(key, ra) {
-                        Some(next) if Self::is_record(next.kind, least) => {}
+                        Some(next) if Self::is_record(next.kind) => step = next,
                         Some(next) if MODE == TABLE => break step = next,
                         _ => break 'frames,
                     }

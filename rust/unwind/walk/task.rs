@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! What a walk asks of the task whose stack it unwinds.
 
@@ -65,7 +65,18 @@ pub trait Task: Memory {
     /// The region of the executable mapping that holds `address`.
     fn mapping(&self, address: Address) -> Option<Region<'_, Self::Env>>;
 
-    /// With an epoch, a walk can use the regions that earlier ones have looked up.
+    /// The mapping that holds `address`, if it is not executable now but could be a JIT's code that
+    /// has been made writable.
+    fn writable_mapping(&self, _address: Address) -> Option<Range<Address>> {
+        None
+    }
+
+    /// Nanoseconds on the CPU's clock. Without a clock, each walk starts with a full budget.
+    fn now(&self) -> Option<u64> {
+        None
+    }
+
+    /// With an epoch, a walk can use what earlier ones have looked up and read.
     fn epoch(&self) -> Option<Epoch> {
         None
     }
@@ -76,7 +87,7 @@ pub trait Task: Memory {
     }
 
     /// Whether somebody has asked for its stacks. If not, code that has no table is crossed as
-    /// cheaply as by the kernel's own walker, and no evidence is sought.
+    /// cheaply as by the kernel's own walker, and the stack is uncertain.
     fn is_attached(&self) -> bool {
         true
     }

@@ -1,20 +1,21 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Walks of a made-up x86-64 task, whose functions are a few bytes of real code each.
 
 use crate::{
     arch::{Memory, X86_64},
     hosted::Hosted,
-    rule::{Expr, Restore, Row, Rule, Sink},
+    row::{Row, Sink},
+    rule::{Expr, Restore, Rule},
     table::Builder,
     walk::{walk, Cache, Epoch, Fallbacks, Observer, Placed, Region},
     Address, End, FileOffset, Format, Machine, Method, Reg, Segment, Table, Task,
 };
-use std::cell::Cell;
+use std::{cell::Cell, ops::Range};
 
 const CODE: u64 = 0x10_0000;
 const STACK: u64 = 0x70_0000;
-const SIZE: usize = 0x1000;
+const SIZE: usize = 0x2000;
 const SP: Reg = Machine::X86_64.sp();
 const FP: Reg = Machine::X86_64.fp();
 
@@ -36,6 +37,10 @@ struct Made {
     reads_code: bool,
     is_constant: bool,
     changes: u64,
+    process: u64,
+    now: Option<u64>,
+    /// The functions from this number on are in memory that is writable and not executable.
+    first_writable: u64,
     look_ups: Cell<u32>,
     code_reads: Cell<u32>,
 }
@@ -71,6 +76,9 @@ impl Made {
             reads_code: true,
             is_constant: true,
             changes: 0,
+            process: 1,
+            now: None,
+            first_writable: SIZE as u64 / 64,
             look_ups: Cell::new(0),
             code_reads: Cell::new(0),
         }
@@ -163,15 +171,24 @@ impl Task for Made {
         self.look_ups.set(self.look_ups.get() + 1);
         let (origin, table) = (Address(CODE), self.table.as_ref());
         let region = Region {
-            code: origin..origin.plus(SIZE as u64),
+            code: origin..origin.plus(64 * self.first_writable),
             tables: [table.map(|table| Placed { table, origin }), None],
         };
         region.code.contains(&address).then_some(region)
     }
 
     fn epoch(&self) -> Option<Epoch> {
-        let (process, changes) = ([1, 1], self.changes);
+        let (process, changes) = ([1, self.process], self.changes);
         Some(Epoch { process, changes })
+    }
+
+    fn writable_mapping(&self, address: Address) -> Option<Range<Address>> {
+        let range = Address(CODE + 64 * self.first_writable)..Address(CODE + SIZE as u64);
+        range.contains(&address).then_some(range)
+    }
+
+    fn now(&self) -> Option<u64> {
+        self.now
     }
 
     fn is_constant(&self, _address: Address) -> bool {
@@ -204,14 +221,20 @@ fn leaf() -> Made {
 }
 
 #[test]
-fn an_unbroken_chain_is_complete() {
+fn an_unbroken_chain_is_complete_if_it_is_checked() {
     for (is_attached, reads_code) in [(true, true), (true, false), (false, true)] {
         let task = Made {
             is_attached,
             reads_code,
             ..chain()
         };
-        task.assert(&[1, 2, 3], "fff", End::Complete);
+        // Where nobody is attached nothing is checked, and so nothing is known to be whole.
+        let end = if is_attached {
+            End::Complete
+        } else {
+            End::Uncertain
+        };
+        task.assert(&[1, 2, 3], "fff", end);
     }
 }
 
@@ -247,16 +270,17 @@ fn a_frame_without_a_record_in_the_middle_of_a_chain_is_found() {
 }
 
 #[test]
-fn many_records_do_not_make_up_for_a_file_that_lacks_some() {
-    let stack = [slot(6), ra(1), 1, 1, 1, ra(2), 0, ra(3)];
-    let mut task = Made::new(&[RECORD, FRAMELESS, RECORD, HALT], &stack, slot(0));
-    let mut cache = Box::new(Cache::EMPTY);
-    let first = task.walk_with(Some(&mut cache));
-
-    (task.stack[1], task.is_constant, task.changes) = (ra(2), false, 1);
-    (0..300).for_each(|_| drop(task.walk_with(Some(&mut cache))));
-    (task.stack[1], task.is_constant, task.changes) = (ra(1), true, 2);
-    assert_eq!(task.walk_with(Some(&mut cache)), first);
+fn many_records_do_not_make_up_for_a_frame_that_lacks_one() {
+    for is_constant in [true, false] {
+        let stack = [slot(6), ra(2), 1, 1, 1, ra(2), 0, ra(3)];
+        let mut task = Made::new(&[RECORD, FRAMELESS, RECORD, HALT], &stack, slot(0));
+        task.is_constant = is_constant;
+        let mut cache = Box::new(Cache::EMPTY);
+        (0..300).for_each(|_| drop(task.walk_with(Some(&mut cache))));
+        task.stack[1] = ra(1);
+        let (callers, _, end) = task.walk_with(Some(&mut cache));
+        assert_eq!((callers, end), (vec![ra(1), ra(2), ra(3)], End::Complete));
+    }
 }
 
 #[test]
@@ -328,6 +352,160 @@ fn replaced_code_never_gets_the_old_rule() {
         task.changes += u64::from(is_constant);
         assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(2)]);
     }
+}
+
+/// A JIT's leaf, whose return follows so many nops.
+fn long_leaf(nops: usize) -> Made {
+    let mut task = Made::new(&[&[], HALT, HALT], &[ra(1), ra(2)], 1);
+    task.code[0x400..][..nops].fill(0x90);
+    task.code[0x400 + nops] = 0xc3;
+    (task.pc, task.is_constant) = (CODE + 0x400, false);
+    task
+}
+
+#[test]
+fn a_change_near_the_pc_or_in_the_epilogue_is_noticed() {
+    for at in (0..896).step_by(13).chain([2999]) {
+        let (mut task, mut cache) = (long_leaf(3000), Box::new(Cache::EMPTY));
+        (0..2).for_each(|_| assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(1)]));
+        // pop %rax
+        task.code[0x400 + at] = 0x58;
+        assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(2)], "{at}");
+    }
+}
+
+#[test]
+fn a_search_ends_at_a_kept_rule_and_rests_on_its_code() {
+    let (mut task, mut cache) = (long_leaf(6000), Box::new(Cache::EMPTY));
+    task.code[0x400 + 300] = 0x58;
+    let mut walk = |task: &mut Made, at: u64| {
+        task.pc = CODE + 0x400 + at;
+        (task.walk_with(Some(&mut cache)).0, task.code_reads.take())
+    };
+    let (later, earlier) = (walk(&mut task, 400), walk(&mut task, 0));
+    assert_eq!((later.0, earlier.0), (vec![ra(1)], vec![ra(2)]));
+    assert!(earlier.1 * 2 < later.1, "{} {}", earlier.1, later.1);
+    // push %rax
+    task.code[0x400 + 5999] = 0x50;
+    assert_eq!(walk(&mut task, 0).0, [ra(1)]);
+}
+
+#[test]
+fn the_next_lines_rule_serves_only_where_the_frame_is_the_same() {
+    // mov %rbp, (%rsp) has not run yet, so the word there is not the caller's frame pointer.
+    let mut task = Made::new(&[&[], RECORD, HALT], &[1, ra(1), 0, ra(2)], slot(2));
+    task.code[0x7c..][..6].copy_from_slice(b"\x48\x89\x2c\x24\x90\x90");
+    task.code[0x82..][..2].copy_from_slice(b"\x5d\xc3");
+    (task.pc, task.is_constant) = (CODE + 0x7c, false);
+    assert_eq!(
+        task.walk_with(Some(&mut Box::new(Cache::EMPTY))).0,
+        [ra(1), ra(2)]
+    );
+}
+
+#[test]
+fn a_kept_rule_must_still_lead_to_a_call() {
+    let (mut task, mut cache) = (long_leaf(8), Box::new(Cache::EMPTY));
+    (0..2).for_each(|_| assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(1)]));
+    task.stack[0] = ra(9);
+    assert_eq!(task.walk_with(Some(&mut cache)).0, []);
+}
+
+#[test]
+fn readings_outlast_other_changes_and_serve_one_process() {
+    // A search that succeeds, and one that fails.
+    for last in [0xc3, 0xcc] {
+        let (mut task, mut cache) = (long_leaf(256), Box::new(Cache::EMPTY));
+        task.code[0x500] = last;
+        let mut reads = |task: &Made| {
+            task.walk_with(Some(&mut cache));
+            task.code_reads.take()
+        };
+        let (cold, _, warm) = (reads(&task), reads(&task), reads(&task));
+        assert!(warm < cold, "{warm} {cold}");
+        task.changes += 1;
+        task.code[0x600] = 0x90;
+        assert_eq!(reads(&task), warm);
+        task.process += 1;
+        assert_eq!(reads(&task), cold);
+        task.process -= 1;
+        assert_eq!(reads(&task), warm);
+    }
+}
+
+#[test]
+fn reading_takes_its_share_of_the_time_and_no_more() {
+    // Each walk is in a new process, 7,000 instructions before a return.
+    let (mut task, mut cache) = (long_leaf(7000), Box::new(Cache::EMPTY));
+    let mut read = Vec::new();
+    for millisecond in 1..=1000 {
+        (task.process, task.now) = (millisecond, Some(millisecond * 1_000_000));
+        match task.walk_with(Some(&mut cache)) {
+            (callers, ..) if callers == [ra(1)] => read.push(millisecond),
+            short => assert_eq!(short, (vec![], String::new(), End::OutOfBudget)),
+        }
+    }
+    // A walk costs 2 to 3.5 million, and a second earns 125 million beside the first 16.
+    assert!(
+        (40..70).contains(&read.len()) && read.last() > Some(&950),
+        "{read:?}"
+    );
+}
+
+/// The running function has been called from writable memory, and that from a chain.
+fn made_writable() -> Made {
+    let stack = [slot(2), ra(3), slot(4), ra(1), 0, ra(2)];
+    let mut task = Made::new(&[RECORD, RECORD, HALT, RECORD], &stack, slot(0));
+    task.first_writable = 3;
+    task
+}
+
+#[test]
+fn code_that_is_writable_for_a_moment_is_still_code() {
+    let mut task = made_writable();
+    task.assert(&[3, 1, 2], "fff", End::Complete);
+    task.is_attached = false;
+    task.assert(&[3, 1, 2], "fff", End::Uncertain);
+}
+
+#[test]
+fn data_is_no_frame() {
+    for is_attached in [true, false] {
+        // It follows no call, and then it does but has no caller.
+        for (index, word) in [(1, ra(4)), (3, 1)] {
+            let mut task = Made {
+                is_attached,
+                ..made_writable()
+            };
+            task.stack[index] = word;
+            let (callers, _, end) = task.walk_with(Some(&mut Box::new(Cache::EMPTY)));
+            assert!(
+                callers.is_empty() && end.is_broken(),
+                "{callers:x?} {end:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_null_return_address_ends_a_fiber_if_the_code_agrees() {
+    let made = || Made::new(&[LEAF, FRAMELESS], &[ra(1), 1, 1, 1, 0], 0);
+    let mut task = made().with_rules(&[(0, Some(8)), (1, Some(32))]);
+    task.assert(&[1], "e", End::Complete);
+    task.reads_code = false;
+    task.assert(&[1], "e", End::Uncertain);
+}
+
+#[test]
+fn a_frame_of_hotspots_interpreter_has_its_callers_sp() {
+    let mut stack = [1; 19];
+    // A compiled method, the interpreter's frame, what an adapter has added, and a compiled caller.
+    (stack[0], stack[1], stack[9]) = (ra(1), slot(1), slot(14));
+    (stack[10], stack[11], stack[15], stack[17]) = (0, ra(2), ra(2), ra(3));
+    let mut task = Made::new(&[LEAF, &[], FRAMELESS, HALT], &stack, slot(10));
+    task.code[64 + 30..][..10].copy_from_slice(b"\xcc\xcc\x48\x8b\x65\xf0\x48\xc7\x45\xf0");
+    task.with_rules(&[(3, None)])
+        .assert(&[1, 2, 3], "cfc", End::Complete);
 }
 
 #[test]

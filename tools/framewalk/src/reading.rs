@@ -141,7 +141,7 @@ impl<'a> Reader<'a> {
         let start = Start {
             pc,
             thumb: self.is_thumb(pc),
-            stopped: true,
+            pc_is_exact: true,
         };
         for_machine!(self.text.binary.machine(), has_rule(self, start, rule))
     }

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! x86's opcode maps, with a letter for each opcode and 16 opcodes to a group.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The framing of CIEs and FDEs, which is where `.eh_frame` and `.debug_frame` differ.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Running call frame instructions (`DW_CFA_*`).
 
@@ -11,7 +11,8 @@ use super::{
     limits,
     machine::Machine,
     reader::Reader,
-    rule::{Base, Expr, Restore, Row, Rule, Sink},
+    row::{Row, Sink},
+    rule::{Base, Expr, Restore, Rule},
     Context,
 };
 

@@ -21,7 +21,7 @@ fn search<A: Arch>(flags: u8, places: [u8; 4], code: &[u8]) {
         Address(origin).plus(offset >> A::CODE_ALIGN_BITS << A::CODE_ALIGN_BITS)
     };
     let (pc, entry) = (place(places[0], places[1]), place(places[2], places[3]));
-    let (thumb, stopped) = (flags & 4 != 0, flags & 8 != 0);
+    let (thumb, pc_is_exact) = (flags & 4 != 0, flags & 8 != 0);
     let granted = if flags & 16 != 0 {
         places[3].into()
     } else {
@@ -33,7 +33,11 @@ fn search<A: Arch>(flags: u8, places: [u8; 4], code: &[u8]) {
         let reading = if forward {
             read::<A>(
                 text,
-                Start { pc, thumb, stopped },
+                Start {
+                    pc,
+                    thumb,
+                    pc_is_exact,
+                },
                 scratch,
                 &mut budget,
                 &mut rule,

@@ -8,7 +8,7 @@ use framewalk_unwind::{
     arch::{Arm, Arm64, Memory, X86, X86_64},
     hosted::Hosted,
     rule::Rule,
-    walk::{Cache, Fallbacks, Placed, Region},
+    walk::{Cache, Epoch, Fallbacks, Placed, Region},
     Address, End, FileOffset, Machine, Reg, SectionKind, Table, Task,
 };
 
@@ -23,6 +23,8 @@ struct Made<'a> {
     table: &'a Table<Hosted>,
     state: &'a [u8],
     has_room: bool,
+    /// With a process, readings are kept.
+    process: Option<u64>,
 }
 
 impl Made<'_> {
@@ -85,6 +87,15 @@ impl Task for Made<'_> {
         })
     }
 
+    fn epoch(&self) -> Option<Epoch> {
+        let (process, changes) = ([1, self.process?], 0);
+        Some(Epoch { process, changes })
+    }
+
+    fn is_constant(&self, _address: Address) -> bool {
+        self.flag(4)
+    }
+
     fn initial_sp(&self) -> Option<Address> {
         Some(Address(self.word(49)))
     }
@@ -119,6 +130,7 @@ fn walk(task: &Made<'_>, cache: Option<&mut Cache>) -> (Vec<u64>, End) {
 }
 
 thread_local! {
+    static PROCESSES: std::cell::Cell<u64> = 0.into();
     /// It outlives each table, and must never serve a rule from one that has gone.
     static CACHE: std::cell::RefCell<Box<Cache>> = Box::new(Cache::EMPTY).into();
 }
@@ -132,6 +144,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             table,
             state,
             has_room: true,
+            process: None,
         };
         let plain = walk(&task, None);
         assert!(plain.0.iter().all(|&address| address < CODE_END));
@@ -141,6 +154,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 (chain, End::DepthLimit) if !task.has_room => assert!(plain.0.starts_with(&chain)),
                 cached => assert_eq!(cached, plain, "{}", task.describe()),
             }
+        }
+        // A kept rule may have lost registers, and may have been verified with another frame.
+        task.process = Some(PROCESSES.replace(PROCESSES.get() + 1));
+        for _ in 0..3 {
+            let (chain, _) = CACHE.with_borrow_mut(|cache| walk(&task, Some(cache)));
+            assert!(chain.iter().all(|&address| address < CODE_END));
         }
     }
 });

@@ -14,7 +14,8 @@ use std::{
 };
 
 /// The root files of the crates, from the top of the tree.
-const CRATES: [&str; 4] = [
+const CRATES: [&str; 5] = [
+    "rust/unwind/lib.rs",
     "rust/framewalk.rs",
     "rust/sys/port/stock/kernel/lib.rs",
     "tools/framewalk/src/lib.rs",

@@ -160,15 +160,19 @@ impl Census {
             for (way, _) in ways.into_iter().filter(|way| way.1) {
                 let (text, scratch, mut budget) =
                     (&mut &*image, &mut self.scratch, MAX_INSTRUCTIONS);
-                let stopped = way != Way::Returning;
-                let pc = Address(if stopped { line.pc } else { line.end() });
+                let pc_is_exact = way != Way::Returning;
+                let pc = Address(if pc_is_exact { line.pc } else { line.end() });
                 let reading = if way == Way::FromEntry {
                     let entry = Address(code.start | u64::from(thumb));
                     read_from_entry::<A>(text, entry, pc, scratch, &mut budget, &mut rule)
                 } else {
                     read::<A>(
                         text,
-                        Start { pc, thumb, stopped },
+                        Start {
+                            pc,
+                            thumb,
+                            pc_is_exact,
+                        },
                         scratch,
                         &mut budget,
                         &mut rule,

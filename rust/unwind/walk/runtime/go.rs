@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Go, which lends frame records to its block copies, and runs its runtime on another stack.
+
+use super::{
+    address::Address,
+    arch::{Arch, Record},
+    code::{
+        self,
+        instruction::{Effect, Flow},
+    },
+    frame::Frame,
+    machine::{Machine, Reg},
+    proposal::{Evidence, Proposal},
+    reading::Text,
+    rule::{Base, Rule},
+    view::View,
+    Task,
+};
+
+/// A record this little below sp is not on another stack.
+const DEAD_ZONE: u64 = 4096;
+/// Code that has called a function on another stack is back within so many instructions.
+const SWITCH_DISTANCE: usize = 10;
+/// The register that has the running goroutine's descriptor on AArch64.
+const G: Reg = Reg(28);
+
+/// Whether a caller has made `record` below its own sp, for a callee that makes none. It links to
+/// the caller's own. On AArch64 half of any record is below sp, so it is the end that counts.
+pub(in super::super) fn is_lent(frame: &Frame, record: &Record) -> bool {
+    frame.sp.since(record.cfa) <= DEAD_ZONE
+}
+
+/// Whether the code that gave `rule` takes a lent record off the chain, as the callee's step may
+/// have done already.
+pub(in super::super) fn takes_back_record<A: Arch>(frame: &Frame, rule: &Rule) -> bool {
+    rule.cfa.base == Base::Reg(frame.fp::<A>()) && (rule.cfa.load, rule.cfa.offset) == (true, 0)
+}
+
+/// If the code at `frame` soon takes its sp from elsewhere: the frame pointer that it loads, if any.
+#[inline(never)]
+fn way_back<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> Option<Option<Address>> {
+    let (task, sp, fp) = (view.task(), A::MACHINE.sp(), frame.fp::<A>());
+    (frame.fp_value::<A>(task) == Ok(0) && view.may_read(frame.pc)).then_some(())?;
+    // All Go code of a thread leads from its descriptor to the same goroutine.
+    let mut g = task.register(G).filter(|_| A::MACHINE == Machine::Arm64);
+    let (mut other, mut has_switched) = ((G, g), false);
+    let mut text = Text::new(&mut view.regions, frame.pc)?;
+    for instruction in code::instructions::<A>(&mut text, frame.address()).take(SWITCH_DISTANCE) {
+        match (instruction.flow, instruction.effect) {
+            (_, Effect::Add(to, from, _)) if to == sp => match from != sp && from != fp {
+                true => has_switched = true,
+                false => break,
+            },
+            (_, Effect::Load(load)) => {
+                let base = if load.base == G {
+                    g
+                } else {
+                    other.1.filter(|_| load.base == other.0)
+                };
+                let value = base
+                    .and_then(|base| A::read_word(task, Address(base).offset(load.offset.into())));
+                match load.first {
+                    to if to == fp && has_switched => return Some(value.map(Address)),
+                    to if to == sp => has_switched = true,
+                    G => g = value,
+                    to => other = (to, value),
+                }
+            }
+            (Flow::Next | Flow::Padding | Flow::Call(_), _) => {}
+            _ => break,
+        }
+    }
+    has_switched.then_some(None)
+}
+
+/// Whether `frame`, whose frame pointer is null, is not the outermost for all that.
+pub(in super::super) fn goes_back_to_another_stack<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    frame: &Frame,
+) -> bool {
+    way_back(view, frame).is_some()
+}
+
+/// For `systemstack` on AArch64, which clears the frame pointer, and has the goroutine's in its
+/// descriptor.
+#[inline(never)]
+pub(in super::super) fn propose<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    frame: &Frame,
+    rule: &mut Rule,
+) -> Option<Proposal> {
+    (A::MACHINE == Machine::Arm64 && view.fallbacks.frame_pointer).then_some(())?;
+    let fp = way_back(view, frame)?.filter(|fp| fp.0 != 0)?;
+    Some(Proposal::of_record::<A>(
+        frame,
+        (fp, A::record(fp, |_| false)),
+        Evidence::Instructions,
+        rule,
+    ))
+}
