@@ -320,7 +320,9 @@ impl Comparison<'_> {
             .sum();
         ensure!(
             ours == bytes,
-            "the table covers {ours} bytes, and the FDEs {bytes}"
+            Disagreement(format!(
+                "the table covers {ours} bytes, and the FDEs {bytes}"
+            ))
         );
         Ok(())
     }
@@ -341,7 +343,7 @@ impl Comparison<'_> {
             cie.return_address_register(),
         );
         match self.table.find(offset, &mut self.rule) {
-            // An FDE whose CIE we do not know has no rows, which the count of bytes shows.
+            // The count of bytes shows a row that is lost.
             Found::Nothing => return Ok(()),
             Found::Unsupported => return Ok(()),
             Found::Outermost(_) => {

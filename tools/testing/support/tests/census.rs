@@ -3,17 +3,31 @@
 //! Every row of real files, against gimli.
 
 use anyhow::{Context, Result};
-use framewalk::{Binary, DebugFiles, Format, SectionKind};
+use framewalk::{Binary, DebugFiles, Format, Machine, SectionKind};
 use framewalk_testing::{
     oracle::{compare, Census},
     shell,
 };
+use std::{fs::File, io::Read};
+
+/// Whether its header is that of a program or a library for one of our machines.
+fn is_code(path: &str) -> Result<bool> {
+    let mut header = Vec::new();
+    File::open(path)?.take(20).read_to_end(&mut header)?;
+    Ok(match header[..] {
+        [0x7f, b'E', b'L', b'F', class, 1, .., 2 | 3, 0, number, 0] => {
+            Machine::from_elf_number(number.into()).is_some_and(|it| it.word() == 4 * class)
+        }
+        _ => false,
+    })
+}
 
 fn census(path: &str) -> Result<Census> {
     let mut census = Census::default();
-    let Ok(mut binary) = Binary::open(path.as_ref()) else {
+    if !is_code(path).with_context(|| path.to_owned())? {
         return Ok(census);
-    };
+    }
+    let mut binary = Binary::open(path.as_ref()).with_context(|| path.to_owned())?;
     DebugFiles::default().supply(&mut binary, None, false)?;
     let sections = binary.sections()?;
     for (format, kind) in [

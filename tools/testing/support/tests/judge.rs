@@ -31,6 +31,7 @@ fn with_cfi(steps: u64) {
 
 fn with_frame_pointers(steps: u64) {
     let all = judge_all(&WITH_FRAME_POINTERS, Unwinder::Hosted, steps);
+    assert!(all.overall.percent() >= 99.0);
     all.check_promises().unwrap();
     all.check_nothing_is_lost().unwrap();
 }

@@ -26,6 +26,7 @@ mod harm;
 mod hooks;
 mod hostile;
 mod ioctls;
+#[cfg(not(target_arch = "arm"))]
 mod jit;
 mod kernel_stack;
 mod leases;
@@ -44,42 +45,56 @@ mod storm;
 
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
-/// The groups in which the module reads code, as it does by default. In the others that would make
-/// up for a table that is missing or wrong, and hide the fault.
-const READING_CODE: [&str; 15] = [
-    "jit",
-    "machine",
-    "names",
-    "notes",
-    "recording",
-    "code",
-    "runtimes",
-    "arm",
-    "armv7",
-    "consumers",
-    "doctor",
-    "exactness",
-    "kernel_stack",
-    "hostile",
-    "storm",
+/// The tests that must stop where there is no rule, or that need the methods which reading comes before.
+const WITHOUT_READING: [&str; 13] = [
+    "settings.methods_switch_off",
+    "private.text_on_anonymous_pages",
+    "private.compressed_debug_frame",
+    "private.separate_debug_files",
+    "private.debug_files_of_all_processes",
+    "formats.musl",
+    "formats.method_changes_at_every_frame",
+    "formats.sframe_versions",
+    "formats.tasks_of_32_bits",
+    "frames.bare_leaf",
+    "frames.jit_stub",
+    "frames.nothing_is_invented",
+    "frames.tracepoint",
 ];
 
-/// The other tests in which it does so on 32-bit ARM, where most of the C library has no rules.
-const READING_LIBC: [&str; 5] = [
-    "shared.first_sample_of_brief_programs",
-    "formats.rust",
-    "frames.through_libc",
-    "frames.lazy_binding",
-    "frames.vdso",
-];
+/// The groups that are about tables, where reading would make up for one that is missing or wrong.
+const OF_TABLES: [&str; 5] = ["formats", "frames", "loading", "private", "shared"];
 
-/// The module's parameters for the test with this name.
+/// Those of their tests whose stacks have code without rules.
+const WITH_BARE_CODE: [&str; 2] = ["formats.go_is_never_worse", "formats.node_is_never_worse"];
+
+/// The module's parameters for the test with this name. Most have the defaults, as users do.
 pub fn parameters(name: &str) -> &'static str {
-    match name.split_once('.') {
-        Some((group, _)) if READING_CODE.contains(&group) => "",
-        _ if crate::ARM && READING_LIBC.contains(&name) => "",
-        _ => "code=0",
+    if WITHOUT_READING.contains(&name) {
+        "code=0"
+    } else {
+        ""
     }
+}
+
+/// Checks that a test of tables has not passed by reading code.
+pub fn check_afterwards(name: &str) -> anyhow::Result<()> {
+    let is_of_tables = OF_TABLES
+        .iter()
+        .any(|group| name.split('.').next() == Some(group));
+    // Most of 32-bit ARM's C library has no rules.
+    if is_of_tables
+        && !WITH_BARE_CODE.contains(&name)
+        && !crate::ARM
+        && std::path::Path::new("/sys/module/framewalk").exists()
+    {
+        let stats = framewalk::Device::open()?.stats()?;
+        anyhow::ensure!(
+            stats.unwound(framewalk::Method::Code) == 0,
+            "code was read: {stats:?}"
+        );
+    }
+    Ok(())
 }
 
 pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
@@ -93,6 +108,7 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("formats", formats::TESTS),
         ("frames", frames::TESTS),
         ("code", code::TESTS),
+        #[cfg(not(target_arch = "arm"))]
         ("jit", jit::TESTS),
         ("runtimes", runtimes::TESTS),
         #[cfg(target_arch = "aarch64")]

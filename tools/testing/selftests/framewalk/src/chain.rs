@@ -63,11 +63,16 @@ pub fn assert_chain(found: &str, expected: &str) -> Result<()> {
     Ok(())
 }
 
-/// Checks that a chain has not got as far as `main`.
-pub fn assert_broken(found: &str) -> Result<()> {
+/// Checks that a chain lacks some frames of the `whole` one, and has no others. A frame pointer can
+/// skip frames, so those that are left need not be neighbours.
+pub fn assert_part_of(found: &str, whole: &str) -> Result<()> {
+    let whole = whole.replace('…', START);
+    let mut rest = whole.split(' ');
     ensure!(
-        !found.ends_with(START),
-        "expected a broken stack, found: {found}"
+        found != whole
+            && found.split(' ').next() == whole.split(' ').next()
+            && found.split(' ').all(|word| rest.any(|it| it == word)),
+        "expected a part of: {whole}\n   found: {found}"
     );
     Ok(())
 }

@@ -152,7 +152,7 @@ fn main() -> Result<ExitCode> {
     for (number, (name, test)) in (1..).zip(tests) {
         let start = Instant::now();
         module::set_defaults(cases::parameters(&name));
-        match run(test, &mut log) {
+        match run(test, &mut log).and_then(|()| cases::check_afterwards(&name)) {
             Ok(()) => {
                 passed += 1;
                 println!(

@@ -1,15 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Code that is made to be slow to read. "costly KIND" probes from a full callchain of frames that
- * seem to return into it, and prints the nanoseconds that a probe takes. "costly" lists the kinds.
+ * seem to return into it, every millisecond. It prints the nanoseconds of the longest probe, and the
+ * per cent of the time that they take. "costly" lists the kinds.
  */
+#define _GNU_SOURCE
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cases.h"
 
 #define SIZE (1 << 20)
 #define FRAMES 128
+/* The probes that use up what the CPU has saved, and those that count. */
+#define SAVED_UP 50
+#define ROUNDS 200
 
 struct kind {
 	const char *name, *code;
@@ -75,11 +81,11 @@ static long now(void)
 static void run(const struct kind *kind)
 {
 	static _Alignas(16) void *stack[8192];
-	char *code = mmap(NULL, SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
-			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *code = mmap(NULL, (SAVED_UP + ROUNDS + 1) * SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	void **top = stack + 4096;
 	char *end = code, *ra;
-	long best = __LONG_MAX__;
+	long longest = 0, sum = 0, start = 0;
 
 	must(code != MAP_FAILED, "mmap");
 	/* A search backwards finds the same. */
@@ -92,17 +98,27 @@ static void run(const struct kind *kind)
 		if (i == kind->repeats)
 			end = emit(end, RETURN, sizeof(RETURN) - 1);
 	}
-	for (int i = 0; i < 2 * FRAMES; i++)
-		top[i] = ra;
 
-	for (int round = 0; round < 8; round++) {
-		long took = now();
+	for (int round = -SAVED_UP; round < ROUNDS; round++) {
+		long took;
 
+		/* At a new address, nothing that was read before is of use. */
+		code = mremap(code, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, code + SIZE);
+		must(code != MAP_FAILED, "mremap");
+		ra += SIZE;
+		for (int i = 0; i < 2 * FRAMES; i++)
+			top[i] = ra;
+		usleep(1000);
+
+		took = now();
+		if (round == 0)
+			start = took;
 		probe_on(top);
 		took = now() - took;
-		best = took < best ? took : best;
+		longest = took > longest ? took : longest;
+		sum += round < 0 ? 0 : took;
 	}
-	printf("%ld\n", best);
+	printf("%ld %f\n", longest, 100.0 * sum / (now() - start));
 }
 
 int main(int argc, char **argv)

@@ -38,7 +38,7 @@ static void generate(const char *name)
 	fclose(map);
 }
 
-static inline __attribute__((always_inline)) void run_generated(void)
+static inline ATTRIBUTES(always_inline) void run_generated(void)
 {
 	for (clock_t end = clock() + CLOCKS_PER_SEC * 3 / 5; clock() < end;)
 		((void (*)(int))generated)(1000000);
@@ -56,8 +56,9 @@ FRAME void after(void)
 
 FRAME void call_library(const char *path)
 {
-	void (*function)(void) = dlsym(dlopen(path, RTLD_NOW), "in_library");
+	void (*function)(void);
 
+	function = dlsym(dlopen(path, RTLD_NOW), "in_library");
 	unlink(path);
 	function();
 	function();

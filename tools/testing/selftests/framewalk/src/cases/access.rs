@@ -3,7 +3,6 @@
 //! Who may do what, tried as an ordinary user.
 
 use crate::{
-    chain::assert_broken,
     fanotify::Guard,
     subject::{command, fresh_chain, path, Subject, CHAIN},
     user::{as_user, NOBODY},
@@ -190,6 +189,6 @@ fn rules_stay_in_their_process() -> Result<()> {
     let mut ours = Subject::spawn(command("chain-no-pie"))?;
     assert_eq!(pc, ours.sample()?.user[0]);
     as_user(NOBODY, || set_outermost(&device, &process, pc))?;
-    assert_broken(&theirs.next()?)?;
+    theirs.expect("inner")?;
     ours.expect_all(&[CHAIN])
 }

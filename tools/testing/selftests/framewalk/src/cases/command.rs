@@ -3,7 +3,7 @@
 //! The `framewalk` command, as far as it needs the module. The rest is tested on the host.
 
 use crate::{
-    chain::assert_broken,
+    chain::assert_part_of,
     eventually,
     kernel::{self, KERNEL},
     profiles::{recorded, weight_of},
@@ -186,7 +186,7 @@ fn record() -> Result<()> {
 
 fn record_what_is_running() -> Result<()> {
     let mut subject = Subject::spawn(command("chain-debuglink"))?;
-    assert_broken(&subject.next()?)?;
+    assert_part_of(&subject.next()?, CHAIN)?;
     let pid = subject.child.id();
     shell(&format!("framewalk record -q -N -p {pid} -- true"))?;
     subject.expect_all(&[CHAIN])?;

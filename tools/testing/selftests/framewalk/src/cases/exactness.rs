@@ -84,8 +84,9 @@ fn workloads(names: &[&str], with_cfi: f64, overall: f64) -> Result<()> {
     })
 }
 
-fn with_frame_pointers(names: &[&str]) -> Result<()> {
+fn with_frame_pointers(names: &[&str], overall: f64) -> Result<()> {
     judge_each(names, |verdict| {
+        ensure!(verdict.overall.percent() >= overall, "under {overall}%");
         verdict.check_promises()?;
         verdict.check_nothing_is_lost()
     })
@@ -104,15 +105,15 @@ fn openssl() -> Result<()> {
 }
 
 fn go() -> Result<()> {
-    with_frame_pointers(&["go"])
+    with_frame_pointers(&["go"], if ARM64 { 98.0 } else { 99.9 })
 }
 
 fn node() -> Result<()> {
-    with_frame_pointers(&["node"])
+    with_frame_pointers(&["node"], if ARM64 { 97.0 } else { 98.0 })
 }
 
 fn c_with_frame_pointers() -> Result<()> {
-    with_frame_pointers(&["c-fp", "c-fp-no-cfi"])
+    with_frame_pointers(&["c-fp", "c-fp-no-cfi"], 99.9)
 }
 
 /// Judges copies of workloads and their libraries whose unwind sections are blank.

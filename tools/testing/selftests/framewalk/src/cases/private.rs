@@ -3,7 +3,7 @@
 //! Private tables: `framewalk register`, and JITs.
 
 use crate::{
-    chain::assert_broken,
+    chain::assert_part_of,
     kernel,
     script::framewalk_on,
     subject::{attached, command, loader_with_copy, name, path, Subject, CHAIN, PLUGIN},
@@ -45,17 +45,17 @@ const SECTION: &str = if crate::ARM {
     ".eh_frame"
 };
 
-/// Runs a subject to its first probe, where its stack is broken, and registers it.
-fn registered(command: Command) -> Result<Subject> {
+/// Runs a subject to its first probe, where it has only a part of its `whole` stack, and registers it.
+fn registered(command: Command, whole: &str) -> Result<Subject> {
     let mut subject = Subject::spawn(command)?;
-    assert_broken(&subject.next()?)?;
+    assert_part_of(&subject.next()?, whole)?;
     framewalk_on("register", &subject)?;
     Ok(subject)
 }
 
 fn register_and_clear() -> Result<()> {
     let mut subject = Subject::spawn(command(&format!("loader first{}", " call".repeat(3))))?;
-    assert_broken(&subject.next()?)?;
+    assert_part_of(&subject.next()?, PLUGIN)?;
     let report = framewalk_on("register", &subject)?;
     let vdso = kernel::has("vdso_rules").then_some("[vdso]");
     for file in ["/loader", "/first.so", "/libc.so.6"]
@@ -65,14 +65,17 @@ fn register_and_clear() -> Result<()> {
         assert!(registered_for(&report, file).contains(SECTION), "{report}");
     }
     // Another process with the same files has gained nothing.
-    assert_broken(&Subject::spawn(command("loader first call"))?.next()?)?;
+    assert_part_of(
+        &Subject::spawn(command("loader first call"))?.next()?,
+        PLUGIN,
+    )?;
     subject.expect(PLUGIN)?;
     Device::open()?.clear_sections(&subject.process()?, Address(0)..Address(u64::MAX))?;
-    assert_broken(&subject.next()?)
+    assert_part_of(&subject.next()?, PLUGIN)
 }
 
 fn threads_and_children_have_it() -> Result<()> {
-    registered(command("loader first call threaded forked"))?.expect_all(&[
+    registered(command("loader first call threaded forked"), PLUGIN)?.expect_all(&[
         "leaf plugin call thread_entry libc",
         "leaf plugin call forked …",
     ])
@@ -82,9 +85,9 @@ fn exec_and_exit_drop_it() -> Result<()> {
     let before = Device::open()?.stats()?.tables;
     let mut command = command("loader leaf executes");
     command.env("PROGRAM", path("chain"));
-    let mut subject = registered(command)?;
+    let mut subject = registered(command, "leaf …")?;
     assert!(Device::open()?.stats()?.tables >= before + 3 + u64::from(kernel::has("vdso_rules")));
-    assert_broken(&subject.next()?)?;
+    assert_part_of(&subject.next()?, CHAIN)?;
     assert_tables(before)?;
 
     framewalk_on("register", &subject)?;
@@ -95,11 +98,14 @@ fn exec_and_exit_drop_it() -> Result<()> {
 /// Each way puts a library with larger frames at the same address.
 fn never_for_another_file() -> Result<()> {
     for way in ["second", "rewritten", "replaced"] {
-        let mut subject = registered(loader_with_copy(&format!(
-            "first {}{way} \
+        let mut subject = registered(
+            loader_with_copy(&format!(
+                "first {}{way} \
             call",
-            "call ".repeat(2)
-        ))?)?;
+                "call ".repeat(2)
+            ))?,
+            PLUGIN,
+        )?;
         subject.expect(PLUGIN)?;
         let mut log = WalkLog::start(false)?;
         assert!(subject.next()?.starts_with("leaf plugin"));
@@ -131,9 +137,10 @@ fn text_on_anonymous_pages() -> Result<()> {
 
 fn deleted_and_archived_files() -> Result<()> {
     for way in ["deleted", "in_memfd"] {
-        registered(loader_with_copy(&format!("{way} call call"))?)?.expect_all(&[PLUGIN])?;
+        registered(loader_with_copy(&format!("{way} call call"))?, PLUGIN)?
+            .expect_all(&[PLUGIN])?;
     }
-    let mut subject = registered(command("loader in_archive call"))?;
+    let mut subject = registered(command("loader in_archive call"), PLUGIN)?;
     subject.sample()?;
     framewalk_on("register", &subject)?;
     subject.expect_all(&[PLUGIN])
@@ -180,7 +187,7 @@ fn separate_debug_files() -> Result<()> {
         &path("chain-build-id"),
     )?;
 
-    registered(with_own_debug_file())?.expect_all(&[CHAIN])?;
+    registered(with_own_debug_file(), CHAIN)?.expect_all(&[CHAIN])?;
 
     // Another build's is not used.
     let mut subject = Subject::spawn(Command::new(path("chain-zlib")))?;
@@ -214,7 +221,7 @@ fn debug_files_of_all_processes() -> Result<()> {
     }
     let report = shell("framewalk attach --all 2>&1")?;
     assert!(!report.contains("warning"), "{report}");
-    assert_broken(&without.next()?)?;
+    assert_part_of(&without.next()?, CHAIN)?;
     subjects
         .into_iter()
         .try_for_each(|subject| subject.expect_all(&[CHAIN]))

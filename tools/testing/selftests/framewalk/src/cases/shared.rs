@@ -3,7 +3,7 @@
 //! Shared tables: who causes them, who uses them, and when they go.
 
 use crate::{
-    chain::{assert_broken, assert_chain, shape},
+    chain::{assert_chain, assert_part_of, shape},
     script::framewalk_on,
     subject::{
         attached, command, fresh_chain, loader_with_copy, name, path, Subject, CHAIN, PLUGIN, PROBE,
@@ -137,7 +137,7 @@ fn attach_and_detach() -> Result<()> {
         let mut command = command("loader first call forked executes");
         command.env("PROGRAM", path("chain"));
         let mut subject = Subject::spawn(command)?;
-        assert_broken(&subject.next()?)?;
+        assert_part_of(&subject.next()?, PLUGIN)?;
         assert!(framewalk_on("attach", &subject)?.contains("(loader)"));
         if detach {
             framewalk_on("detach", &subject)?;
@@ -154,7 +154,7 @@ fn attach_and_detach() -> Result<()> {
 
 fn attach_all() -> Result<()> {
     let mut running = Subject::spawn(fresh_chain("running")?)?;
-    assert_broken(&running.next()?)?;
+    assert_part_of(&running.next()?, CHAIN)?;
     shell("framewalk attach --all")?;
     running.expect_all(&[CHAIN])?;
     Subject::spawn(fresh_chain("later")?)?.expect(CHAIN)?;
