@@ -66,6 +66,7 @@ bench:
 	@$(ENTER) tools/vm/bench $(PARTS)
 
 runtimes:
+	@tools/vm/ruby
 	@$(ENTER) tools/vm/runtimes $(if $(UPDATE),--update) $(if $(HOSTED),--hosted) $(if $(WALKERS),--walkers $(WALKERS)) \
 		$(if $(SAMPLES),--samples $(SAMPLES)) $(PARTS)
 

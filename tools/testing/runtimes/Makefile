@@ -7,12 +7,14 @@ IN_ROOT := LD_LIBRARY_PATH=$(LIB) $(ROOT)/usr/bin
 CFLAGS := -O2 -Wall -Wextra -Werror -idirafter $(ROOT)/usr/include
 
 LINKED := $(addprefix $O/,dav1d x264 zstd openblas luajit)
-all: $(LINKED) $(addprefix $O/,c c-fp c++ rust go-cgo go-copy ocaml Chain.class musl upx clip.ivf chain.js chain.py work.lua)
+COPIED := $(addprefix $O/,chain.js filters.js chain.py work.lua work.rb work.php with)
+all: $(LINKED) $(COPIED) $(addprefix $O/,c c-fp c++ rust go-cgo go-copy ocaml Chain.class Filters.class musl upx \
+	clip.ivf boost chain.beam ghc ghc-g)
 
 $O/lib:
 	mkdir -p $@
 
-$O/chain.js $O/chain.py $O/work.lua: $O/%: % | $O/lib
+$(COPIED): $O/%: % | $O/lib
 	cp $< $@
 
 $O/go-%: %.go | $O/lib
@@ -22,8 +24,21 @@ $O/ocaml: effects.ml | $O/lib
 	cp $< $O
 	cd $O && OCAMLLIB=$(firstword $(wildcard $(LIB)/ocaml/*)) $(IN_ROOT)/ocamlopt.opt -o $@ $<
 
-$O/Chain.class: Chain.java | $O/lib
+$O/%.class: %.java | $O/lib
 	$(ROOT)/usr/lib/jvm/java-21-openjdk-amd64/bin/javac -d $O $<
+
+$O/chain.beam: chain.erl | $O/lib
+	./with $(ROOT) erlc $< $O
+
+# GHC knows its files by their installed paths.
+$O/ghc-g: GHCFLAGS := -g
+$O/ghc $O/ghc-g: Mix.hs | $O/lib
+	unshare -Urm sh -ec 'mount -t overlay -o lowerdir=/usr:$(ROOT)/usr none /usr; mount -t tmpfs none /var/lib; \
+		cp -r $(ROOT)/var/lib/ghc /var/lib; ghc-pkg recache; ghc -v0 -O $(GHCFLAGS) -outputdir $@.objects -o $@ $<'
+
+$O/boost: fiber.cc records.c driver.c driver.h | $O/lib
+	$(CC) $(CFLAGS) -Dmain=drive -c -o $@.o driver.c
+	$(CC) $(CFLAGS) -o $@ $< records.c $@.o $(LIB)/libboost_context.a -lstdc++
 
 # Only these libraries come along, so that the C library stays the guest's own.
 $O/dav1d: LIBS := libdav1d.so.7

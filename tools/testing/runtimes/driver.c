@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Repeats a workload until SIGUSR1, and then returns through all of its frames. */
+/*
+ * Repeats a workload until SIGUSR1, and then returns through all of its frames. With an argument,
+ * it prints a line after every hundred pieces.
+ */
 
 #include <signal.h>
 #include <stdio.h>
@@ -22,7 +25,7 @@ void require(int holds, const char *what)
 	exit(1);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	signal(SIGUSR1, finish);
 	set_up();
@@ -30,7 +33,12 @@ int main(void)
 		work();
 	puts("ready");
 	fflush(stdout);
-	while (!__atomic_load_n(&done, __ATOMIC_RELAXED))
+	for (unsigned int i = 0; !__atomic_load_n(&done, __ATOMIC_RELAXED); i++) {
 		work();
+		if (argc > 1 && i % 100 == 0) {
+			puts(argv[1]);
+			fflush(stdout);
+		}
+	}
 	return 0;
 }

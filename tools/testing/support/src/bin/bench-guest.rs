@@ -4,7 +4,7 @@
 //! against the stock walker. `bench-guest` alone measures the size of perf.data.
 //! Under `-icount`, a nanosecond is an instruction.
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use framewalk::{Address, Device, End, Process};
 use framewalk_testing::{
     cfi::EhFrame,
@@ -151,15 +151,23 @@ fn hostile_code() -> Result<()> {
     for kind in shell("/tmp/costly")?.lines() {
         let mut event = probes(Mode::Immediate)?;
         event.pause_output()?;
-        costs.push((timed("costly", kind, 0)? as u64, kind.to_owned()));
+        let figures = output(Command::new("chroot").args(["/tmp", "/costly", kind]))?;
+        let (longest, share) = figures.trim().split_once(' ').context("no figures")?;
+        costs.push((
+            longest.parse::<u64>()?,
+            share.parse::<f64>()?,
+            kind.to_owned(),
+        ));
     }
-    costs.sort();
     println!(
-        "\nThe costliest samples, of {} kinds of hostile code",
+        "\nOf {} kinds of hostile code at 1 kHz: the longest sample, and % of the CPU",
         costs.len()
     );
-    for (cost, kind) in costs.iter().rev().take(5) {
-        println!("  {kind:32} {cost:9}");
+    costs.sort_by_key(|it| it.0);
+    let longest = costs.last().cloned();
+    costs.sort_by(|a, b| b.1.total_cmp(&a.1));
+    for (longest, share, kind) in costs.iter().take(4).chain(&longest) {
+        println!("  {kind:32} {longest:9} {share:6.1}");
     }
     Ok(())
 }

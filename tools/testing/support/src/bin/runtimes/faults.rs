@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Showing the commonest kinds of wrong stack.
+//! Showing the commonest kinds of stack that are wrong, or not known to be right.
 
 use crate::{
     sampler::Sample,
     space::Space,
     truth::{Fault, Judge},
 };
+use framewalk::End;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 fn place(space: &Space, chain: &[u64], frame: usize) -> String {
@@ -45,7 +46,12 @@ fn example(space: &Space, judge: &Judge<'_>, sample: &Sample, chain: &[u64], fau
 pub fn show(space: &Space, judge: &Judge<'_>, chains: &[(&Sample, &[u64])], limit: usize) {
     let mut kinds = BTreeMap::<String, Vec<_>>::new();
     for &(sample, chain) in chains {
-        let Some(fault) = judge.verdict(sample, chain).fault else {
+        let is_unsure = sample.end.is_some_and(|end| end != End::Complete);
+        let unsure = is_unsure.then_some(Fault {
+            frame: 0,
+            what: "it is right",
+        });
+        let Some(fault) = judge.verdict(sample, chain).fault.or(unsure) else {
             continue;
         };
         let name = space.frame_name(chain, fault.frame);
@@ -56,11 +62,11 @@ pub fn show(space: &Space, judge: &Judge<'_>, chains: &[(&Sample, &[u64])], limi
             "calling"
         };
         let mut kind = format!("{file}, {role}: {}", fault.what);
-        if let Some(walk) = &sample.walk {
-            if let Some(method) = walk.methods.get(fault.frame) {
-                kind += &format!(", by {}", method.name());
-            }
-            kind += &format!("; the walk ends as {}", walk.end.name());
+        if let Some(method) = (sample.walk.as_ref()).and_then(|it| it.methods.get(fault.frame)) {
+            kind += &format!(", by {}", method.name());
+        }
+        if let Some(end) = sample.end {
+            kind += &format!("; the walk ends as {}", end.name());
         }
         kinds.entry(kind).or_default().push((sample, chain, fault));
     }

@@ -3,6 +3,7 @@
 //! The share of right stacks in each runtime, in the guest or on the host.
 //! `Documentation/runtimes.rst` has the method.
 
+mod cost;
 mod dwarf;
 mod faults;
 mod functions;
@@ -26,10 +27,17 @@ use std::{process::ExitCode, time::Instant};
 
 fn main() -> Result<ExitCode> {
     let options = options::Options::get()?;
+    if options.cost {
+        return cost::measure(&options).map(|()| ExitCode::SUCCESS);
+    }
     let mut report = report::Report::default();
     println!("KTAP version 1");
     for row in options.rows() {
         println!("# {}", row.name);
+        if row.command[0] == rows::RUBY && !options.root.join("ruby/bin/ruby").exists() {
+            report.skip(row, "needs micromamba, to install a Ruby that has YJIT");
+            continue;
+        }
         let start = Instant::now();
         match measure::measure(row, &options) {
             Ok(scores) => report.add(row, &scores),

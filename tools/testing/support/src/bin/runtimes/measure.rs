@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::{ensure, Result};
 use framewalk::{Device, End, Process};
-use framewalk_testing::module;
+use framewalk_testing::{module, shell};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, Pid};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -29,6 +29,10 @@ pub struct Score {
     pub left_out: usize,
     /// For framewalk, those that it calls complete.
     pub complete: usize,
+    /// Those of them that are not right.
+    pub falsely_complete: usize,
+    /// The points by which `report` and the module's counters differ on the share of complete ones.
+    pub disagreement: Option<f64>,
 }
 
 pub type Scores = BTreeMap<Walker, Score>;
@@ -40,15 +44,35 @@ pub fn measure(row: &Row, options: &Options) -> Result<Scores> {
     scores
 }
 
+/// Records a process for a while, and holds what `report` says of it against the counters.
+fn disagreement(device: &Device, pid: u32) -> Result<f64> {
+    let before = device.stats()?;
+    shell(&format!(
+        "framewalk record -q -N -e cpu-clock:u -F 199 -o /tmp/row.data -p {pid} -- sleep 3"
+    ))?;
+    let walked = device.stats()?.since(&before);
+    let report: serde_json::Value =
+        serde_json::from_str(&shell("framewalk report --json /tmp/row.data")?)?;
+    let number = |value: &serde_json::Value| value.as_f64().unwrap_or(0.0);
+    let reported = number(&report["walks"]["complete"]) / number(&report["samples"]);
+    let counted = walked.ended(End::Complete) as f64 / walked.all_walks() as f64;
+    Ok(100.0 * (reported - counted).abs())
+}
+
 fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
     let wants = |walker| options.walkers.contains(&walker);
     let mut device = None;
     if wants(Walker::Framewalk) && !options.hosted {
         module::reload("")?;
         // As under `framewalk run`, the workload is attached from its start.
-        (device.insert(Device::open()?)).attach_while_open(Some(&Process::current()))?;
+        let device = device.insert(Device::open()?);
+        device.attach_while_open(Some(&Process::current()))?;
+        device.start_notes(1 << 20)?;
     }
     let mut workload = Workload::start(row, &options.workloads, &options.root)?;
+    let disagreement = (device.as_ref())
+        .map(|device| disagreement(device, workload.pid()))
+        .transpose()?;
     let period = Duration::from_micros(if options.hosted { 500 } else { 4000 });
     let mut sampler = Sampler::new(&mut workload, period);
     let by_returns = matches!(row.truth, Truth::Returns(_));
@@ -112,7 +136,7 @@ fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
         let mut score = Score {
             samples: chains.len(),
             left_out: batch.ticks.len() - chains.len(),
-            complete: batch.complete as usize * chains.len() / batch.walks.max(1) as usize,
+            disagreement: disagreement.filter(|_| walker == Walker::Framewalk),
             elsewhere: workload.worker.map(|worker| {
                 batch
                     .samples
@@ -126,16 +150,12 @@ fn sample_and_judge(row: &Row, options: &Options) -> Result<Scores> {
             let verdict = judge.verdict(sample, chain);
             score.right += usize::from(verdict.fault.is_none());
             score.reach_loop += usize::from(verdict.reaches_loop);
-            let end = sample.walk.as_ref().map(|walk| walk.end);
-            score.complete += usize::from(end == Some(End::Complete));
-        }
-        if walker == Walker::Framewalk && !options.hosted {
-            // Another thread's last tick may have been counted and not yet taken.
-            let (walks, samples) = (batch.walks as usize, batch.counted_ticks);
-            let agree = walks.abs_diff(samples) * 200 <= samples;
+            let is_complete = sample.end == Some(End::Complete);
+            score.complete += usize::from(is_complete);
+            score.falsely_complete += usize::from(is_complete && verdict.fault.is_some());
             ensure!(
-                agree,
-                "the module counts {walks} walks for {samples} samples"
+                walker != Walker::Framewalk || sample.end.is_some(),
+                "a sample has no verdict"
             );
         }
         if options.kinds != 0 && walker == options.walkers[0] {

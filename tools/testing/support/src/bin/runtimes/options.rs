@@ -28,6 +28,9 @@ pub struct Options {
     /// [default: all]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
+    /// Measure what sampling costs the runtimes that have a JIT, and nothing else
+    #[arg(long)]
+    pub cost: bool,
     /// Walk with rust/unwind, and not with the module
     #[arg(long)]
     pub hosted: bool,
@@ -52,9 +55,11 @@ impl Options {
         Ok(options)
     }
 
+    pub fn wants(&self, name: &str) -> bool {
+        self.rows.is_empty() || self.rows.iter().any(|it| it == name)
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> + '_ {
-        let is_wanted =
-            |row: &&Row| self.rows.is_empty() || self.rows.iter().any(|it| it == row.name);
-        ROWS.iter().filter(is_wanted)
+        ROWS.iter().filter(|row| self.wants(row.name))
     }
 }

@@ -24,7 +24,7 @@ fn percent(count: usize, score: &Score) -> f64 {
 
 /// Up to the bar, it is a row of the table in the manual.
 fn line([name, goal, ours, complete, stock, dwarf, counts]: [&str; 7]) -> String {
-    format!("# {name:12}  {goal:4}  {ours:12}  {complete:12}  {stock:14}  {dwarf:12} | {counts}")
+    format!("# {name:14}  {goal:4}  {ours:12}  {complete:12}  {stock:14}  {dwarf:12} | {counts}")
 }
 
 impl Report {
@@ -35,6 +35,10 @@ impl Report {
         println!("{not}ok {} runtimes.{what}", self.checks);
     }
 
+    pub fn skip(&mut self, row: &Row, why: &str) {
+        self.check(true, &format!("{} # SKIP {why}", row.name));
+    }
+
     fn check_goals(&mut self, row: &Row, scores: &Scores) {
         let (name, Some(ours)) = (row.name, scores.get(&Walker::Framewalk)) else {
             return;
@@ -43,6 +47,17 @@ impl Report {
         if let Some(goal) = row.goal {
             let what = format!("{name}.right # {right:.1}%, at least {goal}%");
             self.check(right >= goal, &what);
+        }
+        let wrong = percent(ours.falsely_complete, ours);
+        self.check(
+            wrong < 0.1,
+            &format!("{name}.falsely_complete # {wrong:.2}%, under 0.1%"),
+        );
+        if let Some(points) = ours.disagreement {
+            self.check(
+                points <= 1.0,
+                &format!("{name}.report # {points:.1} points from the counters"),
+            );
         }
         if row.candid {
             let what = format!("{name}.complete # {complete:.1}%, within {CANDOUR} of {right:.1}%");

@@ -14,9 +14,13 @@ pub struct Row {
     pub truth: Truth,
 }
 
+/// Debian builds its Ruby without YJIT, so `tools/vm/ruby` installs another.
+pub const RUBY: &str = "{}/ruby/bin/ruby";
 const LIBC: &str = "*@libc.so.6";
 /// Outside the function that calls `main`.
 const GLIBC: Frames = &["_start", "__libc_start_main*"];
+/// Outside a `main` that never returns.
+const EXITS_IN_MAIN: Frames = &["_start", "__libc_start_main*", LIBC];
 
 const PLAIN: Names = Names {
     root: &[],
@@ -164,6 +168,36 @@ const NODE: Names = Names {
     ..PLAIN
 };
 
+/// With no flags, any method but the first may be inlined, so only the links tell a missing frame.
+const JVM_PLAIN: Names = Names {
+    chains: &[&["void Filters.main(*|Interpreter"]],
+    ..JVM
+};
+
+/// An Erlang process has a stack of its own, and the scheduler's is not above it.
+const ERLANG: Names = Names {
+    chains: &[&["$chain:again/0", "$chain:top/1", "$chain:middle/1"]],
+    others: &[&[LIBC, LIBC]],
+    root: &[
+        "*:normal_exit/*",
+        "$init:do_boot/3",
+        "$init:start_em/1",
+        "$init:start_it/1",
+    ],
+    planted: "*:normal_exit/*|*::codeFooter|*::codeHeader",
+    switches: true,
+    relays: "$global::*|*-CodeInfoPrologue",
+    ..PLAIN
+};
+
+/// GHC's calls are jumps, and no Haskell function is on the machine's stack.
+const GHC: Names = Names {
+    root: EXITS_IN_MAIN,
+    chains: &[&["main", "hs_main"]],
+    others: &[&[LIBC, LIBC]],
+    ..PLAIN
+};
+
 /// A method that is inlined has no frame to find.
 const KEEP_METHODS: [&str; 2] = [
     "-XX:CompileCommand=quiet",
@@ -180,6 +214,18 @@ const fn row(name: &'static str, command: &'static [&'static str], goal: f64, tr
     }
 }
 
+/// A row that has no goal but that its wrong stacks are not called complete.
+const fn candid_only(name: &'static str, command: &'static [&'static str], names: Names) -> Row {
+    Row {
+        name,
+        command,
+        goal: None,
+        candid: false,
+        truth: Truth::Names(names),
+    }
+}
+
+/// `{}` in a command stands for the root that has the packages.
 pub const ROWS: &[Row] = &[
     row("c", &["./c"], 99.0, Truth::Returns(GLIBC)),
     row("c-fp", &["./c-fp"], 99.0, Truth::Returns(GLIBC)),
@@ -247,6 +293,45 @@ pub const ROWS: &[Row] = &[
         Truth::Returns(GLIBC),
     ),
     row("upx", &["./upx"], 95.0, Truth::Returns(GLIBC)),
+    Row {
+        name: "jvm-plain",
+        command: &["java", "Filters"],
+        goal: Some(90.0),
+        candid: true,
+        truth: Truth::Names(JVM_PLAIN),
+    },
+    row(
+        "yjit",
+        &[RUBY, "--yjit", "--disable-gems", "work.rb"],
+        98.0,
+        Truth::Returns(GLIBC),
+    ),
+    row(
+        "yjit-fiber",
+        &[RUBY, "--yjit", "--disable-gems", "work.rb", "fiber"],
+        98.0,
+        Truth::Returns(&["fiber_entry"]),
+    ),
+    row(
+        "php-jit",
+        &["./with", "{}", "php"],
+        98.0,
+        Truth::Returns(EXITS_IN_MAIN),
+    ),
+    row(
+        "boost",
+        &["./boost"],
+        98.0,
+        Truth::Returns(&["make_fcontext"]),
+    ),
+    candid_only(
+        "erlang",
+        &["./with", "{}", "erl", "+JPperf", "no_fp"],
+        ERLANG,
+    ),
+    candid_only("erlang-fp", &["./with", "{}", "erl"], ERLANG),
+    candid_only("ghc", &["./ghc"], GHC),
+    candid_only("ghc-g", &["./ghc-g"], GHC),
     // Controls. All of their code has CFI, so a miss here casts doubt on the measurement.
     row(
         "plain-py",

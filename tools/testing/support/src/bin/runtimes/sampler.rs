@@ -10,7 +10,7 @@ use crate::{
     workload::Workload,
 };
 use anyhow::{bail, Context, Result};
-use framewalk::{Device, End};
+use framewalk::{Device, End, WalkNote};
 use std::{
     collections::{hash_map::Entry, HashMap},
     time::Duration,
@@ -23,6 +23,8 @@ pub struct Sample {
     pub tid: u32,
     /// The kernel's callchain, from the pc on.
     pub chain: Vec<u64>,
+    /// The verdict on framewalk's walk.
+    pub end: Option<End>,
     /// The unwinder's walk on the host.
     pub walk: Option<Walk>,
     /// Where it went on to return to, as far as the workload's loop.
@@ -34,10 +36,6 @@ pub struct Batch {
     pub samples: Vec<Sample>,
     /// For every tick, its thread, its pc, and the sample that it has become.
     pub ticks: Vec<(u32, u64, Option<usize>)>,
-    /// What the module has counted at the stops that gave samples, and the ticks of those stops.
-    pub counted_ticks: usize,
-    pub walks: u64,
-    pub complete: u64,
 }
 
 /// Who walks, beside the kernel's own walker.
@@ -53,6 +51,8 @@ pub struct Sampler<'a> {
     pub period: Duration,
     /// If returns are watched: the end of the part of the stack that the workload's loop reuses.
     floor: Option<u64>,
+    /// Those whose samples have not been taken yet.
+    notes: Vec<WalkNote>,
 }
 
 impl<'a> Sampler<'a> {
@@ -61,6 +61,7 @@ impl<'a> Sampler<'a> {
             workload,
             period,
             floor: None,
+            notes: Vec::new(),
         }
     }
 
@@ -89,7 +90,7 @@ impl<'a> Sampler<'a> {
     fn watch_whole_stack(&mut self) -> Result<Watch> {
         self.pass(1, None)?;
         let sp = threads::registers(self.workload.pid())?.sp().0;
-        Watch::begin(&self.workload.space, sp, self.workload.initial_sp)
+        Watch::begin(&self.workload.space, sp, self.workload.end_of_stack(sp)?)
     }
 
     /// Has the returns after each sample watched. The loop is the highest frame that is returned to.
@@ -136,16 +137,25 @@ impl<'a> Sampler<'a> {
         Ok(())
     }
 
+    fn read_notes(&mut self, with: With<'_>) -> Result<()> {
+        if let With::Module(device) = with {
+            device.read_notes(|note| self.notes.push(note))?;
+        }
+        Ok(())
+    }
+
+    /// The verdict on the thread's first callchain that has not had one.
+    fn take_note(&mut self, tid: u32, chain: &[u64]) -> Option<End> {
+        let is_its = |note: &WalkNote| note.tid == tid && note.frames as usize == chain.len();
+        Some(self.notes.remove(self.notes.iter().position(is_its)?).end)
+    }
+
     /// Each tick that comes too early makes the period longer by the factor `growth`.
     fn take(&mut self, count: usize, with: With<'_>, growth: f64) -> Result<Batch> {
-        let counters = || -> Result<(u64, u64)> {
-            let With::Module(device) = with else {
-                return Ok((0, 0));
-            };
-            let stats = device.stats()?;
-            Ok((stats.all_walks(), stats.ended(End::Complete)))
-        };
-        let (mut batch, mut counted) = (Batch::default(), counters()?);
+        // Those of earlier ticks.
+        self.read_notes(with)?;
+        self.notes.clear();
+        let mut batch = Batch::default();
         let (mut timers, mut watch) = (HashMap::new(), None::<Watch>);
         self.time_new_threads(&mut timers)?;
 
@@ -157,17 +167,15 @@ impl<'a> Sampler<'a> {
                     (tid, returns::on_fault(space, tid, watch.as_mut())?)
                 }
                 Stop::Tick(tid) => {
-                    let before = std::mem::replace(&mut counted, counters()?);
+                    self.read_notes(with)?;
                     let chains = timers.get_mut(&tid).map(Timer::take).unwrap_or_default();
                     if watch.is_some() {
                         (batch.ticks).extend(chains.iter().map(|chain| (tid, chain[0], None)));
                         self.period = self.period.mul_f64(growth);
                     } else {
-                        batch.counted_ticks += chains.len();
-                        batch.walks += counted.0 - before.0;
-                        batch.complete += counted.1 - before.1;
                         watch = self.record(&mut batch, tid, chains, with)?;
                     }
+                    self.notes.retain(|note| note.tid != tid);
                     if batch.ticks.len() % 32 == 0 {
                         self.time_new_threads(&mut timers)?;
                     }
@@ -199,6 +207,7 @@ impl<'a> Sampler<'a> {
         let registers = threads::registers(tid)?;
         let (is_hosted, mut watch) = (matches!(with, With::Hosted), None);
         for chain in chains {
+            let noted = self.take_note(tid, &chain);
             // A thread that blocks signals has gone on since. Only the kernel has seen its stack.
             let is_fresh = chain[0] == registers.pc.0 && watch.is_none();
             if !is_fresh && (is_hosted || self.floor.is_some()) {
@@ -206,11 +215,14 @@ impl<'a> Sampler<'a> {
                 continue;
             }
             batch.ticks.push((tid, chain[0], Some(batch.samples.len())));
-            let walk = is_hosted.then(|| hosted::walk(self.workload, &registers));
+            let walk = is_hosted
+                .then(|| hosted::walk(self.workload, &registers))
+                .transpose()?;
             batch.samples.push(Sample {
                 tid,
                 chain,
-                walk: walk.transpose()?,
+                end: noted.or(walk.as_ref().map(|walk| walk.end)),
+                walk,
                 returns: Vec::new(),
             });
             if let Some(floor) = self.floor {

@@ -81,6 +81,10 @@ impl Threads {
         Self { pid, seized }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
     /// Starts to trace those that are new, and returns all.
     pub fn seize(&mut self) -> Result<&BTreeSet<u32>> {
         let options = libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACEEXIT;

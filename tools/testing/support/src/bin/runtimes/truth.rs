@@ -131,6 +131,9 @@ impl<'a> Judge<'a> {
     }
 
     fn link(&self, chain: &[u64], frame: usize) -> Result<Link, Fault> {
+        if self.is("make_fcontext", chain, frame + 1) {
+            return Ok(Link::Possible);
+        }
         if let Truth::Names(names) = self.truth {
             if self.is(names.planted, chain, frame + 1) {
                 return Ok(Link::Possible);

@@ -9,13 +9,14 @@ use crate::{
     truth::Truth,
 };
 use anyhow::{ensure, Context, Result};
+use framewalk::Address;
 use std::{
     collections::BTreeMap,
     fs,
     io::{BufRead, BufReader, Read, Write},
     os::unix::{net::UnixStream, process::CommandExt},
     path::Path,
-    process::{Command, Stdio},
+    process::{ChildStdout, Command, Stdio},
     thread::sleep,
     time::Duration,
 };
@@ -44,7 +45,7 @@ fn stat<const N: usize>(path: &str, wanted: [usize; N]) -> Option<[u64; N]> {
 
 /// Waits for a second in which one thread has nine tenths of the processor time, and returns it.
 /// Until then, a JIT's compilers would fill the profile with easy stacks.
-fn settle(pid: u32) -> Result<u32> {
+pub fn settle(pid: u32) -> Result<u32> {
     let times = || -> Result<BTreeMap<u32, u64>> {
         let time = |tid| Some((tid, stat(&format!("/proc/{pid}/task/{tid}/stat"), [14])?[0]));
         Ok(threads::list(pid)?.into_iter().filter_map(time).collect())
@@ -86,24 +87,36 @@ fn ask_for_perf_map(pid: u32) -> Result<()> {
     Ok(())
 }
 
+/// Starts a command of a row, and waits until it says that it is ready. Returns its further output too.
+pub fn launch(
+    words: &[&str],
+    directory: &Path,
+    root: &Path,
+) -> Result<(Threads, BufReader<ChildStdout>)> {
+    let word = |word: &&str| word.replace("{}", &root.to_string_lossy());
+    let program = match words[0] {
+        "java" => root.join(JAVA),
+        ours if ours.starts_with("./") => directory.join(ours),
+        installed => word(&installed).into(),
+    };
+    let mut command = Command::new(program);
+    command
+        .args(words[1..].iter().map(word))
+        .current_dir(directory);
+    command.stdin(Stdio::null()).stdout(Stdio::piped());
+    let mut child = command.process_group(0).spawn()?;
+    let (threads, mut line) = (Threads::new(child.id()), String::new());
+    let mut output = BufReader::new(child.stdout.take().context("no pipe")?);
+    output.read_line(&mut line)?;
+    ensure!(line == "ready\n", "{command:?} has not started: {line}");
+    Ok((threads, output))
+}
+
 impl Workload {
     /// `directory` has the workloads, and `root` the packages.
     pub fn start(row: &Row, directory: &Path, root: &Path) -> Result<Self> {
-        let is_jvm = row.command[0] == "java";
-        let program = match row.command[0] {
-            _ if is_jvm => root.join(JAVA),
-            ours if ours.starts_with("./") => directory.join(ours),
-            installed => installed.into(),
-        };
-        let mut command = Command::new(program);
-        command.args(&row.command[1..]).current_dir(directory);
-        command.stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut child = command.process_group(0).spawn()?;
-        let (pid, mut line) = (child.id(), String::new());
-        let threads = Threads::new(pid);
-        BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
-        ensure!(line == "ready\n", "{command:?} has not started: {line}");
-
+        let (threads, _) = launch(row.command, directory, root)?;
+        let (pid, is_jvm) = (threads.pid(), row.command[0] == "java");
         let stays = !matches!(&row.truth, Truth::Names(names) if names.switches);
         let mut workload = Self {
             worker: stays.then(|| settle(pid)).transpose()?,
@@ -121,6 +134,23 @@ impl Workload {
 
     pub fn pid(&self) -> u32 {
         self.space.process.pid()
+    }
+
+    /// The end of the stack that holds `sp`: the first thread's, or else a fiber's.
+    pub fn end_of_stack(&self, sp: u64) -> Result<u64> {
+        let mut mappings = self
+            .space
+            .process
+            .mappings()?
+            .into_iter()
+            .map(|it| it.addresses);
+        let stack = mappings
+            .find(|it| it.contains(&Address(sp)))
+            .context("sp is in no mapping")?;
+        Ok(match stack.contains(&Address(self.initial_sp)) {
+            true => self.initial_sp,
+            false => stack.end.0,
+        })
     }
 
     /// Learns of the code that there is now.

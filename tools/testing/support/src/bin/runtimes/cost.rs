@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What sampling takes from the throughput of warm runtimes that have no flags.
+//! Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
+
+use crate::{options::Options, workload};
+use anyhow::{ensure, Result};
+use framewalk::{Device, End, Process};
+use framewalk_testing::{
+    module,
+    perf::{Event, Mode, Scope, Trigger},
+    pin,
+    target::{at_least, at_most},
+};
+use std::{
+    io::BufRead,
+    time::{Duration, Instant},
+};
+
+struct Runtime {
+    row: &'static str,
+    /// It prints a line after each equal piece of work.
+    command: &'static [&'static str],
+    /// In per cent: the most that it may lose at 4 kHz, and the least share of complete stacks.
+    targets: Option<(f64, f64)>,
+}
+
+const RUNTIMES: [Runtime; 3] = [
+    Runtime {
+        row: "jvm-plain",
+        command: &["java", "Filters", "pace"],
+        targets: Some((20.0, 90.0)),
+    },
+    Runtime {
+        row: "node",
+        command: &["node", "filters.js"],
+        targets: Some((15.0, 95.0)),
+    },
+    Runtime {
+        row: "luajit",
+        command: &["./luajit", "pace"],
+        targets: None,
+    },
+];
+
+/// The rates in Hz, each with the time for which it is measured.
+const RATES: [(u64, Duration); 2] = [(99, Duration::from_secs(4)), (4000, Duration::from_secs(2))];
+const UNSAMPLED: Duration = Duration::from_secs(2);
+
+/// The pieces of work in a second.
+fn pace(output: &mut impl BufRead, time: Duration) -> Result<f64> {
+    let mut next = || {
+        ensure!(
+            output.read_line(&mut String::new())? != 0,
+            "the workload has ended"
+        );
+        Ok(Instant::now())
+    };
+    // Lines that have waited in the pipe come at once.
+    let mut start = next()?;
+    while std::mem::replace(&mut start, next()?).elapsed() < Duration::from_micros(200) {}
+    let (mut end, mut count) = (start, 0.0);
+    while end - start < time {
+        (end, count) = (next()?, count + 1.0);
+    }
+    Ok(count / (end - start).as_secs_f64())
+}
+
+fn measure_one(runtime: &Runtime, options: &Options) -> Result<()> {
+    module::reload("")?;
+    let device = Device::open()?;
+    device.attach_while_open(Some(&Process::current()))?;
+    let (_threads, mut output) =
+        workload::launch(runtime.command, &options.workloads, &options.root)?;
+    // It is warm once its pace has stopped rising.
+    let mut before = 0.0;
+    while std::mem::replace(&mut before, pace(&mut output, UNSAMPLED)?) * 1.01 < before {}
+
+    for (rate, time) in RATES {
+        let counted = device.stats()?;
+        let event = Event::open(
+            Trigger::Timer(1_000_000_000 / rate),
+            Scope::Cpu(0),
+            Mode::Immediate,
+        )?;
+        let sampled = pace(&mut output, time)?;
+        drop(event);
+        let (walked, after) = (
+            device.stats()?.since(&counted),
+            pace(&mut output, UNSAMPLED)?,
+        );
+        let lost = 100.0 * (1.0 - 2.0 * sampled / (before + after));
+        let complete = 100.0 * walked.ended(End::Complete) as f64 / walked.all_walks() as f64;
+        println!(
+            "\n{} at {rate} Hz: {lost:.1}% lost, {complete:.1}% complete, {} frames a stack; unsampled, its pace moved by {:.1}%\n  {:?}",
+            runtime.row,
+            walked.frames.values().sum::<u64>() / walked.all_walks().max(1),
+            100.0 * (after / before - 1.0),
+            walked.walks,
+        );
+        if let Some(most) = if rate == 99 {
+            Some(3.0)
+        } else {
+            runtime.targets.map(|it| it.0)
+        } {
+            at_most("% of its throughput", lost, most);
+        }
+        if let Some((_, least)) = runtime.targets {
+            at_least("% of its stacks are complete", complete, least);
+        }
+        before = after;
+    }
+    Ok(())
+}
+
+pub fn measure(options: &Options) -> Result<()> {
+    pin(0)?;
+    let mut wanted = RUNTIMES.iter().filter(|runtime| options.wants(runtime.row));
+    wanted.try_for_each(|runtime| measure_one(runtime, options))
+}
