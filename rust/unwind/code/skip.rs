@@ -2,7 +2,7 @@
 
 //! Skipping instructions that leave a frame as it is.
 //!
-//! A JIT's hot code has thousands of pcs at which a sample can fall. Going on to the start of the
+//! Hot code has thousands of pcs at which a sample can fall. Going on to the start of the
 //! next line of code makes them a few dozen, whose rules are worth keeping.
 
 use super::{

@@ -180,7 +180,7 @@ pub(super) fn forward<A: Arch, T: Task>(
 }
 
 /// The answer that has been kept for `frame`. Failing that, runs `find`, and keeps what its last
-/// search has found. A running frame of a JIT is asked about at the next line of its code.
+/// search has found. A running frame is asked about at the next line of its code.
 #[inline(always)]
 pub(super) fn remembered<'a, A: Arch, T: Task>(
     view: &mut View<'a, A, T>,
@@ -238,7 +238,7 @@ pub(super) fn remembered<'a, A: Arch, T: Task>(
 #[inline(never)]
 fn skip<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> Option<Skipped> {
     (frame.pc_is_exact && view.meter.afford(view.task(), 0).is_some()).then_some(())?;
-    let mut text = Text::new(&mut view.regions, frame.pc).filter(|text| text.is_generated)?;
+    let mut text = Text::new(&mut view.regions, frame.pc)?;
     let skipped = Skipped::from::<A>(&mut text, frame.pc);
     view.meter.pay(text.cost(skipped.count));
     (skipped.count != 0).then_some(skipped)

@@ -69,9 +69,12 @@ pub(super) fn of_answer<A: Arch, T: Task>(
     Proposal {
         // Code in another region may change before the epoch ends.
         lifetime: match longest {
-            _ if !answer.is_of_this_pc || evidence == Evidence::Assumed => Lifetime::Once,
+            _ if evidence == Evidence::Assumed => Lifetime::Once,
+            Lifetime::EpochOrCode if !answer.is_of_this_pc && answer.stays_in_region => {
+                Lifetime::Epoch
+            }
             _ if answer.stays_in_region => longest,
-            Lifetime::EpochOrCode => Lifetime::Code,
+            Lifetime::EpochOrCode if answer.is_of_this_pc => Lifetime::Code,
             _ => Lifetime::Once,
         },
         passes_no_call: answer.reading.calls == 0,
