@@ -372,7 +372,7 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
             core::mem::replace(previous, (at.pc, matches!(flow, Flow::Call(_))));
         let ends_skip =
             matches!(flow, Flow::Call(_) | Flow::Jump(_)) || at.pc.0 / LINE != last.0 / LINE;
-        let text = &mut self.code.reader.window.text;
+        let text = &mut *self.code.reader.window.text;
         matches!(self.code.goal, Goal::Return { .. })
             && at.pc != self.code.start
             && ((follows_call && text.kept_rule_at(at.pc, false, rule))

@@ -26,6 +26,8 @@ const WORDS: u64 = 256;
 /// The places before the pc that are looked at for a prologue, and the most that are tried.
 const PLACES: u64 = 2048;
 const TRIES: usize = 3;
+/// The smallest page.
+const PAGE: u64 = 4096;
 
 /// The bytes of a function that can come before its prologue.
 const LEAD: u64 = 32;
@@ -58,6 +60,9 @@ fn search<A: Arch, T: Task>(
 ) -> Option<Answer> {
     view.meter.allows_search(view.task())?;
     let (task, start) = (view.task(), view.regions.code_around(frame.pc)?.start);
+    // Each read of code that is not in memory would cost a fault.
+    let is_in_memory = |place: Address| task.read_u32(Address(place.0 & !3));
+    is_in_memory(frame.pc)?;
     let (called, others) = callees(view, frame)?;
     let mut read = |view: &mut View<'_, A, T>, entry| {
         let answer = reading::search(view, target, Some(entry), rule)?.answer?;
@@ -82,6 +87,9 @@ fn search<A: Arch, T: Task>(
                 return Some(answer);
             }
             tries = tries.checked_sub(1).filter(|&left| left != 0)?;
+        }
+        if place.0 % PAGE == 0 {
+            is_in_memory(place.minus(1))?;
         }
         place = place.minus(A::ENTRY_ALIGN);
     }

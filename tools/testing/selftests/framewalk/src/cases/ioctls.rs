@@ -36,7 +36,7 @@ fn info() -> Result<()> {
         .into_iter()
         .filter(|&format| format != "sframe" || crate::kernel::has("sframe"))
         .chain(ehabi)
-        .chain(["signal", "leaf", "frame_pointer"])
+        .chain(["signal", "code", "leaf", "frame_pointer"])
         .collect();
     assert_eq!(
         (info.abi_version, info.all_attached, info.methods),
