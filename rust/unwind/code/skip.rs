@@ -42,17 +42,19 @@ impl Skipped {
             written: 0,
             stored_below: i32::MIN,
         };
-        let mut next = Instruction::BLANK;
+        let (mut next, mut at_branch) = (Instruction::BLANK, None);
         // 32-bit ARM's instructions have conditions, and data among them.
         while A::MACHINE != Machine::Arm
             && skipped.end.0 / LINE == pc.0 / LINE
             && reader.next(&mut cursor, &mut next).is_some()
         {
             let written = next.writes(sp, fp);
-            if !matches!(next.flow, Flow::Next | Flow::Padding | Flow::Branch(_))
-                || written & sp.bit() != 0
-            {
-                break;
+            match next.flow {
+                Flow::Next | Flow::Padding if written & sp.bit() == 0 => {}
+                Flow::Branch(_) if written & sp.bit() == 0 => at_branch = Some(skipped),
+                // Reading may get nowhere from here, while the branch has a way round.
+                Flow::Indirect(_) | Flow::Stop => return at_branch.unwrap_or(skipped),
+                _ => break,
             }
             match next.effect {
                 Effect::Store(store) if store.base == sp => {

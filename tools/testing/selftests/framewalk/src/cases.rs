@@ -46,7 +46,7 @@ mod storm;
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The tests that must stop where there is no rule, or that need the methods which reading comes before.
-const WITHOUT_READING: [&str; 13] = [
+const WITHOUT_READING: [&str; 15] = [
     "settings.methods_switch_off",
     "private.text_on_anonymous_pages",
     "private.compressed_debug_frame",
@@ -60,6 +60,8 @@ const WITHOUT_READING: [&str; 13] = [
     "frames.jit_stub",
     "frames.nothing_is_invented",
     "frames.tracepoint",
+    "command.stats",
+    "command.stats_watch",
 ];
 
 /// The groups that are about tables, where reading would make up for one that is missing or wrong.
