@@ -24,15 +24,17 @@ use std::{
 const LARGEST_PART: usize = 256 << 10;
 const SMALLEST_PART: usize = 8 << 10;
 /// A round ends once so many profiles have been rejected, with no part taken.
-const MAX_DOUBTFUL: usize = 2;
+const MAX_REJECTED: usize = 2;
 
 /// What has become of a profile.
 enum Fate {
     Sent,
     /// The server may take its other parts later.
     Postponed(Refusal),
-    /// Some of it will never be taken, unless the server or the disk is amiss and fails them all.
+    /// Some of it will never be taken, unless the server is amiss and rejects them all.
     Rejected(Refusal),
+    /// It will never be read, unless the disk is amiss and fails them all.
+    Unreadable(Refusal),
     /// It is gone, or is no profile.
     Damaged(io::Error),
 }
@@ -80,12 +82,16 @@ impl Courier {
         waiting.retain(|entry| !self.postponed.contains(entry));
         waiting.rotate_right(waiting.len().min(1));
 
-        let mut doubtful = Vec::new();
+        let (mut doubtful, mut rejected) = (Vec::new(), 0);
         for entry in waiting {
             match self.send_profile(entry, round)? {
                 Fate::Sent => self.store.settle(entry, true),
                 Fate::Damaged(error) => self.give_up(entry, &error.to_string()),
-                Fate::Rejected(refusal) => doubtful.push((entry, refusal)),
+                Fate::Unreadable(refusal) => doubtful.push((entry, refusal)),
+                Fate::Rejected(refusal) => {
+                    doubtful.push((entry, refusal));
+                    rejected += 1;
+                }
                 Fate::Postponed(refusal) => {
                     self.postponed.insert(entry);
                     round.postponement.get_or_insert(refusal);
@@ -93,7 +99,7 @@ impl Courier {
             }
             if round.has_taken {
                 (doubtful.drain(..)).for_each(|(entry, refusal)| self.give_up(entry, &refusal.why));
-            } else if doubtful.len() == MAX_DOUBTFUL {
+            } else if rejected == MAX_REJECTED {
                 break;
             }
         }
@@ -125,7 +131,7 @@ impl Courier {
                     Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
                         Err(Refusal::unavailable(why))
                     }
-                    Some(_) => Ok(Fate::Rejected(Refusal::new(Cause::Invalid, why))),
+                    Some(_) => Ok(Fate::Unreadable(Refusal::new(Cause::Invalid, why))),
                 };
             }
         };
