@@ -67,8 +67,12 @@ const WITHOUT_READING: [&str; 15] = [
 /// The groups that are about tables, where reading would make up for one that is missing or wrong.
 const OF_TABLES: [&str; 5] = ["formats", "frames", "loading", "private", "shared"];
 
-/// Those of their tests whose stacks have code without rules.
-const WITH_BARE_CODE: [&str; 2] = ["formats.go_is_never_worse", "formats.node_is_never_worse"];
+/// Those of their tests whose stacks have code without rules. In the last, that is armhf's C library.
+const WITH_BARE_CODE: [&str; 3] = [
+    "formats.go_is_never_worse",
+    "formats.node_is_never_worse",
+    "loading.exec_between_64_and_32_bits",
+];
 
 /// The module's parameters for the test with this name. Most have the defaults, as users do.
 pub fn parameters(name: &str) -> &'static str {

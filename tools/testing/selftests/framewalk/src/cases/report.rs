@@ -262,7 +262,7 @@ fn names() -> Result<()> {
 
 fn broken_stacks() -> Result<()> {
     // With no method for its code, a stack ends in the function that is sampled.
-    module::reload("frame_pointer=0 leaf=0")?;
+    module::reload("code=0 frame_pointer=0 leaf=0")?;
     let both = format!(
         "sh -c '{}; {}'",
         subject_line("chain-bare 50"),
