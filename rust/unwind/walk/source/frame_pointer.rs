@@ -24,7 +24,13 @@ fn record_of<A: Arch, T: Task>(
     let is_planted = A::THUMB_FP.is_some()
         && !frame.pc_is_exact
         && A::call_before(view.task(), frame.address()).is_none();
-    (view.fallbacks.frame_pointer && !is_planted).then(|| record::of(&mut view.regions, frame))?
+    (view.fallbacks.frame_pointer && !is_planted && !may_be_data(view, frame))
+        .then(|| record::of(&mut view.regions, frame))?
+}
+
+/// What may be data must not get into a callchain on the word of a frame pointer alone.
+fn may_be_data<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> bool {
+    view.regions.is_writable(frame.pc) && view.regions.seeks_evidence(frame.pc)
 }
 
 /// Follows it as the kernel's own walker would.
@@ -34,8 +40,6 @@ pub(in super::super) fn propose_any<A: Arch, T: Task>(
     frame: &Frame,
     rule: &mut Rule,
 ) -> Option<Proposal> {
-    // What may be data must not get into a callchain on the word of a frame pointer alone.
-    (!view.regions.is_writable(frame.pc) || !view.regions.seeks_evidence(frame.pc)).then_some(())?;
     Some(Proposal::of_record::<A>(
         frame,
         record_of(view, frame)?,
@@ -80,7 +84,8 @@ pub(in super::super) fn propose_interpreted<A: Arch, T: Task>(
     rule: &mut Rule,
 ) -> Option<Proposal> {
     let task = view.task();
-    let fp = hotspot::interpreter_frame::<A>(task, frame).filter(|_| view.may_read(frame.pc))?;
+    let fp = hotspot::interpreter_frame::<A>(task, frame)
+        .filter(|_| view.may_read(frame.pc) && !may_be_data(view, frame))?;
     let ra = Address(A::read_word(task, fp.plus(A::WORD))?);
     let is_own = (!frame.pc_is_exact && hotspot::is_return_entry::<A>(task, frame.pc))
         || !may_skip(view, frame, fp, ra);

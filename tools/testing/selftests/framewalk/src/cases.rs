@@ -46,7 +46,7 @@ mod storm;
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The tests that must stop where there is no rule, or that need the methods which reading comes before.
-const WITHOUT_READING: [&str; 15] = [
+const WITHOUT_READING: [&str; 16] = [
     "settings.methods_switch_off",
     "private.text_on_anonymous_pages",
     "private.compressed_debug_frame",
@@ -62,10 +62,13 @@ const WITHOUT_READING: [&str; 15] = [
     "frames.tracepoint",
     "command.stats",
     "command.stats_watch",
+    "limits.a_full_quota_is_not_remembered",
 ];
 
 /// The groups that are about tables, where reading would make up for one that is missing or wrong.
-const OF_TABLES: [&str; 5] = ["formats", "frames", "loading", "private", "shared"];
+const OF_TABLES: [&str; 7] = [
+    "formats", "frames", "leases", "limits", "loading", "private", "shared",
+];
 
 /// Those of their tests whose stacks have code without rules. In the last, that is armhf's C library.
 const WITH_BARE_CODE: [&str; 3] = [
