@@ -86,7 +86,7 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
             machine.sample(PACE.min(end.saturating_duration_since(Instant::now())));
         }
         is_last = is_over();
-        let (profile, lost) = machine.take_profile(out);
+        let (profile, lost) = machine.take_profile(is_last, out);
         if let Some(cure) = cure_for_depth.take_if(|_| profile.samples_that(Verdict::Cut) != 0) {
             out.note("warning", &cure);
         }

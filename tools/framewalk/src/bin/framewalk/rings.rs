@@ -203,6 +203,11 @@ impl Rings {
             .map_err(Error::on("perf_event_open"))
     }
 
+    /// Ends the sampling.
+    pub fn close(&mut self) {
+        self.rings.clear();
+    }
+
     /// Gives `take` the fetched records up to a time. Another CPU may yet have earlier ones than
     /// the rest.
     pub fn drain(&mut self, until: u64, mut take: impl FnMut(&RawEventRecord<'_>)) {

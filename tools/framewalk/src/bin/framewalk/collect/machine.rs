@@ -143,8 +143,11 @@ impl Machine {
     }
 
     /// Ends an interval. Returns its profile, and how many records the kernel had no room for.
-    pub fn take_profile(&mut self, out: &mut Output) -> (Profile, u64) {
+    pub fn take_profile(&mut self, is_last: bool, out: &mut Output) -> (Profile, u64) {
         self.sample(Duration::ZERO);
+        if is_last {
+            self.rings.close();
+        }
         let (now, end) = (monotonic_now(), since_epoch(SystemTime::now()));
         let length = now - std::mem::replace(&mut self.start, now);
         let lost = std::mem::take(&mut self.samples.lost);
