@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! V8, on x86-64.
+//! V8, on x86-64 and AArch64.
 //!
 //! Its interpreter's entry calls the handler of a bytecode, which jumps to the next one's. Reading cannot tell
 //! that jump from a switch, and most handlers make no frame record.
@@ -13,11 +13,19 @@ use super::{
     proposal::{Evidence, Proposal},
     rule::{Base, Expr, Rule},
     view::View,
-    Task,
+    Method, Task,
 };
 
 /// `mov (%r15,%r10,8), %rcx; call *%rcx`, in the last six of eight bytes.
-const DISPATCH: u64 = 0xd1ff_d70c_8b4b;
+const X86_DISPATCH: u64 = 0xd1ff_d70c_8b4b;
+/// `ldr x2, [x21, x1]; blr x2`
+const ARM64_DISPATCH: u64 = 0xd63f_0040_f861_6aa2;
+/// All of the interpreter's entry is this near to its call, and no handler is.
+const ENTRY_SIZE: u64 = 4096;
+/// The least that an interpreter's frame has below its record.
+const FIXED_FRAME: u64 = 48;
+/// On AArch64 it has the bytecodes, whose place in the frame is this far below the record.
+const BYTECODES: (Reg, u64) = (Reg(20), 32);
 
 /// Whether `rule` leads through the frame record but takes the caller's sp from r15, as V8's entry into
 /// C++ does to drop its arguments. The record alone will do then, since the caller has one too.
@@ -34,23 +42,32 @@ pub(in super::super) fn propose<A: Arch, T: Task>(
     frame: &Frame,
     rule: &mut Rule,
 ) -> Option<Proposal> {
-    (A::MACHINE == Machine::X86_64 && frame.pc_is_exact && view.fallbacks.frame_pointer)
-        .then_some(())?;
+    (frame.pc_is_exact && view.fallbacks.frame_pointer).then_some(())?;
     let task = view.task();
-    let ra = Address(task.read_u64(frame.sp)?);
-    view.regions
-        .code_around(frame.pc)?
-        .contains(&ra)
-        .then_some(())?;
-    (task.read_u64(ra.minus(8))? >> 16 == DISPATCH).then_some(())?;
+    let ra = Address(match A::MACHINE {
+        Machine::X86_64 => task.read_u64(frame.sp)?,
+        Machine::Arm64 => frame.get::<A>(task, A::MACHINE.link()?).ok()?,
+        _ => return None,
+    });
+    (view.regions.code_around(frame.pc)?.contains(&ra)).then_some(())?;
+    let call = task.read_u64(ra.minus(8))?;
+    (call >> 16 == X86_DISPATCH || call == ARM64_DISPATCH).then_some(())?;
     // In a handler that has made a frame, the word may be stale. Such a frame has a small even
     // number below its record, where the interpreter's has a tagged pointer.
     let fp = Address(frame.fp_value::<A>(task).ok()?);
     (task.read_u64(fp.minus(8))? & 1 != 0).then_some(())?;
-    Some(Proposal::of_slots::<A>(
-        frame,
-        Record::of_call::<A>(frame.sp),
-        Evidence::Recognised,
-        rule,
-    ))
+    if A::MACHINE == Machine::X86_64 {
+        let slots = Record::of_call::<A>(frame.sp);
+        return Some(Proposal::of_slots::<A>(
+            frame,
+            slots,
+            Evidence::Recognised,
+            rule,
+        ));
+    }
+    // The link register is still the same in a function that a handler has jumped to.
+    let is_interpreters = fp >= frame.sp.plus(FIXED_FRAME)
+        && frame.pc.0.abs_diff(ra.0) > ENTRY_SIZE
+        && frame.get::<A>(task, BYTECODES.0).ok()? == task.read_u64(fp.minus(BYTECODES.1))?;
+    is_interpreters.then(|| Proposal::of_link::<A>(frame, 0, Method::FramePointer, rule))?
 }

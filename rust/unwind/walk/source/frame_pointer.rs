@@ -16,6 +16,9 @@ use super::{
     Task,
 };
 
+/// No function is taken to be larger.
+const LARGEST: u64 = 64 << 10;
+
 fn record_of<A: Arch, T: Task>(
     view: &mut View<'_, A, T>,
     frame: &Frame,
@@ -129,8 +132,8 @@ fn is_own_call<A: Arch, T: Task>(
     };
     // Of two functions that start before the pc, it is in the nearer.
     match (target(ra), target(link)) {
-        (Some(own), Some(others)) => own < others,
-        (None, Some(others)) => link.0.abs_diff(frame.pc.0) < others,
+        (Some(own), Some(others)) => own < others.min(LARGEST),
+        (None, Some(others)) => link.0.abs_diff(frame.pc.0) < others.min(LARGEST),
         _ => false,
     }
 }
