@@ -66,8 +66,8 @@ const WITHOUT_READING: [&str; 16] = [
 ];
 
 /// The groups that are about tables, where reading would make up for one that is missing or wrong.
-const OF_TABLES: [&str; 7] = [
-    "formats", "frames", "leases", "limits", "loading", "private", "shared",
+const OF_TABLES: [&str; 6] = [
+    "formats", "frames", "limits", "loading", "private", "shared",
 ];
 
 /// Those of their tests whose stacks have code without rules. In the last, that is armhf's C library.

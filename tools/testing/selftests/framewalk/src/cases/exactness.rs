@@ -109,7 +109,7 @@ fn go() -> Result<()> {
 }
 
 fn node() -> Result<()> {
-    with_frame_pointers(&["node"], if ARM64 { 97.0 } else { 98.0 })
+    with_frame_pointers(&["node"], 98.0)
 }
 
 fn c_with_frame_pointers() -> Result<()> {

@@ -53,7 +53,8 @@ const GO: Names = Names {
     switches: true,
     planted: "runtime.goexit.abi0",
     injected: "runtime.asyncPreempt.abi0",
-    relays: "runtime.asmcgocall_landingpad*",
+    // On the system stack already, `systemstack` jumps to its argument.
+    relays: "runtime.asmcgocall_landingpad*|runtime.systemstack.abi0",
     ..PLAIN
 };
 
