@@ -46,11 +46,12 @@ mod storm;
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
 /// The tests that must stop where there is no rule, or that need the methods which reading comes before.
-const WITHOUT_READING: [&str; 16] = [
+const WITHOUT_READING: [&str; 17] = [
     "settings.methods_switch_off",
     "private.text_on_anonymous_pages",
     "private.compressed_debug_frame",
     "private.separate_debug_files",
+    "private.jit_samples",
     "private.debug_files_of_all_processes",
     "formats.musl",
     "formats.method_changes_at_every_frame",
