@@ -45,7 +45,7 @@ static int note_interrupted_code(unsigned int type, struct pt_regs *regs)
 	bool in_entry = !user_mode(regs) &&
 			(sp < PAGE_OFFSET || is_in_saved_regs(sp) || is_in_entry_area(sp));
 
-	this_cpu_write(interrupted_entry, in_entry ? regs : NULL);
+	this_cpu_write(interrupted_entry, (in_entry ? regs : NULL));
 	return NMI_DONE;
 }
 
