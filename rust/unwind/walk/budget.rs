@@ -10,9 +10,9 @@ use super::Task;
 /// The instructions that each kind of work is taken to cost.
 pub(super) mod cost {
     /// Decoding an instruction, and following it.
-    pub(in super::super) const INSTRUCTION: u32 = 150;
+    pub(in super::super) const INSTRUCTION: u32 = 400;
     /// Fetching eight bytes for that. Long instructions cost more to decode, and this counts them.
-    pub(in super::super) const CODE_WORD: u32 = 100;
+    pub(in super::super) const CODE_WORD: u32 = 250;
     /// Looking at a word of the stack, or at a place where a function may start.
     pub(in super::super) const WORD: u32 = 50;
     /// Looking up the mapping of such a word.
@@ -24,11 +24,11 @@ pub(super) mod cost {
 /// A CPU earns one instruction in so many nanoseconds.
 const NANOSECONDS: u64 = 8;
 /// What it can save up for a burst, such as a new process's first samples.
-const CAPACITY: u64 = 20_000_000;
+const CAPACITY: u64 = 50_000_000;
 /// The part of that which searches of code leave to cheaper work, such as searches of the stack.
-const RESERVE: u64 = 4_000_000;
+const RESERVE: u64 = 10_000_000;
 /// A walk that has spent this much starts no more searches, and with twice as much no other work.
-const ONE_WALK: u32 = 2_000_000;
+const ONE_WALK: u32 = 5_000_000;
 
 /// It lasts from walk to walk. All zeros are a full one.
 pub(super) struct Budget {
