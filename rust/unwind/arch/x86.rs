@@ -37,8 +37,17 @@ pub(super) fn stopped_in<A: Arch>(
     Some(Record::of_call::<A>(sp.plus(words.wrapping_mul(A::WORD))))
 }
 
+/// The eight bytes before `ra` at the start of a mapping, with zeros for those outside.
+#[cold]
+#[inline(never)]
+fn first_bytes_before(memory: &impl Memory, ra: Address) -> Option<u64> {
+    let inside = Some(ra.0 % 4096).filter(|inside| (1..8).contains(inside))?;
+    let outside = 8u32.wrapping_sub(inside as u32);
+    Some((memory.read_u64(ra.minus(inside))?).wrapping_shl(outside.wrapping_mul(8)))
+}
+
 pub(super) fn call_before(memory: &impl Memory, ra: Address, machine: Machine) -> Option<Call> {
-    let code = memory.read_u64(ra.minus(8))?;
+    let code = (memory.read_u64(ra.minus(8))).or_else(|| first_bytes_before(memory, ra))?;
     if (code >> 24) as u8 == 0xe8 {
         let target = ra.offset(code as i64 >> 32);
         return Some(Call::Direct(Address(machine.truncate(target.0))));

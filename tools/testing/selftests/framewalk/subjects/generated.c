@@ -49,17 +49,20 @@ FRAME void loses_record(void)
 	}
 }
 
-FRAME void compile(void **list)
+static void *compiled;
+
+FRAME void compile(void)
 {
-	must(!mprotect(list[-2], SIZE, DATA), "mprotect");
+	must(!mprotect(compiled, SIZE, DATA), "mprotect");
 	leaf();
-	must(!mprotect(list[-2], SIZE, CODE), "mprotect");
+	must(!mprotect(compiled, SIZE, CODE), "mprotect");
 }
 
 FRAME void made_writable(void)
 {
-	void *list[] = { generate(with_record, 64), compile };
+	void *list[] = { generate(calls_early, 64), compile };
 
+	compiled = list[0];
 	RUN(list);
 	RUN(list);
 }

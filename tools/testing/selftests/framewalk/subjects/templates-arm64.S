@@ -7,8 +7,10 @@
 .endm
 
 	.text
+	.globl	calls_early
 	.globl	with_record, without_record, long_way_out, start_fiber, exit_of_fiber, a_call
 
+calls_early:
 with_record:
 	stp	x29, x30, [sp, -16]!
 	mov	x29, sp

@@ -7,12 +7,21 @@
 .endm
 
 	.text
+	.globl	calls_early
 	.globl	with_record, without_record, long_way_out, start_fiber, exit_of_fiber, a_call
 
 with_record:
 	push	%rbp
 	mov	%rsp, %rbp
 	call_next
+	pop	%rbp
+	ret
+
+/* Its call ends within a word of its start. The callee gets the whole list. */
+calls_early:
+	push	%rbp
+	mov	%rsp, %rbp
+	call	*(%rdi)
 	pop	%rbp
 	ret
 

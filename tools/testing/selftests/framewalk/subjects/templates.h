@@ -3,7 +3,7 @@
 #ifndef TEMPLATES_H
 #define TEMPLATES_H
 
-extern char with_record[], without_record[], long_way_out[], exit_of_fiber[];
+extern char calls_early[], with_record[], without_record[], long_way_out[], exit_of_fiber[];
 /* Eight bytes that end with a call. */
 extern char a_call[];
 
