@@ -249,6 +249,7 @@ impl<A: Arch, T: Text> Replayer<'_, A, T> {
             return None;
         }
         match trail.doubt::<A>(cfa) {
+            Doubt::None | Doubt::Some if trail.has_restarted => return None,
             Doubt::None => {}
             _ if !is_sure || self.from_prologue => return None,
             Doubt::Some => (is_sure, trail.reading.assumed) = (false, true),

@@ -92,6 +92,18 @@ fn the_path_without_a_call_wins() {
 }
 
 #[test]
+fn a_panic_does_not_lead_back_to_the_entry() {
+    // call *%rax; jmp 1f; 1: push %rbp; mov %rsp, %rbp; pop %rbp; ret
+    let growth = b"\xff\xd0\xeb\x00\x55\x48\x89\xe5\x5d\xc3";
+    let after_panic = [b"\xff\xd0", &growth[..]].concat();
+    assert_eq!(reading::<X86_64>(&after_panic, false).0, None);
+    // With more of a frame, the calls are aligned and nothing else speaks against the path.
+    let after_panic = [&after_panic[..11], b"\x5b\xc3"].concat();
+    assert_eq!(reading::<X86_64>(&after_panic, false).0, None);
+    assert!(reading::<X86_64>(&after_panic[2..], false).0.is_some());
+}
+
+#[test]
 fn what_is_unknown_ends_only_its_path() {
     // Byte 6 is no instruction in 64-bit code.
     assert_eq!(reading::<X86_64>(b"\x06\xc3", false).0, None);

@@ -63,6 +63,11 @@ pub(super) struct Trail {
     /// Whether a callee has been taken to pop a word.
     has_popped: bool,
     is_first_call: bool,
+    /// The last instruction was the first push after several calls.
+    may_start_frame: bool,
+    /// A frame record has been made then. Go's calls that panic stand in a row before the one that
+    /// grows the stack, which starts the function again.
+    pub(super) has_restarted: bool,
 }
 
 fn is_misaligned<A: Arch>(one: Value, other: Value) -> bool {
@@ -94,6 +99,8 @@ impl Trail {
             has_left: false,
             has_popped: false,
             is_first_call: true,
+            may_start_frame: false,
+            has_restarted: false,
         }
     }
 
@@ -186,6 +193,13 @@ impl Trail {
             None if after.register().is_some() => Motion::Up,
             _ => Motion::Down,
         };
+        if A::MACHINE == Machine::X86_64 {
+            let sets_fp = instruction.effect == Effect::Add(A::MACHINE.fp(), A::MACHINE.sp(), 0);
+            self.has_restarted |= self.may_start_frame && sets_fp;
+            self.may_start_frame = matches!(self.motion, Motion::Called(_))
+                && !self.is_first_call
+                && matches!(instruction.effect, Effect::Store(it) if it.first == A::MACHINE.fp() && it.step < 0);
+        }
         if let (Motion::Called(pushed), Some(call)) = (self.motion, &mut self.call) {
             let is_padded = flow == Flow::Padding && !self.has_run;
             // Compilers pop arguments before the end of the block.

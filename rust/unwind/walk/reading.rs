@@ -240,7 +240,8 @@ fn skip<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> Option<Sk
     (frame.pc_is_exact && view.meter.afford(view.task(), 0).is_some()).then_some(())?;
     let mut text = Text::new(&mut view.regions, frame.pc)?;
     let skipped = Skipped::from::<A>(&mut text, frame.pc);
-    view.meter.pay(text.cost(skipped.count));
+    // Decoding without following is about half of the work.
+    view.meter.pay(text.cost(skipped.count) / 2);
     (skipped.count != 0).then_some(skipped)
 }
 

@@ -445,9 +445,10 @@ fn reading_takes_its_share_of_the_time_and_no_more() {
             short => assert_eq!(short, (vec![], String::new(), End::OutOfBudget)),
         }
     }
-    // A walk costs 2 to 3.5 million, and a second earns 125 million beside the first 16.
+    // A search costs 6 million, and a second earns 125 million beside the first 40. Half of that
+    // goes into skipping to the end of a line at each walk.
     assert!(
-        (40..70).contains(&read.len()) && read.last() > Some(&950),
+        (15..28).contains(&read.len()) && read.last() > Some(&900),
         "{read:?}"
     );
 }
