@@ -20,8 +20,6 @@ pub enum Link {
     NoCall,
 }
 
-/// `mov $15, %rax; syscall`, to which a signal handler returns.
-const SIGRETURN: [u8; 9] = *b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 /// How many tail calls and PLT entries in a row are followed.
 const TAIL_CALLS: usize = 8;
 
@@ -162,14 +160,11 @@ impl<'a> Links<'a> {
 
     /// The link between `chain[frame]` and its caller.
     pub fn above(&self, chain: &[u64], frame: usize) -> Link {
-        let is_sigreturn = |address| self.space.read(address) == Some(SIGRETURN);
-        if is_sigreturn(chain[frame]) || is_sigreturn(chain[frame + 1]) {
+        if self.space.is_sigreturn(chain[frame]) || self.space.is_sigreturn(chain[frame + 1]) {
             return Link::Shown;
         }
         match call_before(self.space, chain[frame + 1]) {
-            Some(Call::To(target)) => {
-                self.leads(target, chain[frame].wrapping_sub((frame != 0).into()))
-            }
+            Some(Call::To(target)) => self.leads(target, self.space.instruction(chain, frame)),
             Some(Call::Indirect) => Link::Possible,
             None => Link::NoCall,
         }

@@ -16,6 +16,9 @@ use std::{
     rc::Rc,
 };
 
+/// `mov $15, %rax; syscall`, to which a signal handler returns.
+const SIGRETURN: [u8; 9] = *b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+
 pub struct Space {
     pub process: Process,
     pub codes: Codes,
@@ -140,9 +143,19 @@ impl Space {
         names.entry(address).or_insert_with(find).clone()
     }
 
-    /// The name of a frame. A return address can be just past the end of its function.
+    pub fn is_sigreturn(&self, address: u64) -> bool {
+        self.read(address) == Some(SIGRETURN)
+    }
+
+    /// An address in the instruction that a frame is at. A return address can be just past the end
+    /// of its function, while a signal can interrupt one at its start.
+    pub fn instruction(&self, chain: &[u64], frame: usize) -> u64 {
+        let is_exact = frame == 0 || self.is_sigreturn(chain[frame - 1]);
+        chain[frame].wrapping_sub((!is_exact).into())
+    }
+
     pub fn frame_name(&self, chain: &[u64], frame: usize) -> Rc<str> {
-        self.name(chain[frame].wrapping_sub((frame != 0).into()))
+        self.name(self.instruction(chain, frame))
     }
 
     /// Its offset in its file, or else in its piece of generated code, or else its address.
