@@ -48,6 +48,11 @@ impl<const COMPAT: bool> Memory for Current<'_, COMPAT> {
     }
 
     #[inline(always)]
+    fn can_peek(&self) -> bool {
+        self.sample.can_peek()
+    }
+
+    #[inline(always)]
     fn peeking<P: Peeker>(&self, peeker: P) -> P::Output {
         self.sample.peeking(peeker)
     }

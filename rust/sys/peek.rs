@@ -6,7 +6,7 @@
 //! a kernel that has those goes without this.
 
 use crate::unwind::{
-    arch::{Peek, Peeker},
+    arch::{Peek, Peeker, PREFETCH_DISTANCE},
     Address,
 };
 use core::arch::asm;
@@ -65,9 +65,22 @@ impl Peek for Open {
         }
         [first, second]
     }
+
+    #[inline(always)]
+    fn prefetch(&self, address: Address) {
+        // SAFETY: A prefetch never faults, and by the type invariants this one is of user memory.
+        unsafe {
+            asm!(
+                "prefetcht0 {distance}({at})",
+                distance = const PREFETCH_DISTANCE,
+                at = in(reg) address.0 & self.mask,
+                options(att_syntax, nostack, preserves_flags, readonly),
+            );
+        }
+    }
 }
 
-/// Fails every read without the cost of a fault, for a stack in which most would.
+/// Fails every read.
 pub(super) struct Closed;
 
 impl Peek for Closed {
@@ -79,7 +92,7 @@ impl Peek for Closed {
 
 /// # Safety
 ///
-/// Page faults are off, and an address under `mask` is a user's.
+/// Page faults are off, and `mask` is a `peek_mask` from the shim that is not 0.
 #[inline(always)]
 pub(super) unsafe fn run<P: Peeker>(mask: u64, peeker: P) -> P::Output {
     // SAFETY: It only sets a flag, which interrupts and exceptions keep.

@@ -99,7 +99,7 @@ void framewalk_get_context(struct framewalk_context *context, void *regs)
 		.regs		= unlikely(in_nmi()) ? framewalk_regs_in_nmi(regs) : regs,
 		.initial_sp	= READ_ONCE(mm->start_stack),
 		.code_mask	= U64_MAX,
-		.user_mask	= TASK_SIZE_MAX | ~PAGE_MASK,
+		.peek_mask	= TASK_SIZE_MAX | ~PAGE_MASK,
 		.birth		= current->group_leader->start_time + current->self_exec_id,
 		.changes	= count_of_changes(mm),
 		.counts_changes	= IS_ENABLED(CONFIG_PER_VMA_LOCK),

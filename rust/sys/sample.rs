@@ -39,6 +39,8 @@ pub(crate) struct Sample<'a> {
     /// A read has met a page that NUMA balancing or the like has hidden. More will follow, so the
     /// page tables are asked first, which is cheaper than a fault.
     has_met_hidden_page: Cell<bool>,
+    /// An address under it is a user's. It is 0 if memory must be read by the shims.
+    peek_mask: Cell<u64>,
 }
 
 /// What the tracepoint tells of a walk.
@@ -94,6 +96,7 @@ pub(super) unsafe fn serve(
         may_fault: request.may_fault,
         fault: Cell::new(Address(0)),
         has_met_hidden_page: Cell::new(false),
+        peek_mask: Cell::new(context.peek_mask),
     };
     let count = walk(&sample, callers)?.min(callers.len());
     Ok(sample.chain_length(count))
@@ -301,6 +304,7 @@ impl Sample<'_> {
             let at = narrow(address.0);
             if self.has_met_hidden_page.get() || shim::framewalk_is_hidden(at, size) {
                 self.has_met_hidden_page.set(true);
+                self.peek_mask.set(0);
                 let word = shim::framewalk_read_hidden(at, size);
                 if word.valid != 0 {
                     return Some(word.value);
@@ -326,13 +330,18 @@ impl Memory for Sample<'_> {
         self.read(address, 8, |at| unsafe { shim::framewalk_read_u64(at) })
     }
 
+    #[inline(always)]
+    fn can_peek(&self) -> bool {
+        !cfg!(CONFIG_X86_64) || self.peek_mask.get() != 0
+    }
+
     #[cfg(all(CONFIG_X86_64, not(debug_assertions)))]
     #[inline(always)]
     fn peeking<P: crate::unwind::arch::Peeker>(&self, peeker: P) -> P::Output {
-        if self.has_met_hidden_page.get() {
-            return peeker.run(&super::peek::Closed);
+        match self.peek_mask.get() {
+            0 => peeker.run(&super::peek::Closed),
+            // SAFETY: By the type invariants page faults are off, and the mask is the shim's.
+            mask => unsafe { super::peek::run(mask, peeker) },
         }
-        // SAFETY: By the type invariants page faults are off, and the mask is the shim's.
-        unsafe { super::peek::run(self.context.user_mask, peeker) }
     }
 }

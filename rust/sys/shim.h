@@ -45,8 +45,8 @@ struct framewalk_context {
 	void *cpu;
 	__u64 initial_sp;
 	__u64 code_mask;
-	/* An address under it is a user's. */
-	__u64 user_mask;
+	/* An address under it is a user's. It is 0 if the assembly in peek.rs cannot run. */
+	__u64 peek_mask;
 	/* With @mm, it tells this address space from all that there have been. */
 	__u64 birth;
 	/* If @counts_changes, it moves on when a VMA has changed. */

@@ -10,11 +10,12 @@ pub(super) mod signal;
 mod x86;
 mod x86_64;
 
+pub(crate) use self::memory::Checked;
 pub use self::{
     arm::Arm,
     arm64::Arm64,
     isa::{Arch, Call, Pattern, Record, SignalContext, Stopped, Trampoline},
-    memory::{Memory, Peek, Peeker},
+    memory::{Memory, Peek, Peeker, PREFETCH_DISTANCE},
     x86::X86,
     x86_64::X86_64,
 };

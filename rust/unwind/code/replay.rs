@@ -201,6 +201,8 @@ impl<A: Arch, T: Text> Replayer<'_, A, T> {
                         self.state.clobber::<A>(instruction.clobbers);
                         trail.step::<A>(instruction, before, self.state.get(sp));
                         if self.state.get(sp) != before {
+                            // Following a push or a pop is twice the work of any other instruction.
+                            self.reader.budget = self.reader.budget.saturating_sub(1);
                             self.footprint.add_decisive(
                                 cursor.pc.minus(instruction.length.into()),
                                 cursor.pc,

@@ -5,7 +5,7 @@
 
 use super::{
     address::Address,
-    arch::{Arch, Stopped},
+    arch::{Arch, Checked, Peeker, Stopped},
     chain::{Chain, Observer},
     frame::Cursor,
     layout::Span,
@@ -55,8 +55,22 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     /// stride is a function of its own, which gives it all the registers.
     #[inline(never)]
     fn stride<const MODE: u8>(&mut self, span: &Span, step: &Step) -> bool {
+        match self.view.task().can_peek() {
+            true => self.stride_with::<MODE, true>(span, step),
+            false => self.stride_by_reads::<MODE>(span, step),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn stride_by_reads<const MODE: u8>(&mut self, span: &Span, step: &Step) -> bool {
+        self.stride_with::<MODE, false>(span, step)
+    }
+
+    #[inline(always)]
+    fn stride_with<const MODE: u8, const PEEKS: bool>(&mut self, span: &Span, step: &Step) -> bool {
         let task = self.view.task();
-        let count = task.peeking(Stride::<A, T, MODE> {
+        let stride = Stride::<A, T, MODE> {
             task,
             steps: self.memo.steps,
             layout: self.memo.layout,
@@ -65,7 +79,11 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
             step,
             arch: PhantomData,
             free: self.chain.free(),
-        });
+        };
+        let count = match PEEKS {
+            true => task.peeking(stride),
+            false => stride.run(&Checked(task)),
+        };
         let Some(&last) = self.chain.free().get(count.wrapping_sub(1)) else {
             return false;
         };
@@ -136,21 +154,11 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     /// Unwinds one frame of code that can change, by the rule that an earlier walk has read there.
     #[inline(never)]
     fn step_as_read(&mut self, span: &Span) -> Result<(), Stop> {
-        let (task, pc, pc_is_exact) = (self.view.task(), self.cursor.pc, self.cursor.pc_is_exact);
-        let question = Question {
-            pc,
-            pc_is_exact,
-            from_entry: false,
-        };
-        let kept = self
-            .view
-            .readings
-            .as_ref()
-            .and_then(|it| it.get(task, &question));
-        let step = kept
-            .map(|kept| kept.step)
-            .filter(|step| step.kind != Kind::Slow);
-        self.step(span, &step.ok_or(None)?, true)
+        let question = Question::forward(self.cursor.pc, self.cursor.pc_is_exact);
+        match self.view.kept(&question).map(|kept| kept.step) {
+            Some(step) if step.kind != Kind::Slow => self.step(span, &step, true),
+            _ => Err(None),
+        }
     }
 
     #[inline(always)]

@@ -163,11 +163,8 @@ impl Frame {
     pub(super) fn catch_up<A: Arch>(&mut self, cursor: &Cursor) {
         let fp = A::MACHINE.fp();
         (self.pc, self.sp, self.pc_is_exact) = (cursor.pc, cursor.sp, cursor.pc_is_exact);
-        (
-            self.is_innermost,
-            self.reached_by_record,
-            self.has_skipped_registers,
-        ) = (false, cursor.reached_by_record, true);
+        (self.is_innermost, self.has_skipped_registers) = (false, true);
+        self.reached_by_record = cursor.reached_by_record;
         self.callee_record = cursor.sp_is_lower_bound.then_some(cursor.fp_slot);
         self.lose(!fp.bit());
         if cursor.fp_slot.0 != 0 {

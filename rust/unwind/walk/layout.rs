@@ -41,7 +41,6 @@ impl Class {
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub(super) start: Address,
-    /// It is 0 only in a place that is free.
     pub(super) len: u64,
     /// The key of `start`.
     pub(super) key: u64,
@@ -141,13 +140,17 @@ impl Layout {
             return;
         }
         (self.epoch, self.added) = (epoch.unwrap_or(Self::NO_EPOCH), 0);
-        self.spans.iter_mut().for_each(|span| span.len = 0);
+    }
+
+    #[inline(always)]
+    fn known(&self) -> &[Span] {
+        self.spans.get(..self.added).unwrap_or(&self.spans)
     }
 
     #[inline(always)]
     #[expect(clippy::manual_find, reason = "a stride calls no closure")]
     pub(super) fn find(&self, address: Address) -> Option<&Span> {
-        for span in &self.spans {
+        for span in self.known() {
             if span.holds(address) {
                 return Some(span);
             }
@@ -156,7 +159,8 @@ impl Layout {
     }
 
     pub(super) fn find_mut(&mut self, address: Address) -> Option<&mut Span> {
-        self.spans.iter_mut().find(|span| span.holds(address))
+        let index = self.known().iter().position(|span| span.holds(address))?;
+        self.spans.get_mut(index)
     }
 
     /// The span that holds `address`, if that is code.
@@ -166,7 +170,7 @@ impl Layout {
         regions: &mut Regions<'_, A, T>,
         address: Address,
     ) -> Option<&Span> {
-        match self.spans.iter().position(|span| span.holds(address)) {
+        match self.known().iter().position(|span| span.holds(address)) {
             Some(index) => self.spans.get(index),
             None => self.add(regions, address),
         }

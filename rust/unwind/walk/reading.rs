@@ -82,22 +82,14 @@ impl<A: Arch, T: Task> code::Text for Text<'_, '_, A, T> {
 
     #[inline(never)]
     fn kept_rule_at(&mut self, pc: Address, pc_is_exact: bool, rule: &mut Rule) -> bool {
-        let question = Question {
-            pc,
-            pc_is_exact,
-            from_entry: false,
-        };
+        let question = Question::forward(pc, pc_is_exact);
         let kept = self
             .readings
             .and_then(|it| it.get(self.regions.task, &question));
         // It stands for a path to a return, with no guess on the way.
         let is_plain = |kept: &&Kept| {
-            kept.has_rule
-                && kept.answer.reading
-                    == Reading {
-                        calls: kept.answer.reading.calls,
-                        ..Reading::PLAIN
-                    }
+            let (reading, calls) = (kept.answer.reading, 0);
+            kept.has_rule && Reading { calls, ..reading } == Reading::PLAIN
         };
         // Each check of code is paid for as the words that it reads at most.
         self.words = self.words.wrapping_add(if kept.is_some() { 16 } else { 1 });
@@ -140,16 +132,8 @@ pub(super) fn search<A: Arch, T: Task>(
     };
     view.meter
         .pay(text.cost(MAX_INSTRUCTIONS.wrapping_sub(left)));
-    if let (
-        Some(
-            reading @ Reading {
-                ended_at_table_rule: true,
-                ..
-            },
-        ),
-        Some(rest),
-    ) = (&mut reading, text.given)
-    {
+    let ended_at_rule = reading.as_mut().filter(|it| it.ended_at_table_rule);
+    if let Some((reading, rest)) = ended_at_rule.zip(text.given) {
         reading.ended_at_table_rule = false;
         reading.calls = reading.calls.saturating_add(rest.answer.reading.calls);
         text.stays_in_region &= rest.answer.stays_in_region;
@@ -190,7 +174,7 @@ pub(super) fn remembered<'a, A: Arch, T: Task>(
     mut find: impl FnMut(&mut View<'a, A, T>, Start, &mut Rule) -> Option<Searched>,
 ) -> Option<Answer> {
     view.may_read(frame.pc).then_some(())?;
-    let (task, thumb, pc_is_exact) = (view.task(), frame.thumb, frame.pc_is_exact);
+    let (thumb, pc_is_exact) = (frame.thumb, frame.pc_is_exact);
     let mut skipped = skip(view, frame);
     loop {
         let pc = skipped.map_or(frame.pc, |it| it.end);
@@ -199,25 +183,18 @@ pub(super) fn remembered<'a, A: Arch, T: Task>(
             pc_is_exact,
             from_entry,
         };
-        let mut answer = match view
-            .readings
-            .as_ref()
-            .and_then(|it| it.get(task, &question))
-        {
+        let mut answer = match view.kept(&question) {
             Some(kept) => {
                 kept.rule.unpack(A::MACHINE, rule);
                 kept.has_rule.then_some(kept.answer)?
             }
             None => {
-                let searched = find(
-                    view,
-                    Start {
-                        pc,
-                        thumb,
-                        pc_is_exact,
-                    },
-                    rule,
-                )?;
+                let start = Start {
+                    pc,
+                    thumb,
+                    pc_is_exact,
+                };
+                let searched = find(view, start, rule)?;
                 if searched.is_final {
                     keep(view, &question, searched.answer, rule);
                 }

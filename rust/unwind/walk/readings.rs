@@ -25,6 +25,16 @@ pub(super) struct Question {
 }
 
 impl Question {
+    /// The rule that the code from `pc` on gives.
+    #[inline(always)]
+    pub(super) fn forward(pc: Address, pc_is_exact: bool) -> Self {
+        Self {
+            pc,
+            pc_is_exact,
+            from_entry: false,
+        }
+    }
+
     /// The key, which is never 0, and the seed of the digest. Both depend on the process: its code
     /// is its own to forge, and must not decide another's stacks.
     #[inline(always)]

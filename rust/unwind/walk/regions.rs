@@ -11,6 +11,8 @@ use super::{
 };
 use core::{marker::PhantomData, ops::Range};
 
+/// No function is taken to be larger.
+pub(super) const LARGEST_FUNCTION: u64 = 64 << 10;
 /// A stack goes back and forth between a few files.
 const REMEMBERED: usize = 4;
 

@@ -129,11 +129,7 @@ fn keep<A: Arch, T: Task>(
     if lifetime != Lifetime::Code && task.is_constant(address) {
         memo.remember::<A>(address, step)?;
     } else if lifetime != Lifetime::Epoch {
-        let question = Question {
-            pc: frame.pc,
-            pc_is_exact: frame.pc_is_exact,
-            from_entry: false,
-        };
+        let question = Question::forward(frame.pc, frame.pc_is_exact);
         view.readings.as_mut()?.confirm(task, &question, step)?;
     }
     Some(())

@@ -130,8 +130,11 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
         let reach = if MODE == BARE { NEAR } else { FAR };
 
         'frames: loop {
+            // Each frame waits for this, so it is loaded without first working out its address.
+            let mut to_slot = step.to_slot;
             while Self::is_from_sp(step.kind) {
-                let slot = sp.plus(step.to_slot.into());
+                let slot = sp.plus(to_slot.into());
+                stack.prefetch(slot);
                 let ra = Regions::<A, T>::strip(task, A::peek_word(stack, slot));
                 let Some(key) = Self::enter(layout, span, &mut window, ra) else {
                     break 'frames;
@@ -144,7 +147,7 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
                     fp_slot = slot.offset(i64::from(step.to_fp).wrapping_mul(A::WORD as i64));
                 }
                 match steps.hit::<A>(key, ra) {
-                    Some(next) => step = next,
+                    Some(next) => (step, to_slot) = (next, next.to_slot),
                     None => break 'frames,
                 }
             }

@@ -30,17 +30,10 @@ pub(super) fn next<A: Arch>(task: &impl Task, cursor: &Cursor) -> Next {
         return Next::Slow;
     };
     let may_lack_record = || {
+        let fp = Some(fp);
         A::MACHINE.link().is_some()
             || task.at_function_start()
-            || A::stopped_in(
-                task,
-                Stopped {
-                    pc,
-                    sp,
-                    fp: Some(fp),
-                },
-            )
-            .is_some()
+            || A::stopped_in(task, Stopped { pc, sp, fp }).is_some()
     };
     if cursor.pc_is_exact && may_lack_record() {
         Next::Slow

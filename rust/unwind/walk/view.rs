@@ -4,7 +4,13 @@
 //! that a source does with it moves a frame or decides a later step.
 
 use super::{
-    address::Address, arch::Arch, budget::Meter, code, readings::Readings, regions::Regions, Task,
+    address::Address,
+    arch::Arch,
+    budget::Meter,
+    code,
+    readings::{Kept, Question, Readings},
+    regions::Regions,
+    Task,
 };
 
 /// What the walk may do where code has no rule. [`Task::reads_code`] adds
@@ -41,6 +47,12 @@ impl<'a, A: Arch, T: Task> View<'a, A, T> {
     #[inline(always)]
     pub(super) fn task(&self) -> &'a T {
         self.regions.task
+    }
+
+    /// What an earlier walk has read for `question`, if that code is unchanged.
+    #[inline(always)]
+    pub(super) fn kept(&self, question: &Question) -> Option<&Kept> {
+        self.readings.as_ref()?.get(self.task(), question)
     }
 
     /// Whether the instructions at `pc` may be read.

@@ -32,22 +32,17 @@ pub(in super::super) fn propose<A: Arch, T: Task>(
             Some(of_answer(view, frame, &answer, Lifetime::Epoch, rule))
         });
     }
-    if v8::drops_arguments::<A>(rule) && view.fallbacks.frame_pointer {
+    let is_v8 = v8::drops_arguments::<A>(rule);
+    if (is_v8 || go::takes_back_record::<A>(frame, rule)) && view.fallbacks.frame_pointer {
         let record = record::of(&mut view.regions, frame)?;
-        let lifetime = of_answer(view, frame, &answer, Lifetime::Epoch, rule).lifetime;
+        let lifetime = match is_v8 {
+            true => of_answer(view, frame, &answer, Lifetime::Epoch, rule).lifetime,
+            false => Lifetime::Once,
+        };
         return Some(Proposal {
             lifetime,
             ..Proposal::of_record::<A>(frame, record, Evidence::Instructions, rule)
         });
-    }
-    if go::takes_back_record::<A>(frame, rule) && view.fallbacks.frame_pointer {
-        let record = record::of(&mut view.regions, frame)?;
-        return Some(Proposal::of_record::<A>(
-            frame,
-            record,
-            Evidence::Instructions,
-            rule,
-        ));
     }
     Some(of_answer(view, frame, &answer, Lifetime::EpochOrCode, rule))
 }

@@ -12,15 +12,13 @@ use super::{
     proposal::{Lifetime, Proposal},
     reading::{self, Searched},
     readings::Answer,
-    regions::Regions,
+    regions::{Regions, LARGEST_FUNCTION},
     rule::Rule,
     verify::verify,
     view::View,
     End, Start, Task,
 };
 
-/// The largest function that is looked for.
-const LARGEST: u64 = 64 << 10;
 /// The words of stack that are searched for the call that has led to it.
 const WORDS: u64 = 256;
 /// The places before the pc that are looked at for a prologue, and the most that are tried.
@@ -145,7 +143,7 @@ fn callees<A: Arch, T: Task>(
     let (mut nearest, mut others) = (None, [None; TRIES]);
     for target in link.into_iter().chain(stack).filter_map(target) {
         let entry = Some(Address(target.0 | u64::from(frame.thumb)));
-        if frame.pc.since(target) < LARGEST {
+        if frame.pc.since(target) < LARGEST_FUNCTION {
             nearest = nearest.max(entry);
         } else if target > frame.pc {
             let mut places = others.iter_mut();

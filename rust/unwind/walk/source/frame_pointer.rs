@@ -8,16 +8,13 @@ use super::{
     frame::Frame,
     proposal::{Evidence, Lifetime, Proposal},
     record,
-    regions::Regions,
+    regions::{Regions, LARGEST_FUNCTION},
     rule::Rule,
     runtime::hotspot,
     scan,
     view::View,
     Task,
 };
-
-/// No function is taken to be larger.
-const LARGEST: u64 = 64 << 10;
 
 fn record_of<A: Arch, T: Task>(
     view: &mut View<'_, A, T>,
@@ -43,12 +40,7 @@ pub(in super::super) fn propose_any<A: Arch, T: Task>(
     frame: &Frame,
     rule: &mut Rule,
 ) -> Option<Proposal> {
-    Some(Proposal::of_record::<A>(
-        frame,
-        record_of(view, frame)?,
-        Evidence::Assumed,
-        rule,
-    ))
+    record_of(view, frame).map(|it| Proposal::of_record::<A>(frame, it, Evidence::Assumed, rule))
 }
 
 /// Follows it if the frame has no return address anywhere else.
@@ -132,8 +124,8 @@ fn is_own_call<A: Arch, T: Task>(
     };
     // Of two functions that start before the pc, it is in the nearer.
     match (target(ra), target(link)) {
-        (Some(own), Some(others)) => own < others.min(LARGEST),
-        (None, Some(others)) => link.0.abs_diff(frame.pc.0) < others.min(LARGEST),
+        (Some(own), Some(others)) => own < others.min(LARGEST_FUNCTION),
+        (None, Some(others)) => link.0.abs_diff(frame.pc.0) < others.min(LARGEST_FUNCTION),
         _ => false,
     }
 }

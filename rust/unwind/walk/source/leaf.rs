@@ -11,7 +11,7 @@ use super::{
     frame_pointer, lost_sp,
     proposal::{Evidence, Proposal},
     record,
-    regions::Regions,
+    regions::{Regions, LARGEST_FUNCTION},
     rule::Rule,
     trial,
     verify::verify,
@@ -19,9 +19,7 @@ use super::{
     Found, Method, Task,
 };
 
-/// The largest function without a rule that a direct call is taken to have led into.
-const LEAF_SIZE: u64 = 64 << 10;
-/// The same, if the caller has no rule either.
+/// The largest function that a direct call is taken to have led into, if the caller has no rule.
 const STUB_SIZE: u64 = 64;
 
 #[inline(never)]
@@ -98,7 +96,11 @@ fn leads_to<A: Arch, T: Task>(
     pc: Address,
     rule: &mut Rule,
 ) -> bool {
-    matches!(call, Call::Direct(to) if regions.is_plt_entry(to) || (pc.since(to) < LEAF_SIZE && regions.find(to, rule) == Found::Nothing))
+    let Call::Direct(to) = call else {
+        return false;
+    };
+    regions.is_plt_entry(to)
+        || (pc.since(to) < LARGEST_FUNCTION && regions.find(to, rule) == Found::Nothing)
 }
 
 /// Whether `ra` follows a direct call to a function that has a rule.

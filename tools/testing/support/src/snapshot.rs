@@ -50,6 +50,19 @@ impl Memory for Bytes {
     fn read_u64(&self, address: Address) -> Option<u64> {
         self.read(address).map(u64::from_le_bytes)
     }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch(&self, address: Address) {
+        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
+        let ahead = self
+            .bytes
+            .as_ptr()
+            .wrapping_add(framewalk_unwind::arch::PREFETCH_DISTANCE);
+        let at = ahead.wrapping_add(address.since(self.start) as usize);
+        // SAFETY: A prefetch reads nothing and never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) };
+    }
 }
 
 impl Memory for Tracee {
@@ -99,6 +112,11 @@ impl<M: Memory> Memory for Snapshot<'_, M> {
     #[inline]
     fn read_u64(&self, address: Address) -> Option<u64> {
         self.memory.read_u64(address)
+    }
+
+    #[inline]
+    fn prefetch(&self, address: Address) {
+        self.memory.prefetch(address);
     }
 }
 
