@@ -127,13 +127,10 @@ pub fn walk_in<A: Arch, T: Task>(
     let end = match ended {
         Err(end) => end,
         Ok(()) if !task.has_room() => End::DepthLimit,
-        Ok(()) => slow::run(
-            &mut view,
-            memo.as_mut(),
-            &mut scratch.rule,
-            &cursor,
-            &mut chain,
-        ),
+        Ok(()) => {
+            let (frame, rule) = (&mut scratch.frame, &mut scratch.rule);
+            slow::run(&mut view, memo.as_mut(), frame, rule, &cursor, &mut chain)
+        }
     };
     (chain.len, chain.verdict(end))
 }

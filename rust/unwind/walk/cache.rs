@@ -5,6 +5,7 @@
 use super::{
     budget::Budget,
     code,
+    frame::Frame,
     layout::Layout,
     readings::Readings,
     rule::Rule,
@@ -17,6 +18,7 @@ const LAYOUTS: usize = 16;
 
 /// What every walk needs and a kernel's stack has no room for. Its bytes may all be zero.
 pub struct Scratch {
+    pub(super) frame: Frame,
     pub(super) rule: Rule,
     pub(super) reader: code::Scratch,
     pub(super) budget: Budget,
@@ -25,6 +27,7 @@ pub struct Scratch {
 impl Scratch {
     /// A new one.
     pub const EMPTY: Self = Self {
+        frame: Frame::BLANK,
         rule: Rule::BLANK,
         reader: code::Scratch::EMPTY,
         budget: Budget::FULL,

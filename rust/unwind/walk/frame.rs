@@ -89,34 +89,31 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// This and `restart` are not inlined, which keeps their copies of a frame off the walk's
-    /// stack.
-    #[inline(never)]
-    pub(super) fn top<A: Arch>(task: &impl Task) -> Self {
-        let cursor = Cursor::top::<A>(task);
-        let mut frame = Self {
-            pc: cursor.pc,
-            pc_is_exact: true,
-            is_innermost: true,
-            thumb: false,
-            sp: cursor.sp,
-            callee_record: None,
-            reached_by_record: false,
-            has_skipped_registers: false,
-            last_switch: Address(0),
-            switches: 0,
-            untouched: u32::MAX,
-            values: 0,
-            slots: 0,
-            regs: [0; Reg::COUNT],
-        };
-        frame.set_pc::<A>(cursor.pc);
-        frame
-    }
+    pub(super) const BLANK: Self = Self {
+        pc: Address(0),
+        pc_is_exact: false,
+        is_innermost: false,
+        thumb: false,
+        sp: Address(0),
+        callee_record: None,
+        reached_by_record: false,
+        has_skipped_registers: false,
+        last_switch: Address(0),
+        switches: 0,
+        untouched: 0,
+        values: 0,
+        slots: 0,
+        regs: [0; Reg::COUNT],
+    };
 
+    /// Becomes the task's innermost frame.
     #[inline(never)]
     pub(super) fn restart<A: Arch>(&mut self, task: &impl Task) {
-        *self = Self::top::<A>(task);
+        let cursor = Cursor::top::<A>(task);
+        *self = Self::BLANK;
+        (self.sp, self.untouched) = (cursor.sp, u32::MAX);
+        (self.pc_is_exact, self.is_innermost) = (true, true);
+        self.set_pc::<A>(cursor.pc);
     }
 
     /// Takes an address that may have a Thumb bit.

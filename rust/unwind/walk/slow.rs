@@ -23,17 +23,18 @@ use super::{
 /// After so many restarts all frames take the slow path, which keeps the walk linear.
 const RESTARTS: u8 = 3;
 
-/// Goes on from `cursor` to the walk's end.
+/// Goes on from `cursor` to the walk's end. `frame` and `rule` are room to work in.
 #[inline(never)]
 pub(super) fn run<A: Arch, T: Task>(
     view: &mut View<'_, A, T>,
     mut memo: Option<&mut Memo<'_>>,
+    frame: &mut Frame,
     rule: &mut Rule,
     cursor: &Cursor,
     chain: &mut Chain<'_, impl Observer>,
 ) -> End {
     let task = view.task();
-    let mut frame = Frame::top::<A>(task);
+    frame.restart::<A>(task);
     if chain.len != 0 {
         frame.catch_up::<A>(cursor);
     }
@@ -41,12 +42,12 @@ pub(super) fn run<A: Arch, T: Task>(
     let (mut first_fast, mut restarts) = (0, 0u8);
 
     loop {
-        let found = step::way_out(view, &frame, rule);
+        let found = step::way_out(view, frame, rule);
         if let Some(memo) = memo.as_deref_mut() {
-            keep(view, memo, &frame, &found, rule);
+            keep(view, memo, frame, &found, rule);
         }
         let moved = found.and_then(|verified| {
-            apply::<A>(task, &mut frame, &verified, rule);
+            apply::<A>(task, frame, &verified, rule);
             chain.weakest = chain.weakest.min(verified.proposal.evidence);
             chain.push(frame.pc, verified.proposal.method)
         });
