@@ -54,21 +54,21 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     /// Unwinds as many frames as one stride can, and says whether there were any. Each kind of
     /// stride is a function of its own, which gives it all the registers.
     #[inline(never)]
-    fn stride<const MODE: u8>(&mut self, span: &Span, step: &Step) -> bool {
+    fn stride<const MODE: u8>(&mut self, span: &Span) -> bool {
         match self.view.task().can_peek() {
-            true => self.stride_with::<MODE, true>(span, step),
-            false => self.stride_by_reads::<MODE>(span, step),
+            true => self.stride_with::<MODE, true>(span),
+            false => self.stride_by_reads::<MODE>(span),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn stride_by_reads<const MODE: u8>(&mut self, span: &Span, step: &Step) -> bool {
-        self.stride_with::<MODE, false>(span, step)
+    fn stride_by_reads<const MODE: u8>(&mut self, span: &Span) -> bool {
+        self.stride_with::<MODE, false>(span)
     }
 
     #[inline(always)]
-    fn stride_with<const MODE: u8, const PEEKS: bool>(&mut self, span: &Span, step: &Step) -> bool {
+    fn stride_with<const MODE: u8, const PEEKS: bool>(&mut self, span: &Span) -> bool {
         let task = self.view.task();
         let stride = Stride::<A, T, MODE> {
             task,
@@ -76,7 +76,6 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
             layout: self.memo.layout,
             cursor: self.cursor,
             span,
-            step,
             arch: PhantomData,
             free: self.chain.free(),
         };
@@ -180,9 +179,9 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
                     return Err(None)
                 }
                 Kind::FromSp | Kind::Record if self.chain.free().is_empty() => false,
-                Kind::FromSp | Kind::Record => self.stride::<TABLE>(span, &step),
-                Kind::ReadFromSp => self.stride::<READ>(span, &step),
-                Kind::FpVerified => self.stride::<CHAIN>(span, &step),
+                Kind::FromSp | Kind::Record => self.stride::<TABLE>(span),
+                Kind::ReadFromSp => self.stride::<READ>(span),
+                Kind::FpVerified => self.stride::<CHAIN>(span),
                 Kind::FromFp
                 | Kind::ReadFromFp
                 | Kind::Leaf
@@ -196,7 +195,7 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
                 Kind::Nothing => {
                     step = Step::record(Kind::Nothing, A::MACHINE);
                     match unchecked::next::<A>(task, self.cursor) {
-                        Next::Stride => self.stride::<BARE>(span, &step),
+                        Next::Stride => self.stride::<BARE>(span),
                         Next::Step => false,
                         Next::Slow => return Err(None),
                         Next::End(end) => return Err(Some(end)),

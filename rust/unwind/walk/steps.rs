@@ -33,24 +33,29 @@ pub(super) struct Steps {
     own_keys: u64,
 }
 
-/// The slot that is looked at first for the byte before `next`. It depends on the pc alone, which
-/// keeps the chain of loads short.
-#[inline(always)]
-fn first_slot<A: Arch>(next: Address) -> u64 {
-    next.0.wrapping_shr(A::CODE_ALIGN_BITS)
+/// A slot. A stride keeps this and not a reference, since each frame would wait for that sum.
+#[derive(Clone, Copy)]
+pub(super) struct Place(usize);
+
+impl Place {
+    /// The one that is looked at first for the byte before `next`. It depends on the pc alone, which
+    /// keeps the chain of loads short.
+    #[inline(always)]
+    pub(super) fn of<A: Arch>(next: Address) -> Self {
+        Self(next.0.wrapping_shr(A::CODE_ALIGN_BITS) as usize % SLOTS)
+    }
 }
 
 #[expect(clippy::indexing_slicing, reason = "the indexes are masked")]
 impl Steps {
-    /// The short form for `key`, which is that of the byte before `next`, if it is in its first
-    /// slot.
     #[inline(always)]
-    pub(super) fn hit<A: Arch>(&self, key: u64, next: Address) -> Option<&Step> {
-        let slot = first_slot::<A>(next) as usize % SLOTS;
-        match self.keys[slot] == key {
-            true => Some(&self.steps[slot]),
-            false => None,
-        }
+    pub(super) fn holds(&self, place: Place, key: u64) -> bool {
+        self.keys[place.0 % SLOTS] == key
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&self, place: Place) -> &Step {
+        &self.steps[place.0 % SLOTS]
     }
 
     #[inline(always)]
@@ -119,9 +124,10 @@ impl Memo<'_> {
         let Some(key) = span.key_of(address) else {
             return Step::NOTHING;
         };
-        match self.steps.hit::<A>(key, address.plus(1)) {
-            Some(step) => *step,
-            None => Self::miss(self.steps, regions, key, address),
+        let place = Place::of::<A>(address.plus(1));
+        match self.steps.holds(place, key) {
+            true => *self.steps.at(place),
+            false => Self::miss(self.steps, regions, key, address),
         }
     }
 
@@ -140,7 +146,7 @@ impl Memo<'_> {
             // wrong.
             _ => Step::SLOW,
         };
-        let first = first_slot::<A>(address.plus(1));
+        let first = Place::of::<A>(address.plus(1)).0 as u64;
         steps.bring(key, first, |known| known.unwrap_or_else(look_up))
     }
 
@@ -151,7 +157,7 @@ impl Memo<'_> {
         if span.key_of(address).is_none_or(|key| key < TABLE_KEYS) {
             span.set_key(self.steps.fresh_keys(span.len)?);
         }
-        let first = first_slot::<A>(address.plus(1));
+        let first = Place::of::<A>(address.plus(1)).0 as u64;
         self.steps.bring(span.key_of(address)?, first, |_| step);
         Some(())
     }

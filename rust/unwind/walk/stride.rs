@@ -12,8 +12,8 @@ use super::{
     frame::Cursor,
     layout::{Layout, Span},
     regions::Regions,
-    steps::Steps,
-    table::{Kind, Step},
+    steps::{Place, Steps},
+    table::Kind,
     Task,
 };
 use core::marker::PhantomData;
@@ -75,10 +75,10 @@ pub(super) struct Stride<'s, A, T, const MODE: u8> {
     pub(super) task: &'s T,
     pub(super) steps: &'s Steps,
     pub(super) layout: &'s Layout,
-    /// The first frame, and its span and rule. Only its `sp` and `fp_slot` are updated.
+    /// The first frame, whose rule has just been looked up, and its span. Only its `sp` and
+    /// `fp_slot` are updated.
     pub(super) cursor: &'s mut Cursor,
     pub(super) span: &'s Span,
-    pub(super) step: &'s Step,
     pub(super) arch: PhantomData<A>,
     pub(super) free: &'s mut [u64],
 }
@@ -125,15 +125,15 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
     fn run(self, stack: &impl Peek) -> usize {
         let (task, steps, layout, span) = (self.task, self.steps, self.layout, self.span);
         let (mut sp, mut fp_slot) = (self.cursor.sp, self.cursor.fp_slot);
-        let (mut window, mut step) = (Window::new(span), self.step);
+        let mut window = Window::new(span);
+        let mut place = Place::of::<A>(self.cursor.pc.plus(self.cursor.pc_is_exact.into()));
         let (room, mut free) = (self.free.len(), self.free.iter_mut());
         let reach = if MODE == BARE { NEAR } else { FAR };
 
         'frames: loop {
-            // Each frame waits for this, so it is loaded without first working out its address.
-            let mut to_slot = step.to_slot;
-            while Self::is_from_sp(step.kind) {
-                let slot = sp.plus(to_slot.into());
+            while Self::is_from_sp(steps.at(place).kind) {
+                let step = steps.at(place);
+                let slot = sp.plus(step.to_slot.into());
                 stack.prefetch(slot);
                 let ra = Regions::<A, T>::strip(task, A::peek_word(stack, slot));
                 let Some(key) = Self::enter(layout, span, &mut window, ra) else {
@@ -146,12 +146,12 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
                 if step.to_fp != 0 {
                     fp_slot = slot.offset(i64::from(step.to_fp).wrapping_mul(A::WORD as i64));
                 }
-                match steps.hit::<A>(key, ra) {
-                    Some(next) => (step, to_slot) = (next, next.to_slot),
-                    None => break 'frames,
+                place = Place::of::<A>(ra);
+                if !steps.holds(place, key) {
+                    break 'frames;
                 }
             }
-            if !Self::is_record(step.kind) {
+            if !Self::is_record(steps.at(place).kind) {
                 break;
             }
 
@@ -175,13 +175,14 @@ impl<A: Arch, T: Task, const MODE: u8> Peeker for Stride<'_, A, T, MODE> {
                 sp = fp_slot
                     .plus(A::WORD)
                     .plus(match MODE == CHAIN && !A::RECORD_GIVES_SP {
-                        true => step.to_cfa.into(),
+                        true => steps.at(place).to_cfa.into(),
                         false => A::WORD,
                     });
                 if MODE != BARE {
-                    match steps.hit::<A>(key, ra) {
-                        Some(next) if Self::is_record(next.kind) => step = next,
-                        Some(next) if MODE == TABLE => break step = next,
+                    place = Place::of::<A>(ra);
+                    match steps.holds(place, key) {
+                        true if Self::is_record(steps.at(place).kind) => {}
+                        true if MODE == TABLE => break,
                         _ => break 'frames,
                     }
                 }
