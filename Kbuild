@@ -21,13 +21,13 @@ quiet_cmd_framewalk_bindgen = BINDGEN $@
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --with-derive-default \
 	--allowlist-item '(framewalk|FRAMEWALK)_.*' --no-recursive-allowlist \
 	--allowlist-type '__[us][0-9]+' \
-	-- -nostdinc -D__EXPORTED_HEADERS__ -w $(framewalk-defines) \
+	-- -nostdinc -D__EXPORTED_HEADERS__ -w \
 	$(addprefix -I,$(framewalk-bindgen-paths))
 
 $(obj)/uapi_generated.rs: $(src)/include/uapi/linux/framewalk.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
-$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h $(src)/rust/sys/port/stock/shim.h FORCE
+$(obj)/shim_generated.rs: $(src)/rust/sys/shim.h FORCE
 	$(call if_changed,framewalk_bindgen)
 
 quiet_cmd_framewalk_cpp = CPP     $@

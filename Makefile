@@ -11,9 +11,9 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1] [UPDATE=1]
                        the share of right stacks in Go, the JVM, Python and others
   make series          write the patches as one would send them, with framewalk, into out/series
-  make lint | bench | fuzz | stress | docs | deb
-These take ARCH=arm64, and KERNEL=debian, backports, 16k or patched. demo and deb default to debian, the
-others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
+  make lint | bench | fuzz | stress | docs | deb | rpm
+These take ARCH=arm64, and KERNEL=debian, bookworm, bullseye, backports, cloud, 16k or patched. demo and deb
+default to debian, the others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
 run, test and demo also take ARCH=arm, which is always patched, and with it THUMB=1.
 
 Against your own kernel's headers, or its tree if it is patched:
@@ -37,8 +37,14 @@ all:
 	@$(ENTER) tools/vm/build
 endif
 
+# As Kbuild.external decides. Any other kernel takes the Rust as an object that is built without it.
+has-option = $(shell grep -sx 'CONFIG_$1=y' '$(KDIR)/.config')
+is-patched = $(and $(call has-option,UNWIND_USER_BACKEND),$(wildcard $(KDIR)/rust/libkernel.rmeta))
+kernel-arch = $(if $(call has-option,ARM64),arm64,$(if $(call has-option,X86_64),x86_64,other))
+
 module:
 	@test -f '$(KDIR)/.config' || { echo "KDIR must be a kernel's headers, or its configured and built tree" >&2; exit 1; }
+	@$(if $(is-patched),:,$(MAKE) -f tools/object/Makefile ARCH=$(kernel-arch) O=prebuilt)
 	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' modules
 
 run:
@@ -51,7 +57,7 @@ test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
 
 test-long:
-	@tools/vm/bootstrap system
+	@$(if $(filter packages,$(or $(PARTS),packages)),tools/vm/bootstrap system trixie && tools/vm/bootstrap system bookworm)
 	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests server stock arm) -- --long $(TESTS)
 
 lint:
@@ -82,6 +88,9 @@ docs:
 deb:
 	@KERNEL=$(or $(KERNEL),$(if $(CONFIG)$(value KERNEL_SRC),patched,debian)) $(ENTER) tools/vm/deb $(if $(CONFIG),- <'$(CONFIG)')
 
+rpm:
+	@KERNEL=debian $(ENTER) tools/vm/rpm
+
 install:
 	cargo build --release --locked --package framewalk
 	tools/framewalk/install "$${CARGO_TARGET_DIR:-target}/release/framewalk" '$(PREFIX)' '$(DESTDIR)'
@@ -94,9 +103,9 @@ endif
 
 clean:
 	$(if $(KDIR),$(MAKE) -C '$(KDIR)' M='$(CURDIR)' clean)
-	rm -rf out target
+	rm -rf out prebuilt target
 
 help:
 	@:$(info $(HELP))
 
-.PHONY: all module run demo test test-long lint stress bench runtimes fuzz series docs deb install clean help
+.PHONY: all module run demo test test-long lint stress bench runtimes fuzz series docs deb rpm install clean help

@@ -36,6 +36,8 @@ fn requester(is_attached: bool) -> Option<Requester> {
 impl Backend for ModuleState {
     type File = FileEntry;
     type Device = Device;
+    #[cfg(FRAMEWALK_STOCK)]
+    const ON_CHANGE_OF_MAPPINGS: fn(MmId) = crate::epoch::advance;
 
     fn open(this: Arc<Self>) -> Result<Device> {
         Device::open(this)

@@ -23,6 +23,8 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
 
     /// An open file of `/dev/framewalk`. It is dropped when the file is closed.
     type Device: Send + Sync + 'static;
+    #[cfg(FRAMEWALK_STOCK)]
+    const ON_CHANGE_OF_MAPPINGS: fn(MmId);
 
     /// The device is being opened. May sleep.
     fn open(this: Arc<Self>) -> Result<Self::Device>;

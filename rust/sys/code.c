@@ -102,7 +102,7 @@ bool framewalk_find_vdso(struct mm_struct *mm, struct framewalk_vdso *vdso)
 
 	if (!mmap_read_trylock(mm))
 		return false;
-	vma = vma_lookup(mm, vdso_address(mm));
+	vma = find_vma(mm, vdso_address(mm));
 	found = vma && !vma->vm_file && vma->vm_ops && vma->vm_ops->name &&
 		!strcmp(vma->vm_ops->name(vma), "[vdso]");
 	if (found) {

@@ -9,23 +9,27 @@
 #ifndef FRAMEWALK_STOCK
 #include <linux/unwind_user_backend.h>
 #include <linux/vma_snapshot.h>
+
+/*
+ * Gives a count that moves when a VMA has changed, if the kernel has one. While a
+ * change is under way, either state is right. Its end moves the count again.
+ */
+static inline bool count_changes(struct mm_struct *mm, unsigned int *changes)
+{
+	mmap_lock_speculate_try_begin(mm, changes);
+	return IS_ENABLED(CONFIG_PER_VMA_LOCK);
+}
 #else
-#include "port/stock/snapshot.h"
+#include "port/stock/compat/snapshot.h"
 #endif
 
-/* While a change of the mappings is under way, either state is right. Its end moves this again. */
-static inline unsigned int count_of_changes(struct mm_struct *mm)
+/* Whether the assembly in peek.rs can run on this processor. */
+static inline bool can_peek(void)
 {
-#ifdef FRAMEWALK_STOCK
-	/* Linux 6.12 has no function for this, and an int or a seqcount_t by release. */
-	static_assert(offsetof(seqcount_t, sequence) == 0);
-	/* Pairs with the barrier in vma_end_write_all(). */
-	return smp_load_acquire((unsigned int *)&mm->mm_lock_seq);
+#if defined(FRAMEWALK_STOCK) && defined(CONFIG_X86)
+	return boot_cpu_has(X86_FEATURE_SMAP);
 #else
-	unsigned int changes = 0;
-
-	mmap_lock_speculate_try_begin(mm, &changes);
-	return changes;
+	return true;
 #endif
 }
 

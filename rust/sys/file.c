@@ -24,15 +24,16 @@ const void *framewalk_file_system(struct file *file)
 void framewalk_file_stamp(struct file *file, struct framewalk_stamp *stamp)
 {
 	struct inode *inode = file_inode(file);
+	struct timespec64 ctime = inode_get_ctime(inode), mtime = inode_get_mtime(inode);
 
 	/* Times are coarse. Once it has been queried, the version moves on the next write. */
 	*stamp = (struct framewalk_stamp){
 		.size		= i_size_read(inode),
 		.version	= IS_I_VERSION(inode) ? inode_query_iversion(inode) : 0,
-		.ctime_sec	= inode_get_ctime_sec(inode),
-		.mtime_sec	= inode_get_mtime_sec(inode),
-		.ctime_nsec	= inode_get_ctime_nsec(inode),
-		.mtime_nsec	= inode_get_mtime_nsec(inode),
+		.ctime_sec	= ctime.tv_sec,
+		.mtime_sec	= mtime.tv_sec,
+		.ctime_nsec	= ctime.tv_nsec,
+		.mtime_nsec	= mtime.tv_nsec,
 	};
 }
 

@@ -23,15 +23,18 @@
 static unsigned long hidden_pfn(unsigned long address)
 {
 	const bool old_faults = IS_ENABLED(CONFIG_ARM64);
+	unsigned long limit = TASK_SIZE_MAX;
 	pgd_t *pgdp, pgd;
 	p4d_t *p4dp, p4d;
 	pud_t *pudp, pud;
 	pmd_t pmd;
 	pte_t pte;
 
-	if (address >= TASK_SIZE_MAX)
+	if (address >= limit)
 		return 0;
-	pgdp = pgd_offset(current->mm, array_index_nospec(address, TASK_SIZE_MAX));
+	/* x86's array_index_nospec() takes no constant of more than 32 bits. */
+	OPTIMIZER_HIDE_VAR(limit);
+	pgdp = pgd_offset(current->mm, array_index_nospec(address, limit));
 	pgd = READ_ONCE(*pgdp);
 	if (pgd_none(pgd))
 		return 0;
@@ -88,23 +91,31 @@ fault:
 struct framewalk_word framewalk_read_hidden(unsigned long address, u32 size)
 {
 	unsigned long skipped = address % sizeof(u64), start = untagged_addr(address) - skipped;
-	struct framewalk_word low, high;
+	struct framewalk_word word, high;
+	unsigned long flags;
 
-	guard(irqsave)();
-	low = read_aligned(start);
-	low.value >>= skipped * BITS_PER_BYTE;
-	if (!low.valid || skipped + size <= sizeof(u64))
-		return low;
-	high = read_aligned(start + sizeof(u64));
-	high.value = low.value | high.value << (sizeof(u64) - skipped) * BITS_PER_BYTE;
-	return high;
+	local_irq_save(flags);
+	word = read_aligned(start);
+	word.value >>= skipped * BITS_PER_BYTE;
+	if (word.valid && skipped + size > sizeof(u64)) {
+		high = read_aligned(start + sizeof(u64));
+		word.value |= high.value << (sizeof(u64) - skipped) * BITS_PER_BYTE;
+		word.valid = high.valid;
+	}
+	local_irq_restore(flags);
+	return word;
 }
 
 /* Whether the first or the last of the @size bytes at @address is in a hidden page. */
 bool framewalk_is_hidden(unsigned long address, u32 size)
 {
+	unsigned long flags;
+	bool is_hidden;
+
 	address = untagged_addr(address);
-	guard(irqsave)();
-	return hidden_pfn(address) || hidden_pfn(address + size - 1);
+	local_irq_save(flags);
+	is_hidden = hidden_pfn(address) || hidden_pfn(address + size - 1);
+	local_irq_restore(flags);
+	return is_hidden;
 }
 #endif

@@ -91,14 +91,17 @@ void framewalk_put_pid(void *pid)
 /* The mm of a thread, and the uid that pays for that thread. This checks no permission. */
 struct mm_struct *framewalk_mm_of(void *pid, u32 *uid)
 {
+	struct mm_struct *mm = NULL;
 	struct task_struct *task;
 
-	guard(rcu)();
+	rcu_read_lock();
 	task = pid_task(pid, PIDTYPE_PID);
-	if (!task)
-		return NULL;
-	*uid = paying_uid(__task_cred(task));
-	return get_task_mm(task);
+	if (task) {
+		*uid = paying_uid(__task_cred(task));
+		mm = get_task_mm(task);
+	}
+	rcu_read_unlock();
+	return mm;
 }
 
 /* Gets the mm of the first thread from *@nr on that has one, and moves *@nr past it. */
@@ -107,11 +110,12 @@ struct mm_struct *framewalk_next_mm(int *nr, u32 *uid)
 	struct mm_struct *mm = NULL;
 	struct pid *pid;
 
-	guard(rcu)();
+	rcu_read_lock();
 	while (!mm && (pid = find_ge_pid(*nr, &init_pid_ns))) {
 		*nr = pid_nr(pid) + 1;
 		mm = framewalk_mm_of(pid, uid);
 	}
+	rcu_read_unlock();
 	return mm;
 }
 

@@ -15,6 +15,12 @@
 #include "shim.h"
 #include "vma.h"
 
+static void copy_text(char *to, const u8 *from, u32 length)
+{
+	memcpy(to, from, length);
+	to[length] = 0;
+}
+
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
@@ -48,7 +54,7 @@ struct framewalk_word framewalk_read_u64(unsigned long address)
 /* What the common frames take below the walk's own, with a page fault on top. */
 #define LEAST_STACK	1536
 /* The share of a demand for stack that is for an interrupt, which cannot come on top of an NMI. */
-#define INTERRUPT_SHARE	2048
+#define INTERRUPT_SHARE	2048UL
 
 #ifdef CONFIG_ARM
 #define IRQ_STACK_SIZE	THREAD_SIZE
@@ -99,15 +105,14 @@ void framewalk_get_context(struct framewalk_context *context, void *regs)
 		.regs		= unlikely(in_nmi()) ? framewalk_regs_in_nmi(regs) : regs,
 		.initial_sp	= READ_ONCE(mm->start_stack),
 		.code_mask	= U64_MAX,
-		.peek_mask	= TASK_SIZE_MAX | ~PAGE_MASK,
+		.peek_mask	= can_peek() ? TASK_SIZE_MAX | ~PAGE_MASK : 0,
 		.birth		= current->group_leader->start_time + current->self_exec_id,
-		.changes	= count_of_changes(mm),
-		.counts_changes	= IS_ENABLED(CONFIG_PER_VMA_LOCK),
 		.cpu		= this_cpu_read(framewalk_this_cpu),
 		.is_loaded	= is_loaded(mm),
 		.tracing	= trace_framewalk_walk_enabled(),
 		.has_least_stack = has_stack(LEAST_STACK, LEAST_STACK),
 	};
+	context->counts_changes = count_changes(mm, &context->changes);
 #ifdef CONFIG_ARM64_PTR_AUTH
 	if (system_supports_address_auth())
 		context->code_mask = ~ptrauth_user_pac_mask();

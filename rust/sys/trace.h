@@ -21,15 +21,15 @@ TRACE_EVENT(framewalk_walk,
 			 __field(u64, offset)
 			 __field(u32, end)
 			 __field(u32, frames)
-			 __string_len(methods, trace->methods, trace->method_count)
-			 __string_len(path, trace->path, trace->path_length)),
+			 __dynamic_array(char, methods, trace->method_count + 1)
+			 __dynamic_array(char, path, trace->path_length + 1)),
 
 	TP_fast_assign(__entry->ip = trace->ip;
 		       __entry->offset = trace->offset;
 		       __entry->end = trace->end;
 		       __entry->frames = trace->frames;
-		       __assign_str(methods);
-		       __assign_str(path);),
+		       copy_text(__get_str(methods), trace->methods, trace->method_count);
+		       copy_text(__get_str(path), trace->path, trace->path_length);),
 
 	TP_printk("end=%s frames=%u methods=%s ip=0x%llx offset=0x%llx path=%s",
 		  __print_symbolic(__entry->end,

@@ -34,8 +34,12 @@ esac
 export KERNEL
 case ${KERNEL:=patched}-$ARCH${DEBUG:+-debug} in
 patched-*) STOCK= ;;
-debian-x86_64 | debian-arm64 | backports-x86_64 | 16k-arm64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
-*) die "KERNEL is patched, on 64 bits debian, on x86-64 backports, or on arm64 16k; DEBUG=1 takes patched" ;;
+debian-x86_64 | debian-arm64 | bookworm-x86_64 | bookworm-arm64 | bullseye-x86_64 | backports-x86_64 | \
+	cloud-x86_64 | 16k-arm64) STOCK=$CACHE/roots/$KERNEL-$ARCH ;;
+*)
+	die "KERNEL is patched; on 64 bits debian or bookworm; on x86-64 bullseye, backports or cloud;" \
+		"or on arm64 16k. DEBUG=1 takes patched"
+	;;
 esac
 
 LINUX=$CACHE/linux
@@ -85,9 +89,9 @@ packages() { sed 's/#.*//' "$@" | xargs | tr ' ' ,; }
 debian_root() {
 	local dir=$1 suite=$2 hooks=()
 	shift 2
-	# Backports' perf is for the deferred mode, which 32-bit ARM does not have.
+	# Backports' perf is for the deferred mode, which 32-bit ARM does not have. A system keeps its own.
 	# shellcheck disable=SC2016 # mmdebstrap expands $1
-	[ "$suite" != trixie ] || [[ $* = *--arch=armhf* ]] || hooks=(
+	[ "$suite" != trixie ] || [[ $* = *--arch=armhf* || $dir = */system-* ]] || hooks=(
 		--setup-hook="echo '$(<"$VM/apt.preferences")' >\"\$1/etc/apt/preferences.d/backports\""
 		--setup-hook='sed -n "s/ trixie / trixie-backports /p" "$1/etc/apt/sources.list" \
 			>"$1/etc/apt/sources.list.d/backports.list"')
@@ -125,16 +129,29 @@ overlay() {
 }
 
 # debian_apt get|cache ARGUMENT...: apt in the tool root, which is read-only. It also knows $ARCH's
-# packages. Its lists last until the tool root is left.
+# packages. Its lists last until the tool root is left. $SUITE names an older release of Debian.
 debian_apt() {
-	local state=/tmp/apt-$ARCH
+	local state=/tmp/apt-$ARCH${SUITE:-}
 	local options=(-qq -o Dir::State::lists="$state/lists" -o Dir::Cache="$state" -o APT::Sandbox::User=root
 		-o APT::Architectures::="$DEBIAN_ARCH" -o Acquire::Languages=none)
+	[ -z "${SUITE:-}" ] || options+=(-o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
+		-o Dir::State::status=/dev/null -o Acquire::Check-Valid-Until=false)
 	if [ ! -e "$state/done" ]; then
 		mkdir -p "$state"/{lists,archives}/partial
+		sed "s/ trixie/ ${SUITE:-trixie}/" /etc/apt/sources.list >"$state/sources.list"
 		apt-get "${options[@]}" update && touch "$state/done"
 	fi
 	"apt-$1" "${options[@]}" "${@:2}"
+}
+
+# Goes to a copy of the source in which packages are built, and which has its own build of the object.
+copy_for_packages() {
+	lock packages
+	mkdir -p "$CACHE/deb" "$TOP/out"
+	rm -rf "$CACHE"/deb/framewalk[-_]*
+	rsync -a --delete --exclude=.git --filter=':- .gitignore' "$TOP/" "$CACHE/deb/framewalk"
+	cd "$CACHE/deb/framewalk" || return
+	export OBJECT_DIR=$CACHE/$ARCH/object-packages
 }
 
 # The release of the guest's kernel, as uname -r gives it.
@@ -142,22 +159,43 @@ release() {
 	if [ -n "$STOCK" ]; then ls "$STOCK/usr/lib/modules"; else cat "$OUT/kernel/include/config/kernel.release"; fi
 }
 
-# module_in DIR MAKE-ARGUMENT...: builds the module for the guest's kernel.
+# module_files DIR NAME...: the files of those modules in a kernel's DIR, each after those that it needs.
+# A module that is built in or absent has none.
+module_files() {
+	local name file
+	for name in "${@:2}"; do
+		file=$(find "$1/kernel" -name "${name//[-_]/[-_]}.ko*")
+		# shellcheck disable=SC2046 # a list of names
+		[ -z "$file" ] || { module_files "$1" $(modinfo -F depends "$file" | tr , ' ') && echo "$file"; }
+	done | awk '!seen[$0]++'
+}
+
+# object_in DIR MAKE-ARGUMENT...: builds the module's Rust for every stock kernel of $ARCH, as DIR/$OBJECT.
+OBJECT=$ARCH.o_shipped
+object_in() {
+	mkdir -p "$1"
+	flock "$1" make -s --no-print-directory -f "$TOP/tools/object/Makefile" ARCH="$ARCH" O="$1" "${@:2}"
+}
+
+# module_in DIR MAKE-ARGUMENT...: builds the module for the guest's kernel. For a stock one, the object
+# is that in $OBJECT_DIR.
 module_in() {
 	mkdir -p "$1"
 	if [ -z "$STOCK" ]; then
 		"${KBUILD[@]}" --no-print-directory -s -C "$OUT/kernel" M="$TOP" MO="$1" "${@:2}"
-	else
-		# Linux 6.12 builds only beside the source.
-		rsync -a --exclude={'*.o','.*.cmd'} "$TOP"/{Kbuild*,include,rust} "$1"
-		against_headers "$@"
+		return
 	fi
+	# Before Linux 6.13, Kbuild builds only beside the source.
+	rsync -a --exclude={'*.o','.*.cmd','*.rs'} "$TOP"/{Kbuild*,include,rust} "$1"
+	install -D -C -m 644 -t "$1/prebuilt" "${OBJECT_DIR:-$CACHE/$ARCH/object}/$OBJECT"
+	# Debian exports task_work_add() and most others do not, so some guests stand for those.
+	[[ $KERNEL != bookworm && $KERNEL != bullseye ]] || set -- "$1" FRAMEWALK_WITHOUT=task_work_add "${@:2}"
+	against_headers "$@"
 }
 
-# against_headers DIR MAKE-ARGUMENT...: runs Kbuild on DIR, with a stock kernel's headers.
+# against_headers DIR MAKE-ARGUMENT...: runs Kbuild on DIR, with a stock kernel's headers. Older ones
+# name a compiler that the tool root does not have.
 against_headers() {
-	local modules
-	modules=$STOCK/usr/lib/modules/$(release)
-	make -j"$(nproc)" --no-print-directory -s -C "$modules/source" O="$(realpath "$modules/build")" \
-		M="$1" "${@:2}"
+	make -j"$(nproc)" --no-print-directory -s -C "$STOCK"/usr/src/linux-headers-*-common \
+		O="$STOCK/usr/src/linux-headers-$(release)" CC="$TRIPLE-gcc" CROSS_COMPILE="$TRIPLE-" M="$1" "${@:2}"
 }

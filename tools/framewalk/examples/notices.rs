@@ -35,6 +35,10 @@ const PREFACE: &str = "\
 The framewalk command is linked with Rust's standard library (Copyright The Rust Project
 Contributors; MIT OR Apache-2.0) and with the crates below. None has been changed. The source of
 each, in that version, is in the repository that is named, and `cargo vendor` fetches all of them.
+
+In framewalk's packages it is also linked statically with Debian 13's GNU C Library (Copyright the
+Free Software Foundation and others; LGPL-2.1-or-later), which `apt-get source glibc` fetches.
+`cargo build` in framewalk's source links it with another.
 ";
 
 /// Whether one of the choices in an SPDX expression has only compatible licences.

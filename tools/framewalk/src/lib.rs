@@ -53,6 +53,8 @@ pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
 #[cfg(feature = "command")]
 pub use sys::inherit_no_files;
+#[cfg(target_env = "gnu")]
+pub use sys::use_built_in_resolver;
 pub use sys::{callers, interrupt_at_exit};
 pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};

@@ -62,13 +62,17 @@ pub(crate) fn cure() -> String {
     } else if is_kernel_patched() == Some(true) {
         format!("install framewalk-module-{release}, or run `make install KDIR=...` in its source")
     } else if !exists(DKMS) {
-        "install the package framewalk-dkms, which `make deb` makes".into()
+        "install the package framewalk-dkms, which `make deb` or `make rpm` makes".into()
     } else if !exists(&format!("/lib/modules/{release}/build")) {
-        format!("DKMS needs this kernel's headers to build it: install linux-headers-{release}")
+        let headers = match exists("/etc/debian_version") {
+            true => "linux-headers",
+            false => "kernel-devel",
+        };
+        format!("DKMS needs this kernel's headers to build it: install {headers}-{release}")
     } else {
         format!(
-            "DKMS has not built it for Linux {release}: `dpkg-reconfigure framewalk-dkms` tries \
-            again, and says what is wrong"
+            "DKMS has not built it for Linux {release}: `/usr/libexec/framewalk/module install` \
+            tries again, and says what is wrong"
         )
     }
 }

@@ -177,3 +177,17 @@ pub fn callers() -> Vec<u64> {
     #[cfg(not(target_env = "gnu"))]
     Vec::new()
 }
+
+/// Has host names looked up in `/etc/hosts` and by DNS alone. A statically linked program must call
+/// this, since any other source is a library that was built for another C library.
+#[cfg(target_env = "gnu")]
+pub fn use_built_in_resolver() {
+    extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            sources: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    // SAFETY: Both are terminated strings, which the function only reads.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}

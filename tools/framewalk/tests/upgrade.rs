@@ -27,19 +27,18 @@ impl System {
     fn new() -> Self {
         let system = Self(tempfile::tempdir().unwrap());
         for (file, source) in [
-            ("prerm", "framewalk-dkms.prerm"),
-            ("postinst", "framewalk-dkms.postinst"),
-            ("usr/libexec/framewalk/build-module", "build-module"),
+            ("prerm", "debian/framewalk-dkms.prerm"),
+            ("postinst", "debian/framewalk-dkms.postinst"),
+            ("kernel-hook", "debian/kernel-hook"),
+            ("usr/libexec/framewalk/module", "packaging/module"),
+            ("usr/libexec/framewalk/services", "packaging/services"),
         ] {
-            let source = format!("{}/../../debian/{source}", env!("CARGO_MANIFEST_DIR"));
+            let source = format!("{}/../../{source}", env!("CARGO_MANIFEST_DIR"));
             let mut script = fs::read_to_string(source).unwrap();
             for top in ["/lib/modules", "/var/", "/usr/libexec", "/sys/", "/run/"] {
                 script = script.replace(top, &format!(".{top}"));
             }
-            system.write(
-                file,
-                &script.replace("#VERSION#", "1").replace("@VERSION@", "1"),
-            );
+            system.write(file, &script.replace("@VERSION@", "1"));
         }
         for (program, script) in [
             ("dkms", DKMS),
@@ -111,7 +110,7 @@ fn a_failed_build_keeps_the_previous_module_and_fails() {
         assert_eq!((system.upgrade(), &*system.modules()), (false, "old"));
     }
     assert_eq!(system.run("cat log").1, "");
-    let hook = "usr/libexec/framewalk/build-module running";
+    let hook = "./kernel-hook running";
     assert!(system.run(hook).0, "a kernel's upgrade would fail");
 
     assert!(system.run("rm failure; ./postinst configure 0").0);

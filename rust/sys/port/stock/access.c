@@ -5,7 +5,6 @@
 #include <linux/cred.h>
 #include <linux/file.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <linux/mount.h>
 #include <linux/namei.h>
 #include <linux/pid_namespace.h>
@@ -34,22 +33,12 @@ void framewalk_unmount_proc(void)
 	kern_unmount(proc);
 }
 
-/*
- * Gets the pid of a thread that has the mm of the process @pidfd. pidfd_pid()
- * is not exported, and what pidfs has in its inodes counts only if it is a known pid.
- */
-void *framewalk_get_thread(int pidfd)
+/* @pid counts only if it is a known one. Under RCU. */
+static struct pid *get_live_thread(struct pid *pid)
 {
-	struct file *file __free(fput) = fget(pidfd);
 	struct task_struct *leader, *thread;
-	struct pid *pid;
 	int nr;
 
-	if (!file || file_inode(file)->i_sb->s_magic != PID_FS_MAGIC)
-		return ERR_PTR(-EBADF);
-
-	pid = file_inode(file)->i_private;
-	guard(rcu)();
 	if (get_kernel_nofault(nr, &pid->numbers[0].nr) || find_pid_ns(nr, &init_pid_ns) != pid)
 		return ERR_PTR(-ESRCH);
 	leader = pid_task(pid, PIDTYPE_TGID);
@@ -62,6 +51,22 @@ void *framewalk_get_thread(int pidfd)
 			return get_task_pid(thread, PIDTYPE_PID);
 	}
 	return ERR_PTR(-ESRCH);
+}
+
+/* Gets the pid of a thread that has the mm of the process @pidfd. pidfd_pid() is not exported. */
+void *framewalk_get_thread(int pidfd)
+{
+	struct file *file = fget(pidfd);
+	struct pid *pid;
+
+	if (!file)
+		return ERR_PTR(-EBADF);
+	pid = framewalk_pid_of_file(file);
+	rcu_read_lock();
+	pid = pid ? get_live_thread(pid) : ERR_PTR(-EBADF);
+	rcu_read_unlock();
+	fput(file);
+	return pid;
 }
 
 /*

@@ -27,6 +27,26 @@ pub(super) unsafe extern "C" fn mapped<B: Backend>(
     ptr::null()
 }
 
+/// Counts a change of the current task's mappings, for a kernel that does not. Every change passes
+/// one of the two functions that lead here, once the tree of mappings shows it: `unmap_vmas`
+/// and `perf_event_mmap`.
+pub(super) extern "C" fn changed<B: Backend>(_: *mut c_void, _: *mut c_void) -> *const c_void {
+    B::ON_CHANGE_OF_MAPPINGS(MmId::current());
+    ptr::null()
+}
+
+/// # Safety
+///
+/// It is the hook of `perf_event_mmap(vma)`.
+pub(super) unsafe extern "C" fn mapped_and_changed<B: Backend>(
+    vma: *mut c_void,
+    unused: *mut c_void,
+) -> *const c_void {
+    changed::<B>(vma, unused);
+    // SAFETY: By the safety requirements.
+    unsafe { mapped::<B>(vma, unused) }
+}
+
 /// # Safety
 ///
 /// It is the hook of `uprobe_dup_mmap(old, mm)`, which runs under the old mm's mmap lock.

@@ -2,13 +2,13 @@
 
 /* Hearing of calls to the kernel's functions, through ftrace. */
 
-#include <linux/ftrace.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/sched.h>
 #include <linux/slab.h>
 
 #include "../../shim.h"
+#include "compat/ftrace.h"
 
 /* ftrace's call site is within so many bytes of a function's start, and no function is shorter. */
 #define ENTRY_BYTES 16
@@ -21,6 +21,11 @@ struct group {
 		unsigned long address;
 		const void *(*callback)(void *first, void *second);
 	} sites[FRAMEWALK_MAX_HOOKS];
+	struct probe {
+		struct kprobe kprobe;
+		const void *(*callback)(void *first, void *second);
+		bool is_armed;
+	} probes[FRAMEWALK_MAX_HOOKS];
 };
 
 static void notrace dispatch(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
@@ -40,33 +45,68 @@ static void notrace dispatch(unsigned long ip, unsigned long parent_ip, struct f
 		ftrace_regs_set_instruction_pointer(regs, (unsigned long)replacement);
 }
 
+static int dispatch_kprobe(struct kprobe *kprobe, struct pt_regs *regs)
+{
+	struct probe *probe = container_of(kprobe, struct probe, kprobe);
+
+	probe->callback((void *)regs_get_kernel_argument(regs, 0),
+			(void *)regs_get_kernel_argument(regs, 1));
+	return 0;
+}
+
+/* Before Linux 5.18 this takes the call site itself, which on arm64 is not the first instruction. */
+static int trace_function(struct ftrace_ops *ops, unsigned long address)
+{
+	int error = -EINVAL;
+
+	for (u32 offset = 0; offset < ENTRY_BYTES && error == -EINVAL; offset += 4)
+		error = ftrace_set_filter_ip(ops, address + offset, 0, 0);
+	return error;
+}
+
 /*
  * ftrace_set_filter() would compare the name with that of every function in the
- * kernel. A kprobe that is never armed finds it by binary search.
+ * kernel. A kprobe finds it by binary search, and is armed only if it has to be.
  */
 static int add_sites(struct group *group, const struct framewalk_hook *hooks, u32 count)
 {
-	struct kprobe *probes __free(kfree) = kcalloc(count, sizeof(*probes), GFP_KERNEL);
-	struct kprobe *registered[FRAMEWALK_MAX_HOOKS];
-	int error = probes ? 0 : -ENOMEM;
-	u32 found = 0;
+	struct kprobe *unused[FRAMEWALK_MAX_HOOKS];
+	int error = 0, unused_count = 0;
 
-	while (!error && found < count) {
-		struct kprobe *probe = &probes[found];
-		struct site *site = &group->sites[found];
+	while (!error && group->count < count) {
+		const struct framewalk_hook *hook = &hooks[group->count];
+		struct probe *probe = &group->probes[group->count];
+		struct site *site = &group->sites[group->count];
 
-		probe->symbol_name = hooks[found].name;
-		probe->flags = KPROBE_FLAG_DISABLED;
-		error = register_kprobe(probe);
+		probe->callback = hook->callback;
+		probe->kprobe.symbol_name = hook->name;
+		probe->kprobe.pre_handler = dispatch_kprobe;
+		probe->kprobe.flags = KPROBE_FLAG_DISABLED;
+		error = register_kprobe(&probe->kprobe);
 		if (error)
 			break;
-		*site = (struct site){ (unsigned long)probe->addr, hooks[found].callback };
-		registered[found++] = probe;
-		error = ftrace_set_filter_ip(&group->ops, site->address, 0, 0);
+		*site = (struct site){ (unsigned long)probe->kprobe.addr, hook->callback };
+		error = trace_function(&group->ops, site->address);
+		if (error == -EINVAL && hook->may_use_kprobe) {
+			error = enable_kprobe(&probe->kprobe);
+			probe->is_armed = !error;
+		}
+		if (!probe->is_armed)
+			unused[unused_count++] = &probe->kprobe;
 		group->count += !error;
 	}
-	unregister_kprobes(registered, found);
+	unregister_kprobes(unused, unused_count);
 	return error;
+}
+
+static void free_group(struct group *group)
+{
+	for (u32 i = 0; i < group->count; i++) {
+		if (group->probes[i].is_armed)
+			unregister_kprobe(&group->probes[i].kprobe);
+	}
+	ftrace_free_filter(&group->ops);
+	kfree(group);
 }
 
 /* On failure, *@culprit is the hook whose function is missing, or else @count. */
@@ -82,15 +122,15 @@ void *framewalk_add_hooks(const struct framewalk_hook *hooks, u32 count, bool re
 
 	/* With PERMANENT, kernel.ftrace_enabled=0 is refused and cannot take the hooks away. */
 	group->ops.func = dispatch;
-	group->ops.flags = FTRACE_OPS_FL_PERMANENT | (redirects ? FTRACE_OPS_FL_IPMODIFY : 0);
+	group->ops.flags = FRAMEWALK_FTRACE_FLAGS | FTRACE_OPS_FL_PERMANENT |
+			   (redirects ? FTRACE_OPS_FL_IPMODIFY : 0);
 	error = add_sites(group, hooks, count);
 	*culprit = group->count;
 	error = error ?: register_ftrace_function(&group->ops);
 	if (!error)
 		return group;
 
-	ftrace_free_filter(&group->ops);
-	kfree(group);
+	free_group(group);
 	return ERR_PTR(error);
 }
 
@@ -103,7 +143,7 @@ static void stay_loaded(void)
 	pr_err("framewalk: ftrace has shut itself down and cannot remove the hooks, so unloading will never finish\n");
 	for (;;) {
 		set_current_state(TASK_IDLE | TASK_FREEZABLE);
-		schedule();
+		schedule_timeout(MAX_SCHEDULE_TIMEOUT);
 	}
 }
 
@@ -118,8 +158,7 @@ void framewalk_remove_hooks(void *hooks)
 
 	if (unregister_ftrace_function(&group->ops))
 		stay_loaded();
-	ftrace_free_filter(&group->ops);
-	kfree(group);
+	free_group(group);
 }
 
 bool framewalk_pin_module(void)

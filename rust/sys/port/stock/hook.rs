@@ -14,11 +14,24 @@ type Callback = unsafe extern "C" fn(*mut c_void, *mut c_void) -> *const c_void;
 pub(super) struct Hook {
     name: &'static CStr,
     callback: Callback,
+    may_use_kprobe: bool,
 }
 
 impl Hook {
     pub(super) fn new(name: &'static CStr, callback: Callback) -> Self {
-        Self { name, callback }
+        Self {
+            name,
+            callback,
+            may_use_kprobe: false,
+        }
+    }
+
+    /// For a function that some kernels build without ftrace's call. It never runs in an NMI.
+    pub(super) fn or_kprobe(self) -> Self {
+        Self {
+            may_use_kprobe: true,
+            ..self
+        }
     }
 
     fn name(&self) -> &'static str {
@@ -60,6 +73,7 @@ impl Group {
         let raw = hooks.map(|hook| shim::framewalk_hook {
             name: hook.name.as_ptr().cast(),
             callback: Some(hook.callback),
+            may_use_kprobe: hook.may_use_kprobe,
         });
         let mut culprit = 0;
         // SAFETY: The array has `N` valid hooks.

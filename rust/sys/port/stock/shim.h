@@ -3,17 +3,30 @@
 #ifndef FRAMEWALK_STOCK_SHIM_H
 #define FRAMEWALK_STOCK_SHIM_H
 
+/* compat/object.c */
+
+/* The kernel has perf's deferred mode. */
+#define FRAMEWALK_FEATURE_DEFERRED		0x1
+/* ftrace can record user stacks. */
+#define FRAMEWALK_FEATURE_FTRACE_STACKS		0x2
+/* The kernel counts the changes to each mm's mappings. */
+#define FRAMEWALK_FEATURE_COUNTS_CHANGES	0x4
+
+__u32 framewalk_kernel_features(void);
+
 /* hook.c */
 
 #define FRAMEWALK_MAX_HOOKS 8
 
 /*
  * @callback gets the first two arguments of each call of the function @name.
- * It returns NULL, or a function that is to run in that one's place.
+ * It returns NULL, or a function that is to run in that one's place. With
+ * @may_use_kprobe, a kprobe calls it if ftrace cannot.
  */
 struct framewalk_hook {
 	const char *name;
 	const void *(*callback)(void *first, void *second);
+	_Bool may_use_kprobe;
 };
 
 void *framewalk_add_hooks(const struct framewalk_hook *hooks, __u32 count, _Bool redirects,

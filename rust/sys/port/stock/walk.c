@@ -3,7 +3,6 @@
 /* What a walk needs of the current task, in any context. */
 
 #include <linux/perf_event.h>
-#include <linux/pagemap.h>
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <linux/uprobes.h>
@@ -12,7 +11,7 @@
 #endif
 
 #include "../../shim.h"
-#include "snapshot.h"
+#include "compat/snapshot.h"
 
 #ifdef CONFIG_X86
 /* Other segments can have a base, which only the kernel's walker adds. */
@@ -30,7 +29,7 @@ static bool is_compat(struct pt_regs *regs)
 /* Whether a uprobe's handler runs on what starts a function: push %rbp, or endbr64. */
 static bool at_function_start(struct uprobe_task *utask, struct pt_regs *regs)
 {
-	const struct arch_uprobe *probe = utask->auprobe;
+	const struct arch_uprobe *probe = framewalk_running_uprobe(utask);
 
 	if (!probe)
 		return false;
@@ -98,7 +97,9 @@ void *framewalk_user_regs(void)
 
 bool framewalk_fault_in(u64 address)
 {
-	return !fault_in_readable(u64_to_user_ptr(address), sizeof(u32));
+	u32 word;
+
+	return !copy_from_user(&word, u64_to_user_ptr(address), sizeof(word));
 }
 
 /*
@@ -150,6 +151,21 @@ bool framewalk_too_late_to_defer(void)
 	long mask = atomic_long_read(&current->unwind_info.unwind_mask);
 
 	return (mask & (UNWIND_PENDING | UNWIND_USED)) == UNWIND_USED;
+}
+#else
+/* The Rust object links to these on every kernel, but sets the hooks that call them on few. */
+u64 *framewalk_deferred_entries(void *trace)
+{
+	return NULL;
+}
+
+void framewalk_deferred_finish(void *trace, u32 count)
+{
+}
+
+bool framewalk_too_late_to_defer(void)
+{
+	return false;
 }
 #endif
 

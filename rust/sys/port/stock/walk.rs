@@ -96,7 +96,6 @@ pub(super) unsafe extern "C" fn for_ftrace<B: Backend>(
     }
 }
 
-#[cfg(CONFIG_UNWIND_USER)]
 pub(super) mod deferred {
     use super::{ptr, shim, slice, Address, Backend};
     use crate::sys::code::is_committed;

@@ -9,12 +9,6 @@
 
 #include "helpers.h"
 
-/* As Parameter in module.rs has it. */
-static_assert(offsetof(struct kernel_param, mod) == 8 && offsetof(struct kernel_param, ops) == 16 &&
-	      offsetof(struct kernel_param, perm) == 24 &&
-	      offsetof(struct kernel_param, level) == 26 &&
-	      offsetof(struct kernel_param, arg) == 32 && sizeof(struct kernel_param) == 40);
-
 void *framewalk_kmalloc(unsigned long size, unsigned int gfp)
 {
 	return kmalloc(size, (__force gfp_t)gfp);

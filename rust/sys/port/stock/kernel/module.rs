@@ -26,7 +26,7 @@ impl<T: Copy> Setting<T> {
     }
 }
 
-/// A `struct kernel_param`. `helpers.c` checks its layout.
+/// A `struct kernel_param`. `compat/object.c` checks its layout.
 #[repr(C)]
 pub struct Parameter {
     pub name: *const u8,

@@ -90,6 +90,8 @@ fn run(command: Command, out: &mut Output) -> Result<Status> {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    framewalk::use_built_in_resolver();
     let cli = Cli::parse();
     let mut out = Output::new(cli.json);
     let status = run(cli.command, &mut out).unwrap_or_else(|error| out.error(&error));

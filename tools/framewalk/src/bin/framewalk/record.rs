@@ -201,7 +201,7 @@ fn run_perf(
         Outcome::Ended(status) => status,
         Outcome::NotStarted(status) => {
             let hint =
-                "install perf; on Debian and Ubuntu it is in the package linux-perf or linux-tools";
+                "install perf: the package is linux-perf on Debian, linux-tools on Ubuntu, and perf elsewhere";
             out.note("hint", &hint);
             return Ok(ControlFlow::Break(status));
         }

@@ -6,12 +6,13 @@
 static char *function = "";
 module_param(function, charp, 0);
 
+/* Kernels differ in the type of the last argument. */
 static void notrace ignore(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
-			   struct ftrace_regs *regs)
+			   void *regs)
 {
 }
 
-static struct ftrace_ops ops = { .func = ignore, .flags = FTRACE_OPS_FL_IPMODIFY };
+static struct ftrace_ops ops = { .func = (void *)ignore, .flags = FTRACE_OPS_FL_IPMODIFY };
 
 static int __init hold(void)
 {
@@ -23,7 +24,7 @@ module_init(hold);
 static void __exit release(void)
 {
 	unregister_ftrace_function(&ops);
-	ftrace_free_filter(&ops);
+	ftrace_set_filter(&ops, NULL, 0, 1);
 }
 module_exit(release);
 

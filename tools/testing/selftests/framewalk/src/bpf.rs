@@ -4,6 +4,7 @@
 
 use anyhow::{ensure, Result};
 use framewalk_testing::perf::Event;
+use rustix::process::{setrlimit, Resource, Rlimit};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 const DEPTH: usize = 127;
@@ -36,6 +37,12 @@ pub struct StackMap(OwnedFd);
 
 impl StackMap {
     pub fn attach(event: &Event) -> Result<Self> {
+        // Before Linux 5.11, maps count against this limit.
+        let unlimited = Rlimit {
+            current: None,
+            maximum: None,
+        };
+        setrlimit(Resource::Memlock, unlimited)?;
         let pair = |low: u64, high: u64| low | (high << 32);
         // SAFETY: MAP_CREATE of a STACK_TRACE map takes no pointers, and returns a new descriptor.
         let map =

@@ -72,7 +72,8 @@ const OF_TABLES: [&str; 6] = [
 ];
 
 /// Those of their tests whose stacks have code without rules. In the last, that is armhf's C library.
-const WITH_BARE_CODE: [&str; 3] = [
+const WITH_BARE_CODE: [&str; 4] = [
+    "frames.code_that_has_gone_is_no_caller",
     "formats.go_is_never_worse",
     "formats.node_is_never_worse",
     "loading.exec_between_64_and_32_bits",

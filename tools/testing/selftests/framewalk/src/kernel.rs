@@ -4,7 +4,10 @@
 
 use crate::{Skip, ARM, ARM64, X86};
 use anyhow::Result;
-use framewalk::{Device, Info};
+use framewalk::{
+    perf_event::{self, Attr},
+    Device, Info,
+};
 use framewalk_testing::perf::Mode;
 use std::{fs, io::ErrorKind::ResourceBusy, sync::LazyLock};
 
@@ -33,10 +36,10 @@ impl Drop for Setting {
 /// Turns NUMA balancing on, with scans that come ten times as early and as often as usual.
 pub fn eager_numa_balancing() -> Result<[Setting; 3]> {
     let tuned = |name| {
-        Setting::new(
-            &format!("/sys/kernel/debug/sched/numa_balancing/{name}"),
-            "100",
-        )
+        // Linux 5.13 moved them.
+        let set = |path: String| Setting::new(&path, "100");
+        set(format!("/sys/kernel/debug/sched/numa_balancing/{name}"))
+            .or_else(|_| set(format!("{NUMA_BALANCING}_{name}")))
     };
     Ok([
         tuned("scan_delay_ms")?,
@@ -68,7 +71,7 @@ pub fn has(row: &str) -> bool {
             fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
         }
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
-        "fanotify" => fs::exists("/proc/sys/fs/fanotify").unwrap(),
+        "fanotify" => contains("/proc/kallsyms", " fanotify_handle_event"),
         "late_samples" => !KERNEL.stock && has("deferred"),
         "numa_balancing" => fs::exists(NUMA_BALANCING).unwrap(),
         "hotplug" => fs::exists(SECOND_CPU).unwrap(),
@@ -84,6 +87,22 @@ pub fn has(row: &str) -> bool {
             "/sys/kernel/tracing/events/sched/sched_process_exit/format",
             "group_dead",
         ),
+        "build_id_records" => {
+            const BUILD_ID: u64 = 1 << 34;
+            let (kind, config) = (perf_event::TYPE_SOFTWARE, perf_event::SW_DUMMY);
+            Attr {
+                kind,
+                config,
+                flags: BUILD_ID,
+                ..Attr::default()
+            }
+            .open(0, -1)
+            .is_ok()
+        }
+        "exec_tracepoint" => {
+            fs::exists("/sys/kernel/tracing/events/sched/sched_prepare_exec").unwrap()
+        }
+        "ftrace_stacks" => !ARM64 || contains("/proc/kallsyms", " stack_trace_save_user\n"),
         _ => !KERNEL.lacks.iter().any(|lack| lack.name == row),
     }
 }

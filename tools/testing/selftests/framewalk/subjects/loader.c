@@ -207,21 +207,63 @@ FRAME void page_out(char *above)
 	PROBE();
 }
 
-FRAME void big_frame(int depth)
+FRAME void big_frame(int depth, void (*then)(char *above))
 {
 	char locals[3 * 4096];
 
 	memset(locals, 0, sizeof(locals));
 	if (depth)
-		big_frame(depth - 1);
+		big_frame(depth - 1, then);
 	else
-		page_out(locals + 8192);
+		then(locals + 8192);
 	asm volatile("" : : "r"(locals) : "memory");
 }
 
 FRAME void paged_out(void)
 {
-	big_frame(3);
+	big_frame(3, page_out);
+	KEEP();
+}
+
+/* The second sample finds its rules in the cache, and then a page that it may not read. */
+FRAME void shut_off(char *above)
+{
+	PROBE();
+	must(!mprotect((char *)((long)above & -4096), 8 * 4096, PROT_NONE), "mprotect");
+	PROBE();
+	_exit(0);
+}
+
+FRAME void forbidden_stack(void)
+{
+	big_frame(3, shut_off);
+	KEEP();
+}
+
+FRAME void unmaps_caller(void)
+{
+	PROBE();
+	must(!munmap(image, SIZE), "munmap");
+	PROBE();
+	_exit(0);
+}
+
+FRAME void moves_caller(void)
+{
+	void *place = mmap(NULL, SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	PROBE();
+	must(mremap(image, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, place) == place, "mremap");
+	PROBE();
+	_exit(0);
+}
+
+/* The library goes while it is on the stack, by $HOW. */
+FRAME void vanishes(void)
+{
+	plugin_t *plugin = (plugin_t *)(image + ((ElfW(Ehdr) *)image)->e_entry);
+
+	plugin(strcmp(getenv("HOW"), "mremap") ? unmaps_caller : moves_caller);
 	KEEP();
 }
 
@@ -271,4 +313,4 @@ MAIN(CASE(leaf), CASE(call), CASE(first), CASE(second), CASE(moved), CASE(protec
 	CASE(rewritten), CASE(replaced), CASE(deleted), CASE(in_memfd), CASE(in_archive),
 	CASE(dlopened), CASE(forked), CASE(threaded), CASE(executes), CASE(huge_text),
 	CASE(paged_out), CASE(sleeps), CASE(not_dumpable), CASE(exits), CASE(jit_pages),
-	CASE(hungry), CASE(as_nobody))
+	CASE(hungry), CASE(as_nobody), CASE(forbidden_stack), CASE(vanishes))

@@ -72,6 +72,8 @@ FRAME void idle_outer_frames(void)
 {
 	pthread_t thread;
 
+	/* Before Linux 6.7, both ends of the thread's frame could be in one huge page. */
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 	signal(SIGUSR1, release);
 	pthread_create(&thread, NULL, spinner, NULL);
 	pthread_join(thread, NULL);

@@ -30,7 +30,7 @@ const NARROW: Bounds = Bounds {
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 22] = [
+const MAY_CALL: [&str; 24] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
@@ -46,6 +46,8 @@ const MAY_CALL: [&str; 22] = [
     "__aeabi_idiv",
     "__do_div64",
     "ktime_get_mono_fast_ns",
+    "rcu_read_unlock_strict",
+    "memcmp",
     "memcpy",
     "memset",
     "memmove",

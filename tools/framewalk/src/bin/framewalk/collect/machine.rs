@@ -42,6 +42,36 @@ pub struct Machine {
     failure: Option<Error>,
 }
 
+/// Opens the event with cgroups and build ids, or with as much of that as the kernel knows. Build
+/// ids came with Linux 5.12, and without them a file is known by its inode.
+fn open_best(frequency: u32) -> Result<(Event, Rings)> {
+    let open = |more: AttrFlags| {
+        let mut event = Event {
+            config: PERF_COUNT_SW_CPU_CLOCK,
+            period: 1_000_000_000 / u64::from(frequency),
+            format: SampleFormat::IP | SampleFormat::CALLCHAIN,
+            flags: AttrFlags::EXCLUDE_IDLE | AttrFlags::KSYMBOL | more,
+            buffer: BUFFER as usize,
+            watermark: BUFFER / 2,
+        };
+        event
+            .format
+            .set(SampleFormat::CGROUP, more.contains(AttrFlags::CGROUP));
+        Ok((event, Rings::open(event, Scope::Machine)?))
+    };
+    for more in [
+        AttrFlags::CGROUP | AttrFlags::BUILD_ID,
+        AttrFlags::BUILD_ID,
+        AttrFlags::CGROUP,
+    ] {
+        match open(more) {
+            Err(Error::Io { source, .. }) if source.raw_os_error() == Some(libc::EINVAL) => {}
+            opened => return opened,
+        }
+    }
+    open(AttrFlags::empty())
+}
+
 impl Machine {
     /// A callchain can have `max_depth` frames.
     pub fn start(
@@ -51,32 +81,13 @@ impl Machine {
         out: &mut Output,
     ) -> Result<Self> {
         let has_notes = notes::start(&device, NOTES, out);
-        let plain = Event {
-            config: PERF_COUNT_SW_CPU_CLOCK,
-            period: 1_000_000_000 / u64::from(frequency),
-            format: SampleFormat::IP | SampleFormat::CALLCHAIN,
-            flags: AttrFlags::EXCLUDE_IDLE | AttrFlags::BUILD_ID | AttrFlags::KSYMBOL,
-            buffer: BUFFER as usize,
-            watermark: BUFFER / 2,
-        };
-        let mut event = Event {
-            format: plain.format | SampleFormat::CGROUP,
-            flags: plain.flags | AttrFlags::CGROUP,
-            ..plain
-        };
-        let rings = match Rings::open(event, Scope::Machine) {
-            Err(Error::Io { source, .. }) if source.raw_os_error() == Some(libc::EINVAL) => {
-                event = plain;
-                let rings = Rings::open(event, Scope::Machine)?;
-                out.note(
-                    "warning",
-                    &"this kernel lacks CONFIG_CGROUP_PERF, so no sample \
-                    has a cgroup or a container",
-                );
-                rings
-            }
-            rings => rings?,
-        };
+        let (event, rings) = open_best(frequency)?;
+        if !event.flags.contains(AttrFlags::CGROUP) {
+            out.note(
+                "warning",
+                &"this kernel lacks CONFIG_CGROUP_PERF, so no sample has a cgroup or a container",
+            );
+        }
         let samples = Samples::live(event.period, max_depth);
         let mut machine = Self {
             device,

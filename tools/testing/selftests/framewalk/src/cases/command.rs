@@ -415,7 +415,11 @@ fn cures_for_a_missing_module() -> Result<()> {
         (modules.into(), true, "install framewalk-module-"),
         (modules.into(), false, "install the package framewalk-dkms"),
         (format!("{modules} {dkms}"), false, "install linux-headers-"),
-        (format!("{modules}/build {dkms}"), false, "dpkg-reconfigure"),
+        (
+            format!("{modules}/build {dkms}"),
+            false,
+            "framewalk/module install",
+        ),
     ] {
         let symbol = ["0 T other", "0 T unwind_user_register_backend"][usize::from(is_patched)];
         let script = format!(

@@ -156,6 +156,7 @@ fn tracepoint(subject: &Subject, name: &str, mode: Mode) -> Result<Event> {
 }
 
 fn exec() -> Result<()> {
+    kernel::require("exec_tracepoint")?;
     let subject = about_to_execute()?;
     let mut codes = Codes::default();
     codes.refresh(&subject.process()?)?;
@@ -302,6 +303,7 @@ fn bpf_get_stackid() -> Result<()> {
 }
 
 fn ftrace() -> Result<()> {
+    kernel::require("ftrace_stacks")?;
     let instance = "cd /sys/kernel/tracing/instances";
     shell(&format!(
         "{instance}; mkdir user; cd user; echo 1 > options/userstacktrace

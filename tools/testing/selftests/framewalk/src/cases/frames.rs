@@ -33,6 +33,8 @@ tests![
     jit_stub,
     bare_leaf,
     nothing_is_invented,
+    a_read_of_the_stack_faults,
+    code_that_has_gone_is_no_caller,
     depth,
     tracepoint,
 ];
@@ -198,6 +200,37 @@ fn nothing_is_invented() -> Result<()> {
     stops("unsupported", &["leaf irreducible"], End::UnsupportedRule)?;
     // No kernel address, context marker or mere data gets into a callchain.
     stops("forged", &["leaf forged_return"; 4], End::BadPc)
+}
+
+/// The stride reads by assembly of its own, whose entry in the exception table must suit the kernel.
+fn a_read_of_the_stack_faults() -> Result<()> {
+    let whole = "shut_off big_frame big_frame big_frame big_frame forbidden_stack …";
+    // On arm64, a return address is at the bottom of its frame.
+    let short = format!(
+        "shut_off big_frame{}",
+        if ARM64 { " big_frame" } else { "" }
+    );
+    let mut subject = Subject::start("loader forbidden_stack")?;
+    subject.expect(whole)?;
+    assert_eq!(subject.next()?, short);
+    assert_eq!(Device::open()?.stats()?.ended(End::UnreadableStack), 1);
+    Ok(())
+}
+
+/// Walks remember mappings, and neither of these calls maps anything.
+fn code_that_has_gone_is_no_caller() -> Result<()> {
+    for how in ["munmap", "mremap"] {
+        let mut command = command("loader first vanishes");
+        command.env("HOW", how);
+        let mut subject = Subject::spawn(attached(command)?)?;
+        let before = subject.sample()?.user;
+        let after = subject.sample()?.user;
+        assert!(
+            before.len() > 3 && !after.contains(&before[1]),
+            "{how}: {before:x?}, {after:x?}"
+        );
+    }
+    Ok(())
 }
 
 fn depth() -> Result<()> {

@@ -62,7 +62,7 @@ fn runs_within(megabytes: u64, command: Command) -> Result<(bool, u64)> {
     group.set("memory.max", megabytes << 20)?;
     group.set("memory.swap.max", 0)?;
     let ran = succeeds(group.holding(command)?)?;
-    Ok((ran, group.figure("memory.stat", "kernel")?))
+    Ok((ran, group.kernel_bytes()?))
 }
 
 /// The program maps a large library, and then takes nearly all the memory that it may.
@@ -179,7 +179,10 @@ fn the_first_mapper_is_frozen_or_killed() -> Result<()> {
         let second = Subject::spawn(attached(server.loader("first call"))?)?;
         wait_until_held_up(second.child.id())?;
 
-        group.set(way, 1)?;
+        match way {
+            "cgroup.kill" => group.kill()?,
+            _ => group.set(way, 1)?,
+        }
         if way == "cgroup.kill" {
             assert_eq!(first.child.wait()?.signal(), Some(libc::SIGKILL));
         }

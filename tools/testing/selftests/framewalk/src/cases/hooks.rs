@@ -50,6 +50,7 @@ fn hold(function: &str) -> Result<String> {
 
 fn a_live_patch_holds_a_function() -> Result<()> {
     kernel::require("ftrace_hooks")?;
+    kernel::require("ftrace_stacks")?;
     module::unload()?;
     hold("stack_trace_save_user")?;
     let message = "cannot hook stack_trace_save_user: a live patch";
@@ -74,7 +75,7 @@ fn ftrace_is_off() -> Result<()> {
 
     module::unload()?;
     fs::write(ENABLED, "0")?;
-    let message = "cannot hook perf_callchain_user: ftrace is off";
+    let message = ": ftrace is off";
     let refused = assert_refused(|| module::reload(""), message);
     fs::write(ENABLED, "1")?;
     refused

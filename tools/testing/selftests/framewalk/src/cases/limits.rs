@@ -164,7 +164,7 @@ fn private_tables_are_charged_to_the_cgroup() -> Result<()> {
     let tables = Device::open()?.tables(&subject.process()?)?.tables;
     let bytes: u64 = tables.iter().filter(|t| t.private).map(|t| t.bytes).sum();
     let least = if crate::ARM { 32 << 10 } else { 64 << 10 };
-    assert!(bytes > least && group.figure("memory.stat", "kernel")? >= bytes);
+    assert!(bytes > least && group.kernel_bytes()? >= bytes);
     Ok(())
 }
 

@@ -292,6 +292,7 @@ fn broken_stacks() -> Result<()> {
 }
 
 fn containers() -> Result<()> {
+    crate::kernel::require("build_id_records")?;
     // Outside, another program has the same path.
     shell(&format!("mkdir inside; cp {:?} inside/app", path("chain")))?;
     let enter = |steps: &str| {
