@@ -11,16 +11,89 @@ struct vma_snapshot {
 /* Reads a word of what may have been freed, or goes to the label "gone". Page faults are off. */
 #define PEEK(to, from) __get_kernel_nofault(&(to), &(from), unsigned long, gone)
 
-#ifdef MM_MT_FLAGS
-#if !(MM_MT_FLAGS & MT_FLAGS_USE_RCU)
-#error "framewalk: this kernel is not supported: it frees its trees of mappings without RCU"
-#endif
-
+#if defined(FRAMEWALK_HAS_SPECULATION)
 static __always_inline struct vm_area_struct *guess_vma(struct mm_struct *mm, unsigned long address)
 {
 	MA_STATE(mas, &mm->mm_mt, address, address);
 
 	return mas_walk(&mas);
+}
+#elif defined(MM_MT_FLAGS)
+#if !(MM_MT_FLAGS & MT_FLAGS_USE_RCU)
+#error "framewalk: this kernel is not supported: it frees its trees of mappings without RCU"
+#endif
+
+/*
+ * mas_walk() starts again until it meets no dead node. Before Linux 6.6 a writer
+ * marks a node as dead before it replaces it, so a sample that interrupts it
+ * there would spin for good. No probe can tell, but this way down has a bound.
+ *
+ * Such a node has lost its first pivot, and nothing else. Where that matters, the
+ * next bit of @guesses chooses between the first two slots.
+ */
+static __always_inline void *descend(struct mm_struct *mm, unsigned long address, int guesses,
+				     bool *met_dead)
+{
+	unsigned long entry = (unsigned long)rcu_dereference_raw(mm->mm_mt.ma_root);
+
+	if (!xa_is_internal((void *)entry))
+		return NULL;
+	for (int level = 0; level < MAPLE_HEIGHT_MAX && entry >= PAGE_OFFSET; level++) {
+		enum maple_type type = (entry >> MAPLE_NODE_TYPE_SHIFT) & MAPLE_NODE_TYPE_MASK;
+		struct maple_node *node = (void *)(entry & ~MAPLE_NODE_MASK);
+		bool has_gaps = type == maple_arange_64;
+		unsigned long *pivots = has_gaps ? node->ma64.pivot : node->mr64.pivot;
+		void __rcu **slots = has_gaps ? node->ma64.slot : node->mr64.slot;
+		int last = (has_gaps ? MAPLE_ARANGE64_SLOTS : MAPLE_RANGE64_SLOTS) - 1, slot;
+		unsigned long pivot, first_entry, parent;
+		bool is_first;
+
+		for (slot = 1; slot < last; slot++) {
+			PEEK(pivot, pivots[slot]);
+			if (pivot >= address)
+				break;
+		}
+		PEEK(entry, slots[slot]);
+		PEEK(first_entry, slots[0]);
+		PEEK(pivot, pivots[0]);
+		is_first = pivot >= address;
+
+		/* Finish with the node before asking whether it is dead: its own parent. */
+		smp_rmb();
+		PEEK(parent, node->parent);
+		if ((parent & ~MAPLE_NODE_MASK) == (unsigned long)node) {
+			*met_dead = true;
+			is_first = (slot == 1 || slot == last) && (guesses & 1);
+			guesses >>= 1;
+		}
+		if (is_first)
+			entry = first_entry;
+		if (type == maple_leaf_64)
+			return entry >= PAGE_OFFSET ? (void *)entry : NULL;
+	}
+gone:
+	return NULL;
+}
+
+/* These are all the guesses for three dead nodes. One that has been replaced is met only once. */
+static __always_inline struct vm_area_struct *guess_vma(struct mm_struct *mm, unsigned long address)
+{
+	for (int guesses = 0; guesses < 8; guesses++) {
+		bool met_dead = false;
+		struct vm_area_struct *vma = descend(mm, address, guesses, &met_dead);
+		unsigned long start, end;
+
+		if (!met_dead)
+			return vma;
+		if (!vma)
+			continue;
+		PEEK(start, vma->vm_start);
+		PEEK(end, vma->vm_end);
+		if (start <= address && address < end)
+			return vma;
+	}
+gone:
+	return NULL;
 }
 #else
 /* No red-black tree of VMAs is higher. */

@@ -107,7 +107,7 @@ fn run(test: fn() -> Result<()>, log: &mut kernel_log::KernelLog) -> Result<()> 
         test()
     });
     let mut faults = Vec::new();
-    while ended.recv_timeout(Duration::from_secs(30)) == Err(mpsc::RecvTimeoutError::Timeout) {
+    while ended.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
         faults.extend(log.faults()?);
     }
     let result = thread

@@ -48,6 +48,8 @@ FRAME void far_frame(void)
 	locals[FAR - 1] = 0;
 	USE(locals);
 	faults();
+	/* Linux 6.1 does not hide a page that is still on its way to the LRU lists. This drains them. */
+	munmap(mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
 	spin();
 	before = faults();
 	locals[FAR - 1] = 1;
@@ -77,6 +79,20 @@ FRAME void idle_outer_frames(void)
 	signal(SIGUSR1, release);
 	pthread_create(&thread, NULL, spinner, NULL);
 	pthread_join(thread, NULL);
+}
+
+/* It splits a mapping into hundreds and joins them, so that the kernel's tree grows and shrinks. */
+FRAME void remaps(void)
+{
+	long page = getpagesize(), pages = 600;
+	char *start = mmap(NULL, pages * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	PROBE();
+	for (;;) {
+		for (long i = 0; i < pages; i += 2)
+			mprotect(start + i * page, page, PROT_READ);
+		mmap(start, pages * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	}
 }
 
 /* Probes before and after two pages of the stack are forbidden, by the key or by PROT_NONE. */
@@ -262,4 +278,4 @@ FRAME void tagged_stack(void)
 #endif
 
 MAIN(ARCH_CASES CASE(idle_outer_frames), CASE(guarded), CASE(main_thread_ends), CASE(system_calls),
-	CASE(with_key), CASE(high_stack))
+	CASE(with_key), CASE(high_stack), CASE(remaps))

@@ -130,11 +130,20 @@ fn perf_system_wide() -> Result<()> {
 }
 
 fn off_cpu() -> Result<()> {
-    // The sleep comes between two probes, which are switches too.
     let asleep = Trigger::Tracepoint("sched/sched_switch", Some("prev_state == 1"));
     for mode in kernel::modes() {
-        let mut subject = Subject::sampled(attached(command("loader sleeps leaf"))?, asleep, mode)?;
-        subject.expect("libc sleeps …")?;
+        let mut subject = Subject::start("loader leaf sleeps leaf")?;
+        subject.sample()?;
+        let mut switches = Event::open(asleep, Scope::Thread(subject.child.id()), mode)?;
+        subject.sample()?;
+        // It also sleeps in the probes, and on some file systems in a page fault.
+        let chains = switches
+            .take()
+            .iter()
+            .map(name)
+            .collect::<Result<Vec<_>>>()?;
+        let chain = chains.iter().find(|it| it.contains("sleeps"));
+        assert_chain(chain.context("no sample of the sleep")?, "libc sleeps …")?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! What real machines do: NUMA balancing, NMIs in the entry code, and CPUs that come and go.
 
 use crate::{
-    chain::{assert_chain, words},
+    chain::{assert_chain, words, START},
     eventually,
     kernel::{self, Setting, SECOND_CPU},
     note,
@@ -23,6 +23,7 @@ use std::{fs, os::unix::process::CommandExt};
 
 tests![
     pages_hidden_by_numa_balancing,
+    samples_while_mappings_change,
     forbidden_pages_stay_unread,
     protection_keys_are_obeyed,
     a_stack_at_the_highest_addresses,
@@ -86,6 +87,32 @@ fn pages_hidden_by_numa_balancing() -> Result<()> {
     }
     kill_process(Pid::from_child(&subject.child), Signal::USR1)?;
     subject.finish()
+}
+
+/// Most samples interrupt the kernel while it changes the tree of mappings. A walk that waited for
+/// that to end would hang the machine.
+fn samples_while_mappings_change() -> Result<()> {
+    let mut subject = Subject::start("machine remaps")?;
+    subject.sample()?;
+    let (codes, thread) = (codes_of(&subject)?, Scope::Thread(subject.child.id()));
+    subject.resume()?;
+    let mut event = Event::open(Trigger::Timer(1_000_000), thread, Mode::Immediate)?;
+    let mut samples = Vec::new();
+    eventually("there are samples", || {
+        samples.extend(event.take());
+        Ok(samples.len() >= 3000)
+    })?;
+    drop(event);
+    let end = format!("remaps {START}");
+    let chains = samples.iter().map(|it| words(&codes, &it.user));
+    let short: Vec<_> = chains.filter(|it| !it.ends_with(&end)).collect();
+    note(format!(
+        "{} of {} are not whole",
+        short.len(),
+        samples.len()
+    ));
+    assert!(short.len() * 1000 <= samples.len() * 5, "{short:?}");
+    Ok(())
 }
 
 /// `PROT_NONE` makes the same entries in the page tables as NUMA balancing.
