@@ -54,14 +54,18 @@ static int dispatch_kprobe(struct kprobe *kprobe, struct pt_regs *regs)
 	return 0;
 }
 
-/* Before Linux 5.18 this takes the call site itself, which on arm64 is not the first instruction. */
+/*
+ * This names the call site exactly. Given a function's start, ftrace takes any
+ * site up to the next symbol, and that can be in an unused weak function.
+ */
 static int trace_function(struct ftrace_ops *ops, unsigned long address)
 {
-	int error = -EINVAL;
-
-	for (u32 offset = 0; offset < ENTRY_BYTES && error == -EINVAL; offset += 4)
-		error = ftrace_set_filter_ip(ops, address + offset, 0, 0);
-	return error;
+	/* A kprobe's address is past x86's ENDBR. arm64 first saves lr, perhaps after a BTI. */
+	if (IS_ENABLED(CONFIG_X86))
+		return ftrace_set_filter_ip(ops, address, 0, 0);
+	if (!ftrace_set_filter_ip(ops, address + 4, 0, 0))
+		return 0;
+	return ftrace_set_filter_ip(ops, address + 8, 0, 0);
 }
 
 /*

@@ -97,6 +97,7 @@ pub fn check_afterwards(name: &str) -> anyhow::Result<()> {
     if is_of_tables
         && !WITH_BARE_CODE.contains(&name)
         && !crate::ARM
+        && (name != "frames.vdso" || crate::kernel::has("vdso_rules"))
         && std::path::Path::new("/sys/module/framewalk").exists()
     {
         let stats = framewalk::Device::open()?.stats()?;
