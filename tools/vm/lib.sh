@@ -128,6 +128,13 @@ overlay() {
 	mount -t overlay -o "userxattr,lowerdir=$1,upperdir=$layer/upper,workdir=$layer/work" none "$1"
 }
 
+# with_rpm COMMAND...: runs it with rpm's programs, which few users need, behind those of the tool root.
+with_rpm() {
+	"$VM/roots" rpm
+	# shellcheck disable=SC2016 # the inner shell expands them
+	unshare -Urm sh -ec 'mount -t overlay -o "lowerdir=/usr:$0/usr" none /usr; exec "$@"' "$CACHE/roots/rpm" "$@"
+}
+
 # debian_apt get|cache ARGUMENT...: apt in the tool root, which is read-only. It also knows $ARCH's
 # packages. Its lists last until the tool root is left. $SUITE names an older release of Debian.
 debian_apt() {

@@ -107,14 +107,16 @@ static inline void shrinker_free(struct shrinker *shrinker)
 
 #ifndef FRAMEWALK_HAS_rw_verify_area
 /* A read of no bytes asks the same security modules and watchers, and reports no access. */
-static inline int framewalk_verify_read(struct file *file, loff_t offset)
+static inline int framewalk_verify_read(int direction, struct file *file, const loff_t *start,
+					size_t count)
 {
+	loff_t offset = *start;
 	char none;
 
 	return kernel_read(file, &none, 0, &offset);
 }
 
-#define rw_verify_area(direction, file, offset, count) framewalk_verify_read(file, *(offset))
+#define rw_verify_area framewalk_verify_read
 #endif
 
 /* It has long been exported, but was declared in a private header. */
@@ -160,9 +162,10 @@ static inline void *framewalk_pid_of_file(struct file *file)
  * Mainline does not export task_work_add(). The list is a lock-free stack that
  * only its task closes, as it exits, so that task can safely push onto it.
  */
-static inline int framewalk_add_own_work(struct callback_head *work)
+static inline int framewalk_add_own_work(struct task_struct *task, struct callback_head *work,
+					 int notify)
 {
-	if (current->flags & (PF_EXITING | PF_KTHREAD))
+	if (task != current || (current->flags & (PF_EXITING | PF_KTHREAD)))
 		return -ESRCH;
 	do {
 		work->next = READ_ONCE(current->task_works);
@@ -171,7 +174,7 @@ static inline int framewalk_add_own_work(struct callback_head *work)
 	return 0;
 }
 
-#define task_work_add(own_task, work, notify) framewalk_add_own_work(work)
+#define task_work_add framewalk_add_own_work
 #endif
 
 /* The instruction on which a uprobe's handler runs, or NULL. */

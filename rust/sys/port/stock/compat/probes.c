@@ -15,7 +15,7 @@
 #ifdef PROBE_BASE
 #include <linux/task_work.h>
 #include <linux/uaccess.h>
-PROBE(TWA_RESUME + sizeof(&copy_from_kernel_nofault));
+PROBE(TWA_RESUME + copy_from_kernel_nofault(NULL, NULL, 0));
 #endif
 
 /* Before 5.16, an entry of x86's exception table names a function. */

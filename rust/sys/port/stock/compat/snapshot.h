@@ -171,23 +171,22 @@ static inline bool vma_snapshot_current(unsigned long address, struct vma_snapsh
 	return vma && !READ_ONCE(vma->detached);
 }
 #else
-#ifndef FRAMEWALK_HAS_SPECULATION
-#define mmap_lock_speculate_try_begin(mm, seq)	(*(seq) = 0)
-#define mmap_lock_speculate_retry(mm, seq)	true
-#endif
-
 /* A VMA may be reused at once. If the mm may have been written meanwhile, a second look must agree. */
 static inline bool vma_snapshot_current(unsigned long address, struct vma_snapshot *copy)
 {
 	struct mm_struct *mm = current->mm;
 	struct vma_snapshot again;
+#ifdef FRAMEWALK_HAS_SPECULATION
 	unsigned int seq;
 	bool quiet = mmap_lock_speculate_try_begin(mm, &seq);
+#endif
 
 	if (!copy_vma_once(mm, address, copy))
 		return false;
+#ifdef FRAMEWALK_HAS_SPECULATION
 	if (quiet && !mmap_lock_speculate_retry(mm, seq))
 		return true;
+#endif
 
 	/* Finish the first copy before starting on the second. */
 	smp_rmb();
