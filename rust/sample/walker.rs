@@ -114,7 +114,7 @@ pub(crate) fn walk(
             written: 0,
         };
         let fallbacks = state.settings.fallbacks;
-        let (count, end) = if sample.lacks_registers() {
+        let (count, end) = if sample.lacks_registers() || sample.is_in_exec() {
             (0, End::KernelEntry)
         } else if !sample.has_least_stack() {
             (0, End::DepthLimit)

@@ -109,6 +109,7 @@ void framewalk_get_context(struct framewalk_context *context, void *regs)
 		.birth		= current->group_leader->start_time + current->self_exec_id,
 		.cpu		= this_cpu_read(framewalk_this_cpu),
 		.is_loaded	= is_loaded(mm),
+		.is_in_exec	= current->in_execve && !READ_ONCE(mm->end_code),
 		.tracing	= trace_framewalk_walk_enabled(),
 		.has_least_stack = has_stack(LEAST_STACK, LEAST_STACK),
 	};

@@ -121,6 +121,12 @@ impl Sample<'_> {
         cfg!(CONFIG_X86_64) && self.context.regs.is_null()
     }
 
+    /// Whether the task is between two programs, so that its registers belong to no stack.
+    #[inline]
+    pub(crate) fn is_in_exec(&self) -> bool {
+        self.context.is_in_exec
+    }
+
     /// The length of a callchain that has the pc and so many `callers`.
     #[inline]
     pub(crate) fn chain_length(&self, callers: usize) -> usize {

@@ -52,6 +52,8 @@ struct framewalk_context {
 	/* If @counts_changes, it moves on when a VMA has changed. */
 	__u32 changes;
 	_Bool is_loaded;
+	/* exec has installed the new mm, and the registers are still the old program's. */
+	_Bool is_in_exec;
 	_Bool counts_changes;
 	_Bool has_least_stack;
 	_Bool has_return_probes;

@@ -79,7 +79,8 @@ numbered! {
         Uncertain = 8, "uncertain";
         /// A frame's code had to be read, and this CPU had used up its time for that.
         OutOfBudget = 9, "out_of_budget";
-        /// The sample fell in the kernel's entry code, which had not saved the registers yet.
+        /// The kernel did not have the program's registers yet: the sample fell in its entry code,
+        /// or in `exec`.
         KernelEntry = 10, "kernel_entry";
     }
 }

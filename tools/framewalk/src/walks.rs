@@ -276,8 +276,8 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
             often, or give this code tables or frame pointers (on a JVM, -XX:+PreserveFramePointer)"
         }
         Some(End::KernelEntry) => {
-            "the sample fell in the kernel's entry code, where there is no user stack yet: to leave \
-            such samples out, sample user code alone (-e cycles:u) or by a timer (-e cpu-clock)"
+            "the sample fell in exec or in the kernel's entry code, where there is no user stack \
+            yet: to leave such samples out, sample user code alone (-e cycles:u)"
         }
         Some(End::LostRegister) => "give the functions that this one calls an .eh_frame",
         Some(End::UnsupportedRule) => "simplify this function's CFI, or give it a frame pointer",

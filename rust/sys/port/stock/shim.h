@@ -46,7 +46,6 @@ struct framewalk_top {
 	__u64 ip;
 	_Bool compat;
 	_Bool at_function_start;
-	_Bool readable;
 };
 
 /* The free part of a callchain. Small enough to be returned in two registers. */

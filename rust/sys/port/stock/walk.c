@@ -61,9 +61,8 @@ bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
 {
 	struct pt_regs *regs = user_regs;
 	struct uprobe_task *utask = current->utask;
-	struct mm_struct *mm = current->mm;
 
-	if (!mm || (current->flags & (PF_KTHREAD | PF_USER_WORKER)) || !user_mode(regs) ||
+	if (!current->mm || (current->flags & (PF_KTHREAD | PF_USER_WORKER)) || !user_mode(regs) ||
 	    !is_flat(regs))
 		return false;
 
@@ -74,8 +73,6 @@ bool framewalk_begin_walk(void *user_regs, struct framewalk_top *top)
 	top->ip = instruction_pointer(regs);
 	top->compat = is_compat(regs);
 	top->at_function_start = utask && at_function_start(utask, regs);
-	/* exec installs the new mm long before the new registers. */
-	top->readable = !(current->in_execve && !READ_ONCE(mm->end_code));
 
 	/* An instruction that a uprobe steps out of line belongs to its old address. */
 	if (utask && utask->active_uprobe && top->ip - utask->xol_vaddr < UPROBE_XOL_SLOT_BYTES)

@@ -40,13 +40,9 @@ unsafe fn walk<B: Backend>(
     };
     // SAFETY: The caller is a registered hook or pins the module, so `instance` is valid.
     let backend = unsafe { instance::<B>() };
-    let length = match top.readable {
-        // SAFETY: The shim has entered the context that `serve` asks for.
-        true => unsafe {
-            sample::serve(request, entries, |sample, rest| backend.walk(sample, rest))
-        },
-        false => Ok(1),
-    };
+    // SAFETY: The shim has entered the context that `serve` asks for.
+    let length =
+        unsafe { sample::serve(request, entries, |sample, rest| backend.walk(sample, rest)) };
     // SAFETY: The walk has begun.
     unsafe { shim::framewalk_end_walk() };
     Some(length)

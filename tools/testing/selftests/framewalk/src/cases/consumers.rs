@@ -172,7 +172,10 @@ fn exec() -> Result<()> {
     // The first has the old address space, the second the new one and the old registers.
     let mut before = tracepoint(&subject, "sched/sched_prepare_exec", Mode::Immediate)?;
     let mut within = tracepoint(&subject, "task/task_rename", Mode::Immediate)?;
+    let device = Device::open()?;
+    let counted = device.stats()?;
     subject.finish()?;
+    assert_eq!(device.stats()?.since(&counted).ended(End::KernelEntry), 1);
     assert_chain(&words(&codes, &before.take()[0].user), "libc executes …")?;
     assert_eq!(within.take()[0].user.len(), 1);
     Ok(())

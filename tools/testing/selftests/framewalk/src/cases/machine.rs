@@ -122,7 +122,7 @@ fn forbidden_pages_stay_unread() -> Result<()> {
 
 fn protection_keys_are_obeyed() -> Result<()> {
     if !fs::read_to_string("/proc/cpuinfo")?.contains(" ospke") {
-        return Err(crate::Skip("protection keys").into());
+        return Err(crate::Skip("protection_keys").into());
     }
     ends_at_the_guard("machine with_key guarded")
 }
@@ -135,7 +135,7 @@ fn a_stack_at_the_highest_addresses() -> Result<()> {
 #[cfg(target_arch = "aarch64")]
 fn stacks_with_memory_tags() -> Result<()> {
     if !fs::read_to_string("/proc/cpuinfo")?.contains(" mte") {
-        return Err(crate::Skip("memory tags").into());
+        return Err(crate::Skip("memory_tags").into());
     }
     let whole = "leaf retag tagged_thread libc";
     crate::subject::check("machine tagged_stack", &[whole, "leaf retag", whole, whole])
