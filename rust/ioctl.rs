@@ -6,5 +6,6 @@ pub(crate) mod device;
 mod info;
 mod listing;
 mod notes;
+mod recipe;
 mod sections;
 mod sized;

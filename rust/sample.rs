@@ -5,5 +5,6 @@
 //! This runs in any context, NMI included. It must not allocate, lock, sleep or drop an `Arc`.
 
 mod notes;
+mod recipe;
 mod task;
 pub(crate) mod walker;

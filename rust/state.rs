@@ -4,8 +4,9 @@
 
 use crate::{
     process::{
-        attachment::{Holder, Lease, MachineAttachment},
+        attachment::{Holder, Lease, MachineAttachment, Right},
         listeners::Listeners,
+        recipes::Recipe,
         registry::{Process, Processes},
     },
     settings::Settings,
@@ -94,6 +95,14 @@ impl ModuleState {
         })
     }
 
+    /// Whether the file of `recipe` still has the contents that this was written for. Any context.
+    #[inline]
+    pub(crate) fn is_current(&self, recipe: &Recipe, rcu: InRcu<'_>) -> bool {
+        self.entry(recipe.object, rcu).is_some_and(|entry| {
+            Arc::ptr_eq(&entry.version, &recipe.version) && !recipe.version.is_retired()
+        })
+    }
+
     /// Whether `mm` is attached or has private tables.
     pub(crate) fn is_profiled(&self, mm: MmId) -> bool {
         self.profiled_since(mm, InRcu::new(&rcu::read_lock()))
@@ -106,7 +115,7 @@ impl ModuleState {
         if lease.close() {
             self.processes.forget(lease);
         }
-        self.machine.set(Holder::File(lease), false);
+        self.machine.set(Holder::File(lease, Right::Walks), false);
     }
 
     /// Attaches or detaches a process.
@@ -116,11 +125,15 @@ impl ModuleState {
         holder: Holder<'_>,
         attached: bool,
     ) -> Result<Target> {
-        let mut target = access::target(pidfd, Access::Read)?;
+        let access = match holder {
+            Holder::File(_, Right::Memory) => Access::Modify,
+            _ => Access::Read,
+        };
+        let mut target = access::target(pidfd, access)?;
         loop {
             self.processes.set_attached(&target.mm, holder, attached)?;
             // An exec may have passed the old setting on meanwhile.
-            let now = access::target(pidfd, Access::Read)?;
+            let now = access::target(pidfd, access)?;
             if MmId::of(&now.mm) == MmId::of(&target.mm) {
                 return Ok(target);
             }

@@ -4,11 +4,11 @@
 
 use super::{
     info::{write_info, write_stats},
-    listing, notes, sections,
+    listing, notes, recipe, sections,
     sized::{read_sized, write_sized},
 };
 use crate::{
-    process::attachment::{Holder, Lease},
+    process::attachment::{Holder, Lease, Right},
     state::ModuleState,
     sys::{
         access, gfp,
@@ -57,11 +57,17 @@ pub(crate) struct Device {
 
 impl Device {
     fn set_attached(&self, request: framewalk_target, attached: bool) -> Result {
-        let holder = match request.flags & uapi::FRAMEWALK_WHILE_OPEN {
+        const WITH_MEMORY: u32 = uapi::FRAMEWALK_WHILE_OPEN | uapi::FRAMEWALK_MEMORY;
+        let holder = match request.flags & WITH_MEMORY {
             0 => Holder::Lasting,
-            _ => Holder::File(&self.lease),
+            uapi::FRAMEWALK_WHILE_OPEN => Holder::File(&self.lease, Right::Walks),
+            WITH_MEMORY if attached => Holder::File(&self.lease, Right::Memory),
+            _ => return Err(EINVAL),
         };
-        let pidfd = target(request.pidfd, request.flags & !uapi::FRAMEWALK_WHILE_OPEN)?;
+        let pidfd = target(request.pidfd, request.flags & !WITH_MEMORY)?;
+        if let (None, Holder::File(_, Right::Memory)) = (pidfd, holder) {
+            task::require_ptrace()?;
+        }
         match pidfd {
             _ if attached => self.state.attach(pidfd, holder)?,
             Some(pidfd) => drop(self.state.set_attached(pidfd, holder, false)?),
@@ -116,6 +122,7 @@ impl Device {
             (uapi::FRAMEWALK_NR_READ_NOTES, IN_OUT) => {
                 notes::read(&state.listeners, &self.lease, at, size)?
             }
+            (uapi::FRAMEWALK_NR_SET_RECIPE, IN) => recipe::set(state, &self.lease, at, size)?,
             _ => return Err(ENOTTY),
         }
         Ok(0)

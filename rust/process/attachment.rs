@@ -15,19 +15,33 @@ use kernel::{prelude::*, sync::Arc};
 /// The open files that can have one process attached at once.
 const LEASES: usize = 64;
 
+/// What an open file may learn of a process that it has attached.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Right {
+    /// How its walks have ended.
+    Walks,
+    /// That, and what recipes read in its memory.
+    Memory,
+}
+
 /// What one open file of the device has attached for as long as it is open.
 #[derive(Default)]
 pub(crate) struct Lease {
     closed: AtomicBool,
     has_machine: AtomicBool,
+    has_machines_memory: AtomicBool,
     has_had_process: AtomicBool,
 }
 
 impl Lease {
     /// Any context.
     #[inline]
-    pub(crate) fn has_machine(&self) -> bool {
-        self.has_machine.load(Relaxed)
+    pub(crate) fn right_to_machine(&self) -> Option<Right> {
+        let right = match self.has_machines_memory.load(Relaxed) {
+            true => Right::Memory,
+            false => Right::Walks,
+        };
+        self.has_machine.load(Relaxed).then_some(right)
     }
 
     /// Ends its hold on processes, and returns whether it has ever had any.
@@ -41,32 +55,33 @@ impl Lease {
 #[derive(Clone, Copy)]
 pub(crate) enum Holder<'a> {
     Lasting,
-    File(&'a Arc<Lease>),
+    File(&'a Arc<Lease>, Right),
 }
 
 /// A process's reasons. Its descendants get a copy.
 #[derive(Clone, Default)]
 pub(crate) struct Attachment {
     lasting: bool,
-    leases: Option<Arc<KVec<Arc<Lease>>>>,
+    leases: Option<Arc<KVec<(Arc<Lease>, Right)>>>,
 }
 
 impl Attachment {
     #[inline]
-    fn all_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+    fn all_leases(&self) -> impl Iterator<Item = &(Arc<Lease>, Right)> {
         self.leases.iter().flat_map(|leases| leases.iter())
     }
 
     #[inline]
-    fn open_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+    fn open_leases(&self) -> impl Iterator<Item = &(Arc<Lease>, Right)> {
         self.all_leases()
-            .filter(|lease| !lease.closed.load(Relaxed))
+            .filter(|(lease, _)| !lease.closed.load(Relaxed))
     }
 
-    /// Whether `lease`, open or closed, is one of the reasons. Any context.
+    /// What `lease`, open or closed, may learn, if it is one of the reasons. Any context.
     #[inline]
-    pub(crate) fn has(&self, lease: &Arc<Lease>) -> bool {
-        self.all_leases().any(|own| Arc::ptr_eq(own, lease))
+    pub(crate) fn right_of(&self, lease: &Arc<Lease>) -> Option<Right> {
+        let mut leases = self.all_leases();
+        leases.find_map(|(own, right)| Arc::ptr_eq(own, lease).then_some(*right))
     }
 
     /// Any context.
@@ -76,14 +91,14 @@ impl Attachment {
     }
 
     pub(crate) fn set(&mut self, holder: Holder<'_>, attached: bool) -> Result {
-        let Holder::File(own) = holder else {
+        let Holder::File(own, right) = holder else {
             self.lasting = attached;
             return Ok(());
         };
         own.has_had_process.store(true, Relaxed);
         let mut leases = KVec::new();
-        let others = self.open_leases().filter(|lease| !Arc::ptr_eq(lease, own));
-        for lease in Iterator::chain(others, attached.then_some(own)) {
+        let others = self.open_leases().filter(|(lease, _)| !Arc::ptr_eq(lease, own));
+        for lease in Iterator::chain(others, attached.then_some(&(own.clone(), right))) {
             leases.push(lease.clone(), gfp())?;
         }
         if leases.len() > LEASES {
@@ -123,7 +138,11 @@ impl MachineAttachment {
         }
         let flag = match holder {
             Holder::Lasting => &self.lasting,
-            Holder::File(lease) => &lease.has_machine,
+            Holder::File(lease, right) => {
+                let has_memory = attached && right == Right::Memory;
+                lease.has_machines_memory.store(has_memory, SeqCst);
+                &lease.has_machine
+            }
         };
         let has_changed = match (flag.swap(attached, SeqCst), attached) {
             (false, true) => self.count.fetch_add(1, SeqCst) == 0,

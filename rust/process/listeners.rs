@@ -2,7 +2,7 @@
 
 //! The open files of the device that have asked for notes.
 
-use super::{attachment::Lease, ring::Ring};
+use super::{attachment::Lease, recipes::Recipes, ring::Ring};
 use crate::sys::{
     gfp,
     rcu_map::{InRcu, RcuMap},
@@ -21,6 +21,23 @@ pub(crate) struct Listener {
     pub(crate) lease: Arc<Lease>,
     pub(crate) reader: Reader,
     pub(crate) ring: Ring,
+    /// Empty until its first recipe.
+    recipes: RcuMap<Recipes, 2>,
+}
+
+impl Listener {
+    /// Any context.
+    #[inline]
+    pub(crate) fn recipes<'a>(&'a self, rcu: InRcu<'a>) -> Option<&'a Recipes> {
+        self.recipes.get(0, rcu).map(|recipes| &**recipes)
+    }
+
+    pub(crate) fn recipes_to_change(&self) -> Result<Arc<Recipes>> {
+        self.recipes.update(0, |old| match old {
+            Some(old) => Ok(old.clone()),
+            None => Ok(Arc::new(Recipes::new()?, gfp())?),
+        })
+    }
 }
 
 pub(crate) struct Listeners {
@@ -71,6 +88,7 @@ impl Listeners {
                 lease: lease.clone(),
                 reader,
                 ring: Ring::new(bytes)?,
+                recipes: RcuMap::new()?,
             };
             let is_new = self
                 .by_lease

@@ -122,7 +122,7 @@ impl Processes {
     pub(crate) fn forget(&self, lease: &Arc<Lease>) {
         let guard = rcu::read_lock();
         for (mm, process) in self.map.iter(InRcu::new(&guard)) {
-            if process.attachment.has(lease) {
+            if process.attachment.right_of(lease).is_some() {
                 epoch::advance(MmId(mm));
             }
         }

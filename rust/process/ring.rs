@@ -59,11 +59,17 @@ impl Ring {
         offsets.filter_map(move |offset| self.words.get(start.wrapping_add(offset) & mask))
     }
 
-    /// Adds a note, which starts with a `framewalk_note`, or counts it as lost. Any context.
+    /// Adds a note, which starts with a `framewalk_note` and ends with `count` words of `tail`. If
+    /// there is no room, it counts the note as lost and returns false. Any context.
     #[inline]
-    pub(crate) fn push(&self, note: &impl Plain) {
+    pub(crate) fn push(
+        &self,
+        note: &impl Plain,
+        count: usize,
+        tail: impl Iterator<Item = u64>,
+    ) -> bool {
         let values = note.as_bytes().chunks_exact(WORD);
-        let length = values.len();
+        let (fixed, length) = (values.len(), values.len().wrapping_add(count));
         // If `tail` has overtaken `head` since that was loaded, the exchange fails anyway.
         let claim = |head: usize| {
             let end = head.wrapping_add(length);
@@ -72,11 +78,15 @@ impl Ring {
         };
         let Ok(start) = self.head.fetch_update(Relaxed, Relaxed, claim) else {
             self.lost.fetch_add(1, Relaxed);
-            return;
+            return false;
         };
-        for (word, value) in self.span(start, 0..length).rev().zip(values.rev()) {
+        for (word, value) in self.span(start, fixed..length).zip(tail) {
+            word.store(value, Relaxed);
+        }
+        for (word, value) in self.span(start, 0..fixed).rev().zip(values.rev()) {
             word.store(value.try_into().map_or(0, u64::from_ne_bytes), Release);
         }
+        true
     }
 
     /// How many notes have found the ring full.

@@ -2,17 +2,20 @@
 
 //! One walk: the choice of the instruction set, the counters, the notes and the tracepoint.
 
-use super::{notes, task::Current};
+use super::{
+    notes::{self, Walked},
+    task::Current,
+};
 use crate::{
     settings::{Compat, Native},
     state::ModuleState,
     sys::{
         mm::Object,
-        percpu::Counters,
+        percpu::{Counters, RecipeMemory},
         sample::{Sample, Trace},
     },
     unwind::{
-        walk::{walk_in, Observer},
+        walk::{walk_in, Observer, Place, Space},
         Address, End, FileOffset, Method,
     },
 };
@@ -25,6 +28,9 @@ struct FrameCounts<'a> {
     /// Room for the tracepoint's letters, if it is on.
     letters: &'a mut [u8],
     written: usize,
+    /// Room for the frames' places, if a recipe needs them, and how many are known.
+    places: &'a mut [Place],
+    placed: usize,
 }
 
 impl FrameCounts<'_> {
@@ -68,7 +74,19 @@ impl Observer for FrameCounts<'_> {
     }
 
     fn restart(&mut self) {
-        (self.frames, self.written) = Default::default();
+        (self.frames, self.written, self.placed) = Default::default();
+    }
+
+    #[inline(always)]
+    fn wants_places(&self) -> bool {
+        !self.places.is_empty()
+    }
+
+    #[inline]
+    fn place(&mut self, index: usize, place: Place) {
+        if let Some(slot) = self.places.get_mut(index) {
+            (*slot, self.placed) = (place, index.wrapping_add(1));
+        }
     }
 }
 
@@ -98,6 +116,35 @@ fn trace(
     });
 }
 
+#[inline(always)]
+fn unwind(
+    state: &ModuleState,
+    sample: &Sample<'_>,
+    space: Space<'_>,
+    entries: &mut [u64],
+    counts: &mut FrameCounts<'_>,
+) -> (usize, End) {
+    let fallbacks = state.settings.fallbacks;
+    if sample.lacks_registers() || sample.is_in_exec() {
+        (0, End::KernelEntry)
+    } else if !sample.has_least_stack() {
+        (0, End::DepthLimit)
+    } else if sample.is_compat() {
+        let task = Current::<true> { sample, state };
+        walk_in::<Compat, _>(&task, fallbacks, space, entries, counts)
+    } else {
+        let task = Current::<false> { sample, state };
+        walk_in::<Native, _>(&task, fallbacks, space, entries, counts)
+    }
+}
+
+/// Whether the last sample of this process here had a recipe that needed places.
+#[inline]
+fn expects_places(sample: &Sample<'_>, memory: &mut RecipeMemory) -> bool {
+    let hint = memory.process_hint(sample);
+    hint.needs_places != 0 && hint.process == sample.process()
+}
+
 /// Stores the current task's return addresses and counts them, or names an address to fault in.
 #[inline(always)]
 pub(crate) fn walk(
@@ -106,24 +153,36 @@ pub(crate) fn walk(
     entries: &mut [u64],
 ) -> Result<usize, Address> {
     let mut result = Ok(0);
-    state.cpus.enter(sample, |counters, space, letters| {
+    state.cpus.enter(sample, |counters, mut space, extras| {
         let mut counts = FrameCounts {
             frames: Default::default(),
             used: 0,
-            letters: if sample.is_traced() { letters } else { &mut [] },
+            letters: if sample.is_traced() { extras.letters } else { &mut [] },
             written: 0,
+            places: &mut [],
+            placed: 0,
         };
-        let fallbacks = state.settings.fallbacks;
-        let (count, end) = if sample.lacks_registers() || sample.is_in_exec() {
-            (0, End::KernelEntry)
-        } else if !sample.has_least_stack() {
-            (0, End::DepthLimit)
-        } else if sample.is_compat() {
-            let task = Current::<true> { sample, state };
-            walk_in::<Compat, _>(&task, fallbacks, space, entries, &mut counts)
-        } else {
-            let task = Current::<false> { sample, state };
-            walk_in::<Native, _>(&task, fallbacks, space, entries, &mut counts)
+        let is_heard = !state.listeners.is_empty();
+        // Recipes take as much of the kernel's stack as the slow path.
+        let has_room = |_: &_| is_heard && sample.has_stack(state.settings.min_stack_bytes);
+        let room = extras.recipes.filter(has_room);
+        let (mut places, mut memory) = room.map(|it| (&mut it.places, &mut it.memory)).unzip();
+        let mut needs_places = (memory.as_deref_mut()).is_some_and(|it| expects_places(sample, it));
+        // A walk that keeps places is slower. If it turns out that they are needed, it is repeated.
+        let (count, end) = loop {
+            if let Some(places) = places.take_if(|_| needs_places) {
+                counts.restart();
+                counts.places = places;
+            }
+            let (count, end) = unwind(state, sample, space.reborrow(), entries, &mut counts);
+            let (Some(_), Some(memory)) = (&places, memory.as_deref_mut()) else {
+                break (count, end);
+            };
+            let callers = entries.get(..count).unwrap_or_default();
+            needs_places = notes::need_places(state, sample, callers, memory);
+            if !needs_places {
+                break (count, end);
+            }
         };
 
         if let Some(fault) = sample.curable_fault().filter(|_| end.is_broken()) {
@@ -131,18 +190,14 @@ pub(crate) fn walk(
             return;
         }
         counts.commit(end, counters);
-        if !state.listeners.is_empty() {
-            notes::write(state, sample, count, end);
+        let callers = entries.get(..count).unwrap_or_default();
+        if is_heard {
+            let places = counts.places.get(..counts.placed).unwrap_or_default();
+            notes::write(state, sample, &Walked { callers, places, end }, memory);
         }
         // A walk that the tracepoint itself has caused must not fire it again.
         if !counts.letters.is_empty() {
-            trace(
-                state,
-                sample,
-                entries.get(..count).unwrap_or_default(),
-                end,
-                &counts,
-            );
+            trace(state, sample, callers, end, &counts);
         }
         result = Ok(count);
     });

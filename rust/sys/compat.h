@@ -23,6 +23,23 @@ static inline bool count_changes(struct mm_struct *mm, unsigned int *changes)
 #include "port/stock/compat/snapshot.h"
 #endif
 
+#if defined(FRAMEWALK_STOCK) && !defined(FRAMEWALK_HAS_EXEC_STATE)
+#include <linux/sched/coredump.h>
+
+static inline bool is_dumpable_by_owner(void)
+{
+	return get_dumpable(current->mm) == SUID_DUMP_USER;
+}
+#else
+#include <linux/sched/exec_state.h>
+
+/* The kernel's own accessors are not exported. Under RCU. */
+static inline bool is_dumpable_by_owner(void)
+{
+	return READ_ONCE(rcu_dereference(current->exec_state)->dumpable) == TASK_DUMPABLE_OWNER;
+}
+#endif
+
 /* Whether the assembly in peek.rs can run on this processor. */
 static inline bool can_peek(void)
 {

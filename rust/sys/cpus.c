@@ -6,7 +6,7 @@
  * a CPU allocates it on its own node when it first comes online. It keeps the
  * memory while it is offline, since its counters are in there.
  *
- * Its first word points to more, which only a machine that is profiled needs.
+ * Its first words point to more parts, which only a machine that is profiled needs.
  */
 
 #include <linux/cpuhotplug.h>
@@ -19,8 +19,8 @@
 
 DEFINE_PER_CPU(void *, framewalk_this_cpu);
 
-static unsigned long bytes_per_cpu, more_bytes_per_cpu;
-static int hotplug_state, more_hotplug_state;
+static unsigned long bytes_per_cpu, bytes_per_part[FRAMEWALK_CPU_PARTS];
+static int hotplug_state, part_states[FRAMEWALK_CPU_PARTS];
 
 /* Gives @slot memory unless it has some, and says whether it has now. */
 static bool fill(void **slot, unsigned long bytes)
@@ -49,35 +49,42 @@ int framewalk_add_cpus(unsigned long bytes)
 	return min(hotplug_state, 0);
 }
 
-/* Without this memory, walks read the same code again and again. */
-static int give_cpu_more(unsigned int cpu)
+/* Without a part, walks read the same code again and again, or run no recipes. */
+static int give_cpu_parts(unsigned int cpu)
 {
-	void **slot = per_cpu(framewalk_this_cpu, cpu);
+	void **slots = per_cpu(framewalk_this_cpu, cpu);
 
-	if (slot)
-		fill(slot, more_bytes_per_cpu);
+	for (int part = 0; slots && part < FRAMEWALK_CPU_PARTS; part++) {
+		unsigned long bytes = READ_ONCE(bytes_per_part[part]);
+
+		if (bytes)
+			fill(&slots[part], bytes);
+	}
 	return 0;
 }
 
-void framewalk_grow_cpus(unsigned long bytes)
+/* It is called once for each part. The hotplug core runs one callback at a time. */
+void framewalk_grow_cpus(u32 part, unsigned long bytes)
 {
-	more_bytes_per_cpu = bytes;
-	more_hotplug_state = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "framewalk:profiled",
-					       give_cpu_more, NULL);
+	WRITE_ONCE(bytes_per_part[part], bytes);
+	part_states[part] = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "framewalk:profiled",
+					      give_cpu_parts, NULL);
 }
 
 void framewalk_remove_cpus(void)
 {
 	unsigned int cpu;
 
-	if (more_hotplug_state > 0)
-		cpuhp_remove_state_nocalls(more_hotplug_state);
+	for (int part = 0; part < FRAMEWALK_CPU_PARTS; part++) {
+		if (part_states[part] > 0)
+			cpuhp_remove_state_nocalls(part_states[part]);
+	}
 	cpuhp_remove_state_nocalls(hotplug_state);
 	for_each_possible_cpu(cpu) {
 		void **memory = per_cpu(framewalk_this_cpu, cpu);
 
-		if (memory)
-			vfree(*memory);
+		for (int part = 0; memory && part < FRAMEWALK_CPU_PARTS; part++)
+			vfree(memory[part]);
 		vfree(memory);
 	}
 }

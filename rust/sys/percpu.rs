@@ -2,9 +2,10 @@
 
 //! What each CPU's walks write to, so that no two CPUs share a cache line.
 
-use super::{sample::Sample, shim};
+use super::{rcu_map::hash, sample::Sample, shim};
 use crate::unwind::{
-    walk::{Readings, Recent, Scratch, Space},
+    recipe::Workspace,
+    walk::{Place, Readings, Recent, Scratch, Space},
     End, Method,
 };
 use core::{
@@ -47,10 +48,67 @@ struct Outermost {
     letters: [u8; 1024],
 }
 
+/// The frames whose places a recipe can ask for.
+const PLACES: usize = 1024;
+const HINTS: usize = 64;
+
+/// Where a process last had a frame in a file with a recipe.
+pub(crate) struct ProcessHint {
+    pub(crate) process: [u64; 2],
+    pub(crate) address: u64,
+    /// It is 1 if that recipe needed places.
+    pub(crate) needs_places: u64,
+}
+
+/// What recipes have left for the next samples of their threads, each under its key.
+pub(crate) struct ThreadHints([([u64; 4], u64); HINTS]);
+
+impl ThreadHints {
+    pub(crate) fn of(&mut self, key: [u64; 4]) -> &mut u64 {
+        let slot = &mut self.0[hash::<HINTS>((key[0] ^ key[2] ^ key[3]) as usize) % HINTS];
+        if slot.0 != key {
+            *slot = (key, 0);
+        }
+        &mut slot.1
+    }
+}
+
+/// What recipes work in.
+pub(crate) struct RecipeMemory {
+    pub(crate) workspace: Workspace,
+    pub(crate) hints: ThreadHints,
+    processes: [ProcessHint; HINTS],
+    /// The time on this CPU's clock until which its share for recipes is spent.
+    pub(crate) paid_until: u64,
+}
+
+impl RecipeMemory {
+    /// The hint of the sampled process, or another's that it may replace.
+    #[inline]
+    pub(crate) fn process_hint(&mut self, sample: &Sample<'_>) -> &mut ProcessHint {
+        &mut self.processes[hash::<HINTS>(sample.mm().0) % HINTS]
+    }
+}
+
+/// What a CPU gets with the first recipe. It consists of integers, and a `Workspace`.
+pub(crate) struct RecipeRoom {
+    pub(crate) places: [Place; PLACES],
+    pub(crate) memory: RecipeMemory,
+}
+
+/// What a walk may use if it has interrupted no other.
+#[derive(Default)]
+pub(crate) struct Extras<'a> {
+    /// Room for the tracepoint's letters.
+    pub(crate) letters: &'a mut [u8],
+    pub(crate) recipes: Option<&'a mut RecipeRoom>,
+}
+
 #[repr(C, align(128))]
 struct Cpu {
-    /// Null until [`PerCpu::keep_readings`]. The shim sets it, and needs it to come first.
+    /// Each is null until [`PerCpu::grow`]. The shim sets them, and needs them to come first.
     readings: AtomicPtr<Readings>,
+    recipes: AtomicPtr<RecipeRoom>,
     /// The walks that are under way.
     depth: AtomicUsize,
     counters: [Counters; LEVELS],
@@ -66,8 +124,8 @@ unsafe impl Sync for Cpu {}
 /// # Invariants
 ///
 /// The shim gives each such CPU page-aligned zeros of the size of a `Cpu`, until this is dropped.
-/// Those are a valid one: it consists of integers, a null pointer, and a `Recent` and `Scratch`es,
-/// which say that they may be all zeros. The same goes for the `Readings` that it may add later.
+/// Those are a valid one: it consists of integers, null pointers, and a `Recent` and `Scratch`es,
+/// which say that they may be all zeros. The same goes for the parts that it may add later.
 pub(crate) struct PerCpu(());
 
 impl PerCpu {
@@ -81,22 +139,34 @@ impl PerCpu {
         to_result(unsafe { shim::framewalk_add_cpus(size_of::<Cpu>()) }).map(|()| Self(()))
     }
 
-    /// Gives each CPU room for what it reads from code, unless it has that. May sleep.
-    pub(crate) fn keep_readings(&self) {
-        static HAS_GROWN: AtomicBool = AtomicBool::new(false);
-        if !HAS_GROWN.swap(true, Ordering::Relaxed) {
-            // SAFETY: `new` has added the CPUs, and this is the only call.
-            unsafe { shim::framewalk_grow_cpus(size_of::<Readings>()) };
+    /// Gives each CPU the part with this number in `Cpu`, unless it has that. May sleep.
+    fn grow<const PART: u32, T>(&self, has_grown: &AtomicBool) {
+        const { assert!(PART < shim::FRAMEWALK_CPU_PARTS) };
+        if !has_grown.swap(true, Ordering::Relaxed) {
+            // SAFETY: `new` has added the CPUs, and this is the only call for that part.
+            unsafe { shim::framewalk_grow_cpus(PART, size_of::<T>()) };
         }
     }
 
+    /// Gives each CPU room for what it reads from code. May sleep.
+    pub(crate) fn keep_readings(&self) {
+        static HAS_GROWN: AtomicBool = AtomicBool::new(false);
+        self.grow::<0, Readings>(&HAS_GROWN);
+    }
+
+    /// Gives each CPU room for running recipes. May sleep.
+    pub(crate) fn keep_room_for_recipes(&self) {
+        static HAS_GROWN: AtomicBool = AtomicBool::new(false);
+        self.grow::<1, RecipeRoom>(&HAS_GROWN);
+    }
+
     /// Runs `f` with counters and space that nothing else uses. Unless it has interrupted another
-    /// walk, it gets the cache, and room for the tracepoint's letters.
+    /// walk, it gets the cache and the extras.
     #[inline(always)]
     pub(crate) fn enter(
         &self,
         sample: &Sample<'_>,
-        f: impl FnOnce(&Counters, Space<'_>, &mut [u8]),
+        f: impl FnOnce(&Counters, Space<'_>, Extras<'_>),
     ) {
         // SAFETY: By the type invariants, a CPU's memory is null or a `Cpu` while `self` exists.
         let Some(cpu) = (unsafe { sample.cpu_memory().cast::<Cpu>().as_ref() }) else {
@@ -112,18 +182,19 @@ impl PerCpu {
 
         // SAFETY: A `Sample` exists only on its CPU and with preemption off, so calls for one `Cpu`
         // nest strictly, and no two see the same depth. Each depth has its own cell, and only the
-        // first has the readings, which by the type invariants are null or valid.
-        let (space, letters) = unsafe {
+        // first has the parts, which by the type invariants are null or valid.
+        let (space, extras) = unsafe {
             match cpu.nested.get(depth.wrapping_sub(1)) {
-                Some(scratch) => (Space::Scratch(&mut *scratch.get()), &mut [][..]),
+                Some(scratch) => (Space::Scratch(&mut *scratch.get()), Extras::default()),
                 None => {
                     let Outermost { recent, letters } = &mut *cpu.outermost.get();
                     let readings = cpu.readings.load(Ordering::Relaxed).as_mut();
-                    (Space::Cache(recent, readings), &mut letters[..])
+                    let recipes = cpu.recipes.load(Ordering::Relaxed).as_mut();
+                    (Space::Cache(recent, readings), Extras { letters, recipes })
                 }
             }
         };
-        f(counters, space, letters);
+        f(counters, space, extras);
 
         compiler_fence(Ordering::SeqCst);
         cpu.depth.store(depth, Ordering::Relaxed);

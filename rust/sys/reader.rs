@@ -43,6 +43,13 @@ impl Reader {
             .ok()
     }
 
+    /// Whether the sampled task, which was its to trace when it was attached, still is.
+    #[inline]
+    pub(crate) fn may_read(&self, _: &Sample<'_>) -> bool {
+        // SAFETY: A `Sample` exists only under RCU, in a task that has an mm.
+        unsafe { shim::framewalk_may_read_memory(&self.raw) }
+    }
+
     /// Nanoseconds on its clock. Any context.
     #[inline]
     pub(crate) fn now(&self) -> u64 {

@@ -179,6 +179,18 @@ u64 framewalk_vector_granules(void)
 	return 0;
 }
 
+u64 framewalk_thread_pointer(void)
+{
+#if defined(CONFIG_X86_64)
+	/* One that the program has set by wrfsbase gets here only at its next switch. */
+	return current->thread.fsbase;
+#elif defined(CONFIG_ARM64)
+	return read_sysreg(tpidr_el0);
+#else
+	return 0;
+#endif
+}
+
 void framewalk_trace_walk(const struct framewalk_trace *trace)
 {
 	trace_framewalk_walk(trace);

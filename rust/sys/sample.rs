@@ -138,13 +138,19 @@ impl Sample<'_> {
         MmId(self.context.mm.addr())
     }
 
-    /// What names the address space for good, and how often its mappings have changed.
+    /// What names the address space for good.
     #[inline]
-    pub(crate) fn epoch(&self) -> Option<Epoch> {
+    pub(crate) fn process(&self) -> [u64; 2] {
         // An x86 process can run the same mapping as 32-bit and as 64-bit code, by other rules.
         let birth = self.context.birth ^ (u64::from(self.is_compat()) << 63);
+        [self.mm().0 as u64, birth]
+    }
+
+    /// That, and how often its mappings have changed.
+    #[inline]
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
         self.context.counts_changes.then_some(Epoch {
-            process: [self.mm().0 as u64, birth],
+            process: self.process(),
             changes: self.context.changes.into(),
         })
     }
@@ -171,6 +177,12 @@ impl Sample<'_> {
     #[inline]
     pub(crate) fn register(&self, reg: Reg, compat: bool) -> Option<u64> {
         self.regs.get(reg, compat)
+    }
+
+    #[inline]
+    pub(crate) fn thread_pointer(&self) -> u64 {
+        // SAFETY: The shim only reads a register or a field of the current task.
+        unsafe { shim::framewalk_thread_pointer() }
     }
 
     #[inline]

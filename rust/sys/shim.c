@@ -50,6 +50,11 @@ bool framewalk_is_admin(void)
 	return capable(CAP_SYS_ADMIN);
 }
 
+bool framewalk_may_ptrace_all(void)
+{
+	return capable(CAP_SYS_PTRACE);
+}
+
 bool framewalk_in_compat_syscall(void)
 {
 	return in_compat_syscall();

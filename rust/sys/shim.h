@@ -30,6 +30,9 @@ struct framewalk_mapping {
 /* It is not executable, but could be a JIT's code that is writable for a moment. */
 #define FRAMEWALK_VMA_MAY_BE_CODE	0x4
 
+/* How many pointers to more memory start that of each CPU. */
+#define FRAMEWALK_CPU_PARTS		2
+
 /* Small enough to be returned in two 64-bit registers. */
 struct framewalk_word {
 	__u64 value;
@@ -98,6 +101,7 @@ struct framewalk_reader {
 	__u32 uid;
 	__u32 gid;
 	_Bool is_privileged;
+	_Bool may_ptrace_all;
 };
 
 /* The record of the tracepoint. */
@@ -122,10 +126,11 @@ __u32 framewalk_vma_at(unsigned long address, struct framewalk_mapping *mapping)
 unsigned long framewalk_return_address(unsigned long address, unsigned long slot);
 __u64 framewalk_nanoseconds(_Bool monotonic);
 __u64 framewalk_vector_granules(void);
+__u64 framewalk_thread_pointer(void);
 void framewalk_trace_walk(const struct framewalk_trace *trace);
 
 int framewalk_add_cpus(unsigned long bytes);
-void framewalk_grow_cpus(unsigned long bytes);
+void framewalk_grow_cpus(__u32 part, unsigned long bytes);
 void framewalk_remove_cpus(void);
 __u32 framewalk_cpus(void);
 void *framewalk_cpu_memory(__u32 cpu);
@@ -134,6 +139,7 @@ void framewalk_unwatch_nmis(void);
 
 void framewalk_get_reader(struct framewalk_reader *reader);
 __s32 framewalk_tid_for(const struct framewalk_reader *reader);
+_Bool framewalk_may_read_memory(const struct framewalk_reader *reader);
 
 const void *framewalk_file_system(struct file *file);
 struct inode *framewalk_file_inode(struct file *file);
@@ -185,6 +191,7 @@ __u64 framewalk_milliseconds(void);
 
 unsigned long framewalk_memory_bytes(void);
 _Bool framewalk_is_admin(void);
+_Bool framewalk_may_ptrace_all(void);
 __u32 framewalk_paying_uid(void);
 _Bool framewalk_in_compat_syscall(void);
 _Bool framewalk_pause(void);

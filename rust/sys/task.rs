@@ -21,6 +21,14 @@ pub(crate) fn require_admin() -> Result {
         .ok_or(EPERM)
 }
 
+/// Fails unless the task has `CAP_SYS_PTRACE` in the initial user namespace.
+pub(crate) fn require_ptrace() -> Result {
+    // SAFETY: The shim only checks the current task's credentials.
+    unsafe { shim::framewalk_may_ptrace_all() }
+        .then_some(())
+        .ok_or(EPERM)
+}
+
 /// The user against whose quota the task's tables count.
 pub(crate) fn paying_uid() -> u32 {
     // SAFETY: The shim only reads the current task's credentials.

@@ -43,9 +43,13 @@ macro_rules! plain {
 
 plain!(
     framewalk_clear_sections,
+    framewalk_frames_note,
     framewalk_info,
     framewalk_list,
+    framewalk_name_note,
+    framewalk_op,
     framewalk_read_notes,
+    framewalk_set_recipe,
     framewalk_set_sections,
     framewalk_start_notes,
     framewalk_stats,

@@ -3,7 +3,8 @@
 //! The unwinder: compile once, look up always.
 //!
 //! [`compile()`] decodes unwind sections into one compact [`Table`]. [`walk()`] then only looks up
-//! rules and reads the stack: it allocates nothing, takes no lock and runs no bytecode.
+//! rules and reads the stack: it allocates nothing, takes no lock and runs no bytecode. After it, a
+//! [`recipe`] can list the frames of an interpreted language.
 //!
 //! These files are built twice, as a part of the kernel module and as a cargo crate, so they name
 //! each other with `super::` and reach the world only through [`Env`], [`elf::Source`] and
@@ -40,6 +41,7 @@ pub mod hosted;
 pub mod limits;
 pub mod machine;
 mod reader;
+pub mod recipe;
 pub mod row;
 pub mod rule;
 pub mod section;

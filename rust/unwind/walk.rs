@@ -43,7 +43,7 @@ mod view;
 use self::{budget::Meter, chain::Chain, frame::Cursor, regions::Regions, view::View};
 pub use self::{
     cache::{Cache, Recent, Scratch},
-    chain::Observer,
+    chain::{Observer, Place},
     outcome::{End, Method},
     readings::Readings,
     task::{Epoch, Placed, Region, Task},
@@ -95,6 +95,17 @@ pub enum Space<'a> {
     Cache(&'a mut Recent, Option<&'a mut Readings>),
     /// Without. Every frame takes the slow path.
     Scratch(&'a mut Scratch),
+}
+
+impl Space<'_> {
+    /// The same memory, for one of several walks.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Space<'_> {
+        match self {
+            Self::Cache(recent, readings) => Space::Cache(recent, readings.as_deref_mut()),
+            Self::Scratch(scratch) => Space::Scratch(scratch),
+        }
+    }
 }
 
 /// Does what [`walk()`] does, for a caller that has little stack.

@@ -60,6 +60,8 @@
  * For DETACH: end that, and leave what was attached in other ways.
  */
 #define FRAMEWALK_WHILE_OPEN		0x2
+/* For ATTACH, with FRAMEWALK_WHILE_OPEN: this file's recipes may read the target's memory. */
+#define FRAMEWALK_MEMORY		0x4
 
 /* In framewalk_info.kernel. The kernel lacks the series, and the module attaches by ftrace. */
 #define FRAMEWALK_KERNEL_STOCK		0x1
@@ -160,7 +162,7 @@ struct framewalk_clear_sections {
 /**
  * struct framewalk_target - Whose mappings cause tables to be built
  * @pidfd: A process, with its future descendants, or FRAMEWALK_SELF.
- * @flags: FRAMEWALK_ALL, FRAMEWALK_WHILE_OPEN, both or neither.
+ * @flags: Any of FRAMEWALK_ALL, FRAMEWALK_WHILE_OPEN and FRAMEWALK_MEMORY.
  */
 struct framewalk_target {
 	__s32	pidfd;
@@ -291,11 +293,15 @@ struct framewalk_read_notes {
 
 /* In framewalk_note.kind: a struct framewalk_walk_note. */
 #define FRAMEWALK_NOTE_WALK		1
+/* A struct framewalk_frames_note. It takes the place of that, if a recipe has something to say. */
+#define FRAMEWALK_NOTE_FRAMES		2
+/* A struct framewalk_name_note. */
+#define FRAMEWALK_NOTE_NAME		3
 
 /**
  * struct framewalk_note - The start of every note
  * @kind: FRAMEWALK_NOTE_*. Readers skip the kinds that they do not know.
- * @size: The bytes of the whole note, a multiple of 8. A kind can grow.
+ * @size: The bytes of the whole note, a multiple of 8. A kind without an array can grow.
  * @tid: The thread, in the pid namespace of the caller of START_NOTES, or 0 if
  *	it is outside that.
  * @time: In nanoseconds. It is close to that of the perf record that holds the
@@ -320,6 +326,142 @@ struct framewalk_walk_note {
 	__u32	end;
 };
 
+/* In framewalk_op.code. "value" is the register b plus the immediate. */
+#define FRAMEWALK_OP_FAIL		0	/* Drop the frames. */
+#define FRAMEWALK_OP_END		1	/* End the list. */
+#define FRAMEWALK_OP_LOAD1		2	/* to = the bytes at a + value, or 0. */
+#define FRAMEWALK_OP_LOAD2		3
+#define FRAMEWALK_OP_LOAD4		4
+#define FRAMEWALK_OP_LOAD8		5
+#define FRAMEWALK_OP_ADD		6	/* to = a + value */
+#define FRAMEWALK_OP_SUBTRACT		7	/* to = a - value */
+#define FRAMEWALK_OP_AND		8	/* to = a & value */
+#define FRAMEWALK_OP_MULTIPLY		9	/* to = a * value */
+#define FRAMEWALK_OP_SHIFT_RIGHT	10	/* to = a >> value */
+#define FRAMEWALK_OP_IF_EQUAL		11	/* Go to "to" if a == value, */
+#define FRAMEWALK_OP_IF_NOT_EQUAL	12	/* a != value, */
+#define FRAMEWALK_OP_IF_BELOW		13	/* a < value, without sign, */
+#define FRAMEWALK_OP_IF_NOT_BELOW	14	/* or a >= value. */
+#define FRAMEWALK_OP_TEXT		15	/* A part of the name: value bytes at a. */
+#define FRAMEWALK_OP_NUMBER		16	/* A part of the name: the value. */
+#define FRAMEWALK_OP_RECALL		17	/* Name by (a, value); go to "to" if sent. */
+#define FRAMEWALK_OP_FRAME		18	/* A frame at position a, native frame value. */
+#define FRAMEWALK_OP_MARK		19	/* A frame for each pc in a ... a + value. */
+#define FRAMEWALK_OP_PC			20	/* to = the pc of the native frame value, */
+#define FRAMEWALK_OP_SP			21	/* its sp, */
+#define FRAMEWALK_OP_FP			22	/* or its frame pointer. */
+#define FRAMEWALK_OP_OFFSET		23	/* to = the address a, as the file's offset. */
+#define FRAMEWALK_OP_REGISTER		24	/* to = the register with that DWARF number. */
+#define FRAMEWALK_OP_LINES		25	/* to = the line feeds in b characters at a. */
+
+/* The registers that start with more than 0. Register 0 stays 0. */
+#define FRAMEWALK_INPUT_ORIGIN		1	/* The address of the file's offset 0. */
+#define FRAMEWALK_INPUT_THREAD		2	/* The thread pointer. */
+#define FRAMEWALK_INPUT_NATIVES		3	/* The number of native frames. */
+#define FRAMEWALK_INPUT_HINT		4	/* What an earlier run left here, or 0. */
+
+#define FRAMEWALK_RECIPE_REGISTERS	32
+#define FRAMEWALK_RECIPE_MAX_OPS	1024
+
+/**
+ * struct framewalk_op - One operation of a recipe
+ * @code: FRAMEWALK_OP_*.
+ * @a: A register.
+ * @b: A register.
+ * @reserved: 0.
+ * @to: The register that gets the result, the index of the operation to go to, or 0.
+ * @immediate: What is added to @b. For FRAMEWALK_OP_LINES, the bytes of a character.
+ */
+struct framewalk_op {
+	__u8	code;
+	__u8	a;
+	__u8	b;
+	__u8	reserved;
+	__u32	to;
+	__u64	immediate;
+};
+
+/**
+ * struct framewalk_set_recipe - Have a language's frames listed in this file's notes
+ * @address: Where the caller has mapped the runtime's file.
+ * @ops: A pointer to an array of struct framewalk_op.
+ * @seed: A random number, from which the hashes of names start.
+ * @count: The elements of @ops.
+ * @tag: Any number. The notes of this recipe have it.
+ * @flags: 0.
+ * @reserved: 0.
+ *
+ * The recipe runs for each stack that has a frame in that file, in the processes
+ * that are attached with FRAMEWALK_MEMORY. It replaces the file's earlier one, and
+ * ends when the file changes, or is dropped from the cache because nobody maps it.
+ */
+struct framewalk_set_recipe {
+	__u64	address;
+	__u64	ops;
+	__u64	seed;
+	__u32	count;
+	__u32	tag;
+	__u32	flags;
+	__u32	reserved;
+};
+
+/* In framewalk_frame.name: the name is too long, or is not in memory. */
+#define FRAMEWALK_NAME_UNREADABLE	1
+
+/**
+ * struct framewalk_frame - A frame that a recipe has listed
+ * @name: The hash of its name, 0 if it has none, or FRAMEWALK_NAME_UNREADABLE.
+ * @position: Where it is in its function, as the recipe counts.
+ * @native: The index of its native frame in the user callchain, or all ones.
+ */
+struct framewalk_frame {
+	__u64	name;
+	__u32	position;
+	__u32	native;
+};
+
+/* In framewalk_frames_note.outcome. With the last two there are no frames. */
+#define FRAMEWALK_RECIPE_WHOLE		0
+#define FRAMEWALK_RECIPE_CUT		1
+#define FRAMEWALK_RECIPE_FAILED		2
+#define FRAMEWALK_RECIPE_OUT_OF_BUDGET	3
+
+/**
+ * struct framewalk_frames_note - How a walk ended, and what a recipe has listed
+ * @walk: Its kind is FRAMEWALK_NOTE_FRAMES.
+ * @tag: That of the recipe.
+ * @outcome: FRAMEWALK_RECIPE_*.
+ * @anchor: The index of the innermost native frame in the recipe's file, or all ones.
+ * @reserved: 0.
+ *
+ * An array of struct framewalk_frame fills the rest of the note.
+ */
+struct framewalk_frames_note {
+	struct framewalk_walk_note walk;
+	__u32	tag;
+	__u32	outcome;
+	__u32	anchor;
+	__u32	reserved;
+};
+
+/**
+ * struct framewalk_name_note - What a hash stands for
+ * @note: Its kind is FRAMEWALK_NOTE_NAME.
+ * @name: The hash.
+ * @tag: That of the recipe.
+ * @reserved: 0.
+ *
+ * The name's parts fill the rest of the note. Each is a __u64 that counts its
+ * bytes, those bytes, and zeros up to a multiple of 8. A name comes before the
+ * first frame that has it, and again if that frame is seen over 66 s later.
+ */
+struct framewalk_name_note {
+	struct framewalk_note note;
+	__u64	name;
+	__u32	tag;
+	__u32	reserved;
+};
+
 #define FRAMEWALK_IOCTL_TYPE		0xF7
 
 #define FRAMEWALK_NR_GET_INFO		0x00
@@ -332,6 +474,7 @@ struct framewalk_walk_note {
 #define FRAMEWALK_NR_DROP_UNUSED	0x07
 #define FRAMEWALK_NR_START_NOTES	0x08
 #define FRAMEWALK_NR_READ_NOTES		0x09
+#define FRAMEWALK_NR_SET_RECIPE		0x0a
 
 #define FRAMEWALK_GET_INFO \
 	_IOR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_GET_INFO, struct framewalk_info)
@@ -354,5 +497,7 @@ struct framewalk_walk_note {
 	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_START_NOTES, struct framewalk_start_notes)
 #define FRAMEWALK_READ_NOTES \
 	_IOWR(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_READ_NOTES, struct framewalk_read_notes)
+#define FRAMEWALK_SET_RECIPE \
+	_IOW(FRAMEWALK_IOCTL_TYPE, FRAMEWALK_NR_SET_RECIPE, struct framewalk_set_recipe)
 
 #endif /* _UAPI_LINUX_FRAMEWALK_H */

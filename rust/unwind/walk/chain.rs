@@ -4,6 +4,15 @@
 
 use super::{address::Address, proposal::Evidence, End, Method};
 
+/// Where a frame is on the stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// Its sp, or on arm64 a lower bound.
+    pub sp: u64,
+    /// What it has in the frame pointer's register, or 0 if that is not known.
+    pub fp: u64,
+}
+
 /// Hears how the frames of a walk were unwound.
 pub trait Observer {
     /// The next `count` return addresses were found by `method`.
@@ -11,6 +20,14 @@ pub trait Observer {
 
     /// The walk starts again from the top, so what it has told so far does not count.
     fn restart(&mut self) {}
+
+    /// Whether to call [`Self::place`]. The walk then takes one frame at a time, which is slower.
+    fn wants_places(&self) -> bool {
+        false
+    }
+
+    /// The place of a frame. The sampled one has the index 0.
+    fn place(&mut self, _index: usize, _place: Place) {}
 }
 
 impl Observer for () {
@@ -41,6 +58,17 @@ impl<'a, O: Observer> Chain<'a, O> {
         *self.entries.get_mut(self.len).ok_or(End::DepthLimit)? = ra.0;
         self.grow(1, method);
         Ok(())
+    }
+
+    /// Tells the observer where the newest frame is, and returns whether it wants to know.
+    #[inline(always)]
+    pub(super) fn place(&mut self, sp: Address, fp: impl FnOnce() -> Option<u64>) -> bool {
+        let is_wanted = self.observer.wants_places();
+        if is_wanted {
+            let (sp, fp) = (sp.0, fp().unwrap_or(0));
+            self.observer.place(self.len, Place { sp, fp });
+        }
+        is_wanted
     }
 
     /// The entries that are not used yet.

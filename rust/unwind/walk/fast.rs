@@ -164,6 +164,7 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     fn run(&mut self) -> Result<Infallible, Stop> {
         loop {
             let (task, regions) = (self.view.task(), &mut self.view.regions);
+            let strides = !self.chain.place(self.cursor.sp, || self.cursor.fp::<A>(task));
             let address = self.cursor.pc.minus((!self.cursor.pc_is_exact).into());
             let span = &{ *self.memo.layout.span(regions, address).ok_or(None)? };
             let mut step = self.memo.step(regions, span, address);
@@ -179,9 +180,9 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
                     return Err(None)
                 }
                 Kind::FromSp | Kind::Record if self.chain.free().is_empty() => false,
-                Kind::FromSp | Kind::Record => self.stride::<TABLE>(span),
-                Kind::ReadFromSp => self.stride::<READ>(span),
-                Kind::FpVerified => self.stride::<CHAIN>(span),
+                Kind::FromSp | Kind::Record => strides && self.stride::<TABLE>(span),
+                Kind::ReadFromSp => strides && self.stride::<READ>(span),
+                Kind::FpVerified => strides && self.stride::<CHAIN>(span),
                 Kind::FromFp
                 | Kind::ReadFromFp
                 | Kind::Leaf
@@ -195,7 +196,7 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
                 Kind::Nothing => {
                     step = Step::record(Kind::Nothing, A::MACHINE);
                     match unchecked::next::<A>(task, self.cursor) {
-                        Next::Stride => self.stride::<BARE>(span),
+                        Next::Stride => strides && self.stride::<BARE>(span),
                         Next::Step => false,
                         Next::Slow => return Err(None),
                         Next::End(end) => return Err(Some(end)),

@@ -42,6 +42,7 @@ pub(super) fn run<A: Arch, T: Task>(
     let (mut first_fast, mut restarts) = (0, 0u8);
 
     loop {
+        chain.place(frame.sp, || frame.fp_value::<A>(task).ok());
         let found = step::way_out(view, frame, rule);
         if let Some(memo) = memo.as_deref_mut() {
             keep(view, memo, frame, &found, rule);

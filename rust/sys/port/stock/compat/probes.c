@@ -18,6 +18,12 @@
 PROBE(TWA_RESUME + copy_from_kernel_nofault(NULL, NULL, 0));
 #endif
 
+/* After 6.12, whether a task is dumpable has moved out of its mm. */
+#ifdef PROBE_EXEC_STATE
+#include <linux/sched.h>
+PROBE(MEMBER(task_struct, exec_state));
+#endif
+
 /* Before 5.16, an entry of x86's exception table names a function. */
 #ifdef PROBE_EXTABLE_HANDLER
 #include <asm/extable.h>

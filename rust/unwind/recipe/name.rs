@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The name that a recipe is putting together: its hash, and its parts at first sight.
+
+use super::{
+    arch::Memory,
+    text::{self, Fold, Hash},
+};
+
+/// The most words in a name. Each part takes one for its length, and then its bytes.
+pub const MAX_NAME_WORDS: usize = 4096;
+/// In place of a hash: the name is too long, or is not in memory.
+pub const UNREADABLE: u64 = 1;
+/// A compiled function takes five for each one that is inlined into it.
+const MAX_PARTS: usize = 256;
+
+/// Whoever gets the names.
+pub trait Names {
+    /// Whether the name with this hash has been sent.
+    fn is_known(&self, hash: u64) -> bool;
+
+    /// Sends a name.
+    fn send(&mut self, hash: u64, words: &[u64]);
+}
+
+#[derive(Clone, Copy)]
+struct Part {
+    /// The address of the text, or the number.
+    value: u64,
+    /// The bytes of the text, or [`NUMBER`].
+    length: u64,
+}
+
+const NUMBER: u64 = u64::MAX;
+
+impl Part {
+    fn words(&self) -> u64 {
+        match self.length {
+            NUMBER => 2,
+            length => length.div_ceil(8).wrapping_add(1),
+        }
+    }
+}
+
+/// All zeros are an empty one.
+pub(super) struct Name {
+    /// The hash that stands for it in place of that of its parts, or 0.
+    key: u64,
+    /// The parts that were added and their words, of which some may not have found room.
+    count: usize,
+    length: u64,
+    parts: [Part; MAX_PARTS],
+    words: [u64; MAX_NAME_WORDS],
+}
+
+/// Keeps a hash from looking like no name, or an unreadable one.
+fn finish(hash: Hash) -> u64 {
+    hash.0 | 2
+}
+
+impl Name {
+    pub(super) const EMPTY: Self = Self {
+        key: 0,
+        count: 0,
+        length: 0,
+        parts: [Part {
+            value: 0,
+            length: 0,
+        }; MAX_PARTS],
+        words: [0; MAX_NAME_WORDS],
+    };
+
+    pub(super) fn clear(&mut self) {
+        (self.key, self.count, self.length) = (0, 0, 0);
+    }
+
+    fn add(&mut self, part: Part) {
+        if let Some(slot) = self.parts.get_mut(self.count) {
+            *slot = part;
+        }
+        self.count = self.count.wrapping_add(1);
+        self.length = self.length.saturating_add(part.words());
+    }
+
+    pub(super) fn add_text(&mut self, value: u64, length: u64) {
+        let length = length.min(u32::MAX.into());
+        self.add(Part { value, length });
+    }
+
+    pub(super) fn add_number(&mut self, value: u64) {
+        let length = NUMBER;
+        self.add(Part { value, length });
+    }
+
+    /// Lets these words stand for the name, and returns the hash that it then has.
+    pub(super) fn set_key(&mut self, seed: u64, words: [u64; 4]) -> u64 {
+        let mut hash = Hash(!seed);
+        words.into_iter().for_each(|word| hash.take(word));
+        self.key = finish(hash);
+        self.key
+    }
+
+    /// The words that [`Self::hash`] may read.
+    pub(super) fn cost(&self) -> u64 {
+        self.length.min(MAX_NAME_WORDS as u64)
+    }
+
+    fn parts(&self) -> Option<&[Part]> {
+        let fits = self.length <= MAX_NAME_WORDS as u64;
+        self.parts.get(..self.count).filter(|_| fits)
+    }
+
+    /// Its hash, which is 0 if it has no parts.
+    pub(super) fn hash(&self, memory: &impl Memory, seed: u64) -> Option<u64> {
+        if self.key != 0 || self.count == 0 {
+            return Some(self.key);
+        }
+        let mut hash = Hash(seed);
+        for part in self.parts()? {
+            if part.length == NUMBER {
+                hash.take(8);
+                hash.take(part.value);
+            } else {
+                hash.take(part.length);
+                hash = text::fold(memory, part.value, part.length, hash)?;
+            }
+        }
+        Some(finish(hash))
+    }
+
+    /// Its words, unless another thread has changed them since they gave `expected`.
+    #[inline(never)]
+    pub(super) fn copy(&mut self, memory: &impl Memory, seed: u64, expected: u64) -> Option<&[u64]> {
+        let (mut slots, mut hash) = (self.words.iter_mut(), Hash(seed));
+        let mut put = |word: u64| {
+            hash.take(word);
+            slots.next().map(|slot| *slot = word)
+        };
+        for part in self.parts.get(..self.count)? {
+            if part.length == NUMBER {
+                put(8).and(put(part.value))?;
+                continue;
+            }
+            put(part.length)?;
+            let (mut address, mut left) = (part.value, part.length);
+            while left != 0 {
+                put(text::load(memory, address, left.min(8))?)?;
+                (address, left) = (address.wrapping_add(8), left.saturating_sub(8));
+            }
+        }
+        let is_same = self.key != 0 || finish(hash) == expected;
+        self.words.get(..self.length as usize).filter(|_| is_same)
+    }
+}
