@@ -9,6 +9,7 @@ use crate::{
     sys::{
         access,
         array::Array,
+        gfp,
         mm::{self, Access},
         rcu_map::InRcu,
         uapi::{self, framewalk_op, framewalk_set_recipe},
@@ -82,5 +83,5 @@ pub(crate) fn set(state: &ModuleState, lease: &Arc<Lease>, at: UserPtr, size: us
     };
     state.cpus.keep_room_for_recipes();
     let is_current = |old: &Recipe| state.is_current(old, InRcu::new(&rcu::read_lock()));
-    listener.recipes_to_change()?.set(recipe, is_current)
+    (state.listeners).set_recipe(&listener, &Arc::new(recipe, gfp())?, is_current)
 }

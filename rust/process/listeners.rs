@@ -2,7 +2,7 @@
 
 //! The open files of the device that have asked for notes.
 
-use super::{attachment::Lease, recipes::Recipes, ring::Ring};
+use super::{attachment::Lease, recipes::{Recipe, Recipes}, ring::Ring};
 use crate::sys::{
     gfp,
     rcu_map::{InRcu, RcuMap},
@@ -21,27 +21,11 @@ pub(crate) struct Listener {
     pub(crate) lease: Arc<Lease>,
     pub(crate) reader: Reader,
     pub(crate) ring: Ring,
-    /// Empty until its first recipe.
-    recipes: RcuMap<Recipes, 2>,
-}
-
-impl Listener {
-    /// Any context.
-    #[inline]
-    pub(crate) fn recipes<'a>(&'a self, rcu: InRcu<'a>) -> Option<&'a Recipes> {
-        self.recipes.get(0, rcu).map(|recipes| &**recipes)
-    }
-
-    pub(crate) fn recipes_to_change(&self) -> Result<Arc<Recipes>> {
-        self.recipes.update(0, |old| match old {
-            Some(old) => Ok(old.clone()),
-            None => Ok(Arc::new(Recipes::new()?, gfp())?),
-        })
-    }
 }
 
 pub(crate) struct Listeners {
     by_lease: RcuMap<Listener, 2>,
+    recipes: RcuMap<Recipes, 2>,
     count: AtomicUsize,
 }
 
@@ -53,6 +37,7 @@ impl Listeners {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             by_lease: RcuMap::new()?,
+            recipes: RcuMap::new()?,
             count: AtomicUsize::new(0),
         })
     }
@@ -88,7 +73,6 @@ impl Listeners {
                 lease: lease.clone(),
                 reader,
                 ring: Ring::new(bytes)?,
-                recipes: RcuMap::new()?,
             };
             let is_new = self
                 .by_lease
@@ -98,7 +82,28 @@ impl Listeners {
         insert().inspect_err(|_| _ = self.count.fetch_sub(1, Relaxed))
     }
 
+    /// Any context.
+    #[inline]
+    pub(crate) fn recipes_of<'a>(&'a self, listener: &Listener, rcu: InRcu<'a>) -> Option<&'a Recipes> {
+        self.recipes.get(key(&listener.lease), rcu).map(|it| &**it)
+    }
+
+    /// Gives a listener `recipe`, and drops those of its others that are not `current` any more.
+    pub(crate) fn set_recipe(
+        &self,
+        listener: &Listener,
+        recipe: &Arc<Recipe>,
+        is_current: impl Fn(&Recipe) -> bool,
+    ) -> Result {
+        let change = |old: Option<&Arc<Recipes>>| {
+            let recipes = Recipes::with(old.map(|old| &**old), recipe, &is_current)?;
+            Ok(Arc::new(recipes, gfp())?)
+        };
+        self.recipes.update(key(&listener.lease), change).map(drop)
+    }
+
     pub(crate) fn remove(&self, lease: &Arc<Lease>) {
+        self.recipes.remove(key(lease));
         if self.by_lease.remove(key(lease)) {
             self.count.fetch_sub(1, Relaxed);
         }

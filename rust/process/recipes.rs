@@ -7,12 +7,11 @@ use crate::{
         array::{Array, Zeroed},
         gfp,
         mm::Object,
-        rcu_map::{InRcu, RcuMap},
     },
     tables::version::Version,
     unwind::recipe::Op,
 };
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// The files that can have a recipe at once.
@@ -30,62 +29,39 @@ pub(crate) struct Recipe {
     pub(crate) needs_places: bool,
 }
 
+/// It never changes, but for the names. It can be dropped in softirq context.
 pub(crate) struct Recipes {
-    by_file: RcuMap<Recipe, 16>,
-    count: AtomicUsize,
-    /// Some recipe has needed places.
-    may_need_places: AtomicBool,
-    sent: Zeroed<AtomicU64>,
+    all: KVec<Arc<Recipe>>,
+    sent: Arc<Zeroed<AtomicU64>>,
 }
 
 impl Recipes {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self {
-            by_file: RcuMap::new()?,
-            count: AtomicUsize::new(0),
-            may_need_places: AtomicBool::new(false),
-            sent: Zeroed::words(NAMES)?,
-        })
+    /// The `new` recipe, and those of the `old` for other files that are still `current`.
+    pub(crate) fn with(
+        old: Option<&Self>,
+        new: &Arc<Recipe>,
+        is_current: impl Fn(&Recipe) -> bool,
+    ) -> Result<Self> {
+        let others = old.into_iter().flat_map(|old| old.all.iter());
+        let others = others.filter(|it| it.object != new.object && is_current(it));
+        let mut all = KVec::new();
+        for recipe in Iterator::chain(others, [new]) {
+            all.push(recipe.clone(), gfp())?;
+        }
+        if all.len() > MOST {
+            return Err(EDQUOT);
+        }
+        let sent = match old {
+            Some(old) => old.sent.clone(),
+            None => Arc::new(Zeroed::words(NAMES)?, gfp())?,
+        };
+        Ok(Self { all, sent })
     }
 
     /// Any context.
     #[inline]
-    pub(crate) fn may_need_places(&self) -> bool {
-        self.may_need_places.load(Relaxed)
-    }
-
-    /// The recipe for `object`, which may be for contents that it no longer has. Any context.
-    #[inline]
-    pub(crate) fn get<'a>(&'a self, object: Object, rcu: InRcu<'a>) -> Option<&'a Recipe> {
-        self.by_file.get(object.key(), rcu).map(|recipe| &**recipe)
-    }
-
-    /// Puts `recipe` in place of its file's, and drops those that are not `current` any more.
-    pub(crate) fn set(&self, recipe: Recipe, is_current: impl Fn(&Recipe) -> bool) -> Result {
-        let remove = |object: Object| {
-            if self.by_file.remove(object.key()) {
-                self.count.fetch_sub(1, Relaxed);
-            }
-        };
-        self.by_file.for_each(|old| {
-            (!is_current(old)).then(|| remove(old.object));
-            Ok(())
-        })?;
-        self.may_need_places.fetch_or(recipe.needs_places, Relaxed);
-        let (key, recipe) = (recipe.object.key(), Arc::new(recipe, gfp())?);
-        // Samples go on using the old one until the new one is in its place.
-        let replace = |old: Option<&Arc<Recipe>>| old.map(|_| recipe.clone()).ok_or(ENOENT);
-        match self.by_file.update(key, replace) {
-            Err(ENOENT) => {}
-            result => return result.map(drop),
-        }
-        let one_more = |count: usize| (count < MOST).then_some(count.wrapping_add(1));
-        (self.count.fetch_update(Relaxed, Relaxed, one_more)).map_err(|_| EDQUOT)?;
-        let inserted = self.by_file.insert(key, recipe);
-        if inserted != Ok(true) {
-            self.count.fetch_sub(1, Relaxed);
-        }
-        inserted.map(drop)
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Recipe> {
+        self.all.iter().map(|recipe| &**recipe)
     }
 
     /// The two places for a name. They hold its hash plus the period in which it was sent.

@@ -37,7 +37,7 @@ fn audience<'a>(
         let may_run = |_: &_| {
             right == Right::Memory && !sample.is_compat() && listener.reader.may_read(sample)
         };
-        Some((listener, listener.recipes(sample.rcu()).filter(may_run)))
+        Some((listener, state.listeners.recipes_of(listener, sample.rcu()).filter(may_run)))
     })
 }
 
@@ -52,7 +52,7 @@ pub(super) fn need_places(
 ) -> bool {
     let (mappings, hint) = (Mappings::new(sample), memory.process_hint(sample));
     audience(state, sample)
-        .filter_map(|(_, recipes)| recipes.filter(|recipes| recipes.may_need_places()))
+        .filter_map(|(_, recipes)| recipes.filter(|recipes| recipes.iter().any(|it| it.needs_places)))
         .filter_map(|recipes| recipe::find(state, recipes, &mappings, callers, hint))
         .any(|found| found.recipe.needs_places)
 }

@@ -89,7 +89,7 @@ pub(super) fn find<'a>(
         let Some(mapping) = mappings.at(Address(pc)) else {
             continue;
         };
-        let recipe = recipes.get(mapping.object, sample.rcu());
+        let recipe = recipes.iter().find(|recipe| recipe.object == mapping.object);
         if let Some(recipe) = recipe.filter(|recipe| state.is_current(recipe, sample.rcu())) {
             (hint.process, hint.address) = (sample.process(), pc);
             hint.needs_places = recipe.needs_places.into();

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The names that the module has sent, and the stacks that are made of them.
+
+use crate::{
+    function::{parts, Function},
+    order::{arrange, List},
+    runtime::Runtime,
+};
+use framewalk_profile::{
+    languages::{LanguageStacks, StackId},
+    profile::{Frame, Name},
+};
+use rustc_hash::FxHashMap;
+
+/// The module sends a name again after 66 s, if it is still in use. In nanoseconds.
+const LIFE: u64 = 200_000_000_000;
+/// A program can make up names without end. Past this many bytes, all are forgotten.
+const MAX_BYTES: usize = 48 << 20;
+
+struct Known {
+    /// The innermost first.
+    functions: Vec<Function>,
+    sent_at: u64,
+    /// For each position that has been seen, the indices of its frames, the outermost first.
+    frames: FxHashMap<u32, Box<[u32]>>,
+}
+
+/// The list was incomplete or inconsistent.
+#[derive(Debug)]
+pub struct Dropped;
+
+#[derive(Default)]
+pub struct Names {
+    known: FxHashMap<u64, Known>,
+    bytes: usize,
+}
+
+impl Names {
+    /// Takes the parts that `hash` stands for. `time` is in nanoseconds.
+    pub fn add(&mut self, runtime: &Runtime, hash: u64, bytes: &[u8], time: u64) {
+        if let Some(known) = self.known.get_mut(&hash) {
+            known.sent_at = time;
+        } else if let Some(functions) = parts(bytes).and_then(|it| (runtime.decoder)(&it)) {
+            if self.bytes > MAX_BYTES {
+                *self = Self::default();
+            }
+            let known = Known { functions, sent_at: time, frames: FxHashMap::default() };
+            self.bytes += known.bytes();
+            self.known.insert(hash, known);
+        }
+    }
+
+    /// Adds the stack of one sample to `stacks`.
+    pub fn stack(
+        &mut self,
+        runtime: &Runtime,
+        list: &List<'_>,
+        stacks: &mut LanguageStacks,
+    ) -> Result<StackId, Dropped> {
+        let (mut stack, mut has_frames) = (StackId::NONE, false);
+        let file = || Name::from(format!("[{}]", runtime.language));
+        for (depth, listed) in arrange(list).ok_or(Dropped)? {
+            let (position, stand_in);
+            let frames = match self.known.get_mut(&listed.name) {
+                _ if listed.name == 0 => &[][..],
+                Some(Known { functions, frames, .. }) => {
+                    position = listed.position;
+                    let frame = |(index, function): (usize, &Function)| {
+                        let is_inlined = index != 0;
+                        stacks.frame(&Frame { is_inlined, ..function.frame(position, &file()) })
+                    };
+                    let new = || functions.iter().rev().enumerate().map(frame).collect();
+                    frames.entry(position).or_insert_with(new)
+                }
+                None => {
+                    let (function, file) = (file(), file());
+                    stand_in = [stacks.frame(&Frame { function, file, ..Default::default() })];
+                    &stand_in
+                }
+            };
+            has_frames |= !frames.is_empty();
+            stack = stacks.push(stack, depth, frames);
+        }
+        Ok(if has_frames { stack } else { StackId::NONE })
+    }
+
+    /// Forgets the names that are not in use at this time, and all that was added to any stacks.
+    pub fn sweep(&mut self, now: u64) {
+        self.known.retain(|_, known| {
+            known.frames = FxHashMap::default();
+            now.saturating_sub(known.sent_at) < LIFE
+        });
+        self.bytes = self.known.values().map(Known::bytes).sum();
+    }
+}
+
+impl Known {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.functions.iter().map(Function::bytes).sum::<usize>()
+    }
+}
