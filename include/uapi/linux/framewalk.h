@@ -337,22 +337,23 @@ struct framewalk_walk_note {
 #define FRAMEWALK_OP_SUBTRACT		7	/* to = a - value */
 #define FRAMEWALK_OP_AND		8	/* to = a & value */
 #define FRAMEWALK_OP_MULTIPLY		9	/* to = a * value */
-#define FRAMEWALK_OP_SHIFT_RIGHT	10	/* to = a >> value */
-#define FRAMEWALK_OP_IF_EQUAL		11	/* Go to "to" if a == value, */
-#define FRAMEWALK_OP_IF_NOT_EQUAL	12	/* a != value, */
-#define FRAMEWALK_OP_IF_BELOW		13	/* a < value, without sign, */
-#define FRAMEWALK_OP_IF_NOT_BELOW	14	/* or a >= value. */
-#define FRAMEWALK_OP_TEXT		15	/* A part of the name: value bytes at a. */
-#define FRAMEWALK_OP_NUMBER		16	/* A part of the name: the value. */
-#define FRAMEWALK_OP_RECALL		17	/* Name by (a, value); go to "to" if sent. */
-#define FRAMEWALK_OP_FRAME		18	/* A frame at position a, native frame value. */
-#define FRAMEWALK_OP_MARK		19	/* A frame for each pc in a ... a + value. */
-#define FRAMEWALK_OP_PC			20	/* to = the pc of the native frame value, */
-#define FRAMEWALK_OP_SP			21	/* its sp, */
-#define FRAMEWALK_OP_FP			22	/* or its frame pointer. */
-#define FRAMEWALK_OP_OFFSET		23	/* to = the address a, as the file's offset. */
-#define FRAMEWALK_OP_REGISTER		24	/* to = the register with that DWARF number. */
-#define FRAMEWALK_OP_LINES		25	/* to = the line feeds in b characters at a. */
+#define FRAMEWALK_OP_SHIFT_LEFT		10	/* to = a << value */
+#define FRAMEWALK_OP_SHIFT_RIGHT	11	/* to = a >> value */
+#define FRAMEWALK_OP_IF_EQUAL		12	/* Go to "to" if a == value, */
+#define FRAMEWALK_OP_IF_NOT_EQUAL	13	/* a != value, */
+#define FRAMEWALK_OP_IF_BELOW		14	/* a < value, without sign, */
+#define FRAMEWALK_OP_IF_NOT_BELOW	15	/* or a >= value. */
+#define FRAMEWALK_OP_TEXT		16	/* A part of the name: value bytes at a. */
+#define FRAMEWALK_OP_NUMBER		17	/* A part of the name: the value. */
+#define FRAMEWALK_OP_RECALL		18	/* Name by (a, value); go to "to" if sent. */
+#define FRAMEWALK_OP_FRAME		19	/* A frame at position a, native frame value. */
+#define FRAMEWALK_OP_MARK		20	/* A frame for each pc in a ... a + value. */
+#define FRAMEWALK_OP_PC			21	/* to = the pc of the native frame value, */
+#define FRAMEWALK_OP_SP			22	/* its sp, */
+#define FRAMEWALK_OP_FP			23	/* or its frame pointer. */
+#define FRAMEWALK_OP_OFFSET		24	/* to = the address a, as the file's offset. */
+#define FRAMEWALK_OP_REGISTER		25	/* to = the register with that DWARF number. */
+#define FRAMEWALK_OP_LINES		26	/* to = the line feeds in b characters at a. */
 
 /* The registers that start with more than 0. Register 0 stays 0. */
 #define FRAMEWALK_INPUT_ORIGIN		1	/* The address of the file's offset 0. */

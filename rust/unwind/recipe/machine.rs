@@ -238,6 +238,7 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
                     Code::Subtract => a.wrapping_sub(value),
                     Code::And => a & value,
                     Code::Multiply => a.wrapping_mul(value),
+                    Code::ShiftLeft => a.wrapping_shl(value as u32),
                     Code::ShiftRight => a.wrapping_shr(value as u32),
                     _ => {
                         let result = self.special(op, a, value)?;

@@ -62,6 +62,8 @@ codes! {
     And,
     /// `to` becomes `a` times the value.
     Multiply,
+    /// `to` becomes `a`, shifted left by the value.
+    ShiftLeft,
     /// `to` becomes `a`, shifted right by the value.
     ShiftRight,
     /// Goes on at the operation `to` if `a` equals the value.
@@ -100,6 +102,14 @@ codes! {
     Lines,
 }
 
+impl Code {
+    /// Whether its `to` is the index of an operation.
+    pub fn jumps(self) -> bool {
+        use Code::*;
+        matches!(self, IfEqual | IfNotEqual | IfBelow | IfNotBelow | Recall)
+    }
+}
+
 /// One operation. `a` and `b` are registers, and `to` is one unless the operation jumps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -126,7 +136,7 @@ impl Op {
         use Code::*;
         let to = self.to as usize;
         let is_to_valid = match self.code {
-            IfEqual | IfNotEqual | IfBelow | IfNotBelow | Recall => to < length,
+            code if code.jumps() => to < length,
             Fail | End | Text | Number | Frame | Mark => to == 0,
             _ => (1..REGISTERS).contains(&to),
         };

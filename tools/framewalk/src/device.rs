@@ -208,6 +208,11 @@ impl Device {
         }
     }
 
+    /// Another handle for the same open file, and so for its attachments and notes.
+    pub fn try_clone(&self) -> Result<Self> {
+        self.0.try_clone().map(Self).map_err(Error::on(DEVICE))
+    }
+
     /// Whether the running kernel has the patches, if it lists its symbols.
     pub fn is_kernel_patched() -> Option<bool> {
         module::is_kernel_patched()
@@ -294,8 +299,18 @@ impl Device {
     /// Attaches a process, or else the machine, until this is dropped or the caller ends in any
     /// way. No other attachment or detachment has an effect on that.
     pub fn attach_while_open(&self, process: Option<&Process>) -> Result {
+        self.lease(process, 0)
+    }
+
+    /// The same, and lets the recipes of [`Self::set_recipe`] read their memory. That takes the
+    /// right to attach a debugger.
+    pub fn attach_with_memory(&self, process: Option<&Process>) -> Result {
+        self.lease(process, abi::FRAMEWALK_MEMORY)
+    }
+
+    fn lease(&self, process: Option<&Process>, flags: u32) -> Result {
         let mut target = process.map_or(EVERYTHING, Process::target);
-        target.flags |= abi::FRAMEWALK_WHILE_OPEN;
+        target.flags |= abi::FRAMEWALK_WHILE_OPEN | flags;
         let pid = process.map_or_else(std::process::id, Process::pid);
         sys::set_attached(&self.0, target, true).map_err(|errno| Error::from_module(errno, pid))
     }

@@ -48,7 +48,7 @@ pub use dump::{dump, dump_code, Function, Line};
 pub use error::{Error, Result};
 pub use framewalk_unwind::{Address, End, Format, Machine, Method, Section, SectionKind, Sections};
 pub use module::module_signer;
-pub use notes::WalkNote;
+pub use notes::{Listed, Note, WalkNote};
 pub use process::{Mapping, Process};
 pub use register::{register, register_some, Registered, Registration, Supply};
 #[cfg(feature = "command")]
@@ -60,3 +60,4 @@ pub use text::Text;
 pub use walks::{Break, Sampler, WalkLog, Walks};
 
 framewalk_unwind::check_against_header!(abi, Method, End);
+framewalk_unwind::check_recipes_against_header!(abi, framewalk_unwind::recipe);

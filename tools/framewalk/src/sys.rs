@@ -3,7 +3,10 @@
 //! The system calls that no safe crate makes.
 
 use crate::abi::{self, *};
-use rustix::ioctl::{opcode, Direction};
+use rustix::{
+    ioctl::{opcode, Direction},
+    mm::{mmap, munmap, MapFlags, ProtFlags},
+};
 use std::{
     fs::File,
     io,
@@ -132,6 +135,27 @@ pub(crate) fn read_notes(device: &File, buffer: &mut [u8]) -> Raw<framewalk_read
     let number = FRAMEWALK_NR_READ_NOTES;
     // SAFETY: The type matches, and its pointer is to at least that many bytes.
     unsafe { ioctl(device, Direction::ReadWrite, number, &mut request) }.map(|_| request)
+}
+
+/// Sets a recipe for `runtime`, which is mapped meanwhile.
+pub(crate) fn set_recipe(device: &File, runtime: &File, ops: &[framewalk_op], tag: u32, seed: u64) -> Raw<()> {
+    // SAFETY: The kernel picks the place of the mapping, which nothing reads and which ends here.
+    // The request's type matches, and the kernel only reads through its pointers.
+    unsafe {
+        let mapped = mmap(std::ptr::null_mut(), 1, ProtFlags::READ, MapFlags::PRIVATE, runtime, 0);
+        let address = mapped.map_err(|errno| errno.raw_os_error())?;
+        let mut request = framewalk_set_recipe {
+            address: address as u64,
+            ops: ops.as_ptr() as u64,
+            count: ops.len() as u32,
+            seed,
+            tag,
+            ..Default::default()
+        };
+        let result = ioctl(device, Direction::Write, FRAMEWALK_NR_SET_RECIPE, &mut request);
+        let _ = munmap(address, 1);
+        result.map(drop)
+    }
 }
 
 /// Has the program of `command` start with no open file but its standard streams.

@@ -10,12 +10,13 @@ mod messages;
 use crate::{
     code::{MappedFile, RunningProcess, SavedNames},
     files,
+    languages::{LanguageStacks, StackId},
     notes::Note,
     perf_maps::{PerfMap, PerfMaps},
 };
 use flate2::{read::GzDecoder, write::GzEncoder, Compression};
 use framewalk_unwind::End;
-use messages::{StoredAnnex, StoredNames, StoredPerfMap};
+use messages::{StoredAnnex, StoredLanguages, StoredNames, StoredPerfMap};
 use prost::Message;
 use std::{
     fs::File,
@@ -35,6 +36,8 @@ const MAX_MAPS: u64 = 1 << 30;
 #[derive(Default)]
 pub struct Annex {
     pub notes: Vec<Note>,
+    /// The stacks that those have.
+    pub languages: LanguageStacks,
     /// Processes that perf may not describe, as they were before it started.
     pub processes: Vec<RunningProcess>,
     pub perf_maps: PerfMaps,
@@ -53,6 +56,10 @@ impl Annex {
         };
         let (mut notes, mut last) = (self.notes.clone(), 0);
         notes.sort_by_key(|it| it.time);
+        if !self.languages.steps.is_empty() {
+            let of_notes = notes.iter().map(|it| it.language);
+            stored.languages = Some(StoredLanguages::new(&self.languages, of_notes));
+        }
         for note in notes {
             let elapsed = note.time - std::mem::replace(&mut last, note.time);
             stored.notes.extend([
@@ -129,7 +136,8 @@ impl Annex {
         let stored = StoredAnnex::decode(&bytes[..])?;
 
         let mut time = 0u64;
-        let notes = stored.notes.chunks_exact(4).filter_map(|it| {
+        let (languages, of_notes) = stored.languages.unwrap_or_default().restore()?;
+        let notes = stored.notes.chunks_exact(4).enumerate().filter_map(|(index, it)| {
             time = time.saturating_add(it[1]);
             // A later release may know more ends.
             let end = *End::ALL.get(usize::try_from(it[2]).ok()?)?;
@@ -139,12 +147,14 @@ impl Annex {
                 time,
                 end,
                 frames,
+                language: of_notes.get(index).copied().unwrap_or(StackId::NONE),
             })
         });
         let annex = Self {
             files: stored.files.into_iter().map(Into::into).collect(),
             names: stored.names.into_iter().map(StoredNames::restore).collect(),
             notes: notes.collect(),
+            languages,
             processes: stored.processes.into_iter().map(Into::into).collect(),
             perf_maps: PerfMaps::default(),
         };

@@ -20,7 +20,7 @@ pub fn path_of(file: &File) -> PathBuf {
 }
 
 /// Opens a regular file, with more flags. A device or a FIFO is not even opened.
-pub(crate) fn open(path: &Path, flags: i32) -> Option<File> {
+pub fn open(path: &Path, flags: i32) -> Option<File> {
     let mut options = File::options();
     let place = options
         .read(true)
@@ -49,7 +49,7 @@ pub fn build_id(file: &File) -> Option<Vec<u8>> {
 ///
 /// `cp -p` puts the time of modification back, so that of the status counts too. But not for a
 /// file that has been linked, as perf's cache does, or deleted: both change only the status.
-pub(crate) fn changed_at(meta: &Metadata) -> u64 {
+pub fn changed_at(meta: &Metadata) -> u64 {
     let nanoseconds = |seconds: i64, rest: i64| {
         (seconds.max(0) as u64)
             .saturating_mul(1_000_000_000)
@@ -63,7 +63,7 @@ pub(crate) fn changed_at(meta: &Metadata) -> u64 {
 
 /// The directory in /proc with the root and the mappings of a process. Once its main thread has
 /// ended, that is another thread's.
-pub(crate) fn proc_directory(pid: i32) -> PathBuf {
+pub fn proc_directory(pid: i32) -> PathBuf {
     let own = PathBuf::from(format!("/proc/{pid}"));
     let others = std::iter::once_with(|| fs::read_dir(own.join("task")));
     let others = others.flatten().flatten().flatten();

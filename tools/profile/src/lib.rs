@@ -16,6 +16,7 @@ pub mod code;
 pub mod files;
 pub mod filter;
 pub mod format;
+pub mod languages;
 pub mod names;
 pub mod notes;
 pub mod origin;

@@ -32,4 +32,5 @@ pub use kept::Kept;
 pub use later::name_later;
 pub(crate) use saved::names_to_save;
 pub use source::Names;
+pub use stripped::function_bounds;
 pub use supplier::Supplier;

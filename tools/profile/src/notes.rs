@@ -2,6 +2,7 @@
 
 //! What the unwinder says of each walk, beside the callchain, and which sample that belongs to.
 
+use crate::languages::{LanguageStacks, StackId};
 use framewalk_unwind::End;
 use rustc_hash::FxHashMap;
 
@@ -18,23 +19,28 @@ pub struct Note {
     pub end: End,
     /// The user addresses in the callchain, the sampled one included.
     pub frames: u32,
+    /// The frames of a language that go with them.
+    pub language: StackId,
 }
 
-/// The notes of each thread, in the order of time.
 #[derive(Default)]
-pub struct Notes(FxHashMap<u32, Vec<Note>>);
+pub struct Notes {
+    /// The notes of each thread, in the order of time.
+    threads: FxHashMap<u32, Vec<Note>>,
+    pub languages: LanguageStacks,
+}
 
 impl Notes {
     /// Adds a note. They may come in any order, but that of time is the fastest.
     pub fn add(&mut self, note: Note) {
-        let notes = self.0.entry(note.tid).or_default();
+        let notes = self.threads.entry(note.tid).or_default();
         notes.insert(notes.partition_point(|it| it.time <= note.time), note);
     }
 
-    /// How the walk for a sample ended. Its note is the one just before or after it that has as
-    /// many frames. Other profilers' walks leave notes too, so some are never asked for.
-    pub fn end_of(&self, tid: u32, time: u64, frames: u32) -> Option<End> {
-        let notes = self.0.get(&tid)?;
+    /// The note of a sample, which is the one just before or after it that has as many frames.
+    /// Other profilers' walks leave notes too, so some are never asked for.
+    pub fn of(&self, tid: u32, time: u64, frames: u32) -> Option<Note> {
+        let notes = self.threads.get(&tid)?;
         let after = notes.partition_point(|it| it.time < time);
         let neighbours = notes[after.saturating_sub(1)..].iter().take(3);
         let fitting = neighbours.filter(|it| it.frames == frames);
@@ -45,15 +51,23 @@ impl Notes {
             None => (time - note.time).saturating_mul(64),
         };
         let nearest = fitting.min_by_key(|it| distance(it))?;
-        (distance(nearest) <= MAX_DISTANCE).then_some(nearest.end)
+        (distance(nearest) <= MAX_DISTANCE).then_some(*nearest)
     }
 
     /// Drops the notes that no sample from this time on can have.
     pub fn forget_before(&mut self, time: u64) {
-        self.0.retain(|_, notes| {
+        self.threads.retain(|_, notes| {
             notes.retain(|it| it.time >= time.saturating_sub(MAX_DISTANCE));
             !notes.is_empty()
         });
+    }
+
+    /// Drops the stacks of languages that no note has, and gives the others new ids.
+    pub(crate) fn sweep(&mut self) {
+        let old = std::mem::take(&mut self.languages);
+        for note in self.threads.values_mut().flatten() {
+            note.language = self.languages.copy(&old, note.language);
+        }
     }
 }
 
@@ -74,6 +88,7 @@ fn a_sample_gets_its_own_note() {
         time: microseconds * 1000,
         end,
         frames,
+        language: StackId::NONE,
     };
     let notes = Notes::from_iter([
         // A slow walk, which ends nearer to the next sample than to its own.
@@ -82,7 +97,7 @@ fn a_sample_gets_its_own_note() {
         note(1, 1705, End::NoRule, 2),
         note(2, 1001, End::BadSp, 5),
     ]);
-    let end = |tid, microseconds: u64, frames| notes.end_of(tid, microseconds * 1000, frames);
+    let end = |tid, microseconds: u64, frames| Some(notes.of(tid, microseconds * 1000, frames)?.end);
     assert_eq!(end(1, 1000, 5), Some(End::Uncertain));
     assert_eq!(end(1, 1250, 5), Some(End::Complete));
     assert_eq!(end(1, 1706, 2), Some(End::NoRule));

@@ -181,9 +181,7 @@ impl Samples {
     fn take_sample(&mut self, mut sample: Sample) {
         let event = &self.events[sample.event];
         if event.has_user_stacks && sample.cookie().is_none() {
-            sample.end = self
-                .notes
-                .end_of(sample.tid as u32, sample.time, sample.user_frames());
+            sample.note = self.notes.of(sample.tid as u32, sample.time, sample.user_frames());
         }
         if !event.is_off_cpu {
             self.add(sample);
@@ -203,7 +201,7 @@ impl Samples {
         for mut sample in self.pending.take_deferred(tid) {
             if sample.cookie() == cookie {
                 sample.complete(user);
-                sample.end = self.notes.end_of(tid as u32, time, user.len() as u32);
+                sample.note = self.notes.of(tid as u32, time, user.len() as u32);
             } else {
                 sample.complete(&[]);
             }
@@ -253,12 +251,15 @@ impl Samples {
     }
 
     /// Takes out the stacks of each event. `places` has those of [`Self::sites`], in their order.
+    /// With `shows_interpreters`, their native frames stay beside those of their languages.
     pub fn name(
         &mut self,
         places: Vec<Vec<Place>>,
+        shows_interpreters: bool,
         label: impl Fn(&Owner) -> Labels,
     ) -> Vec<Profile> {
-        assemble::profiles(&mut self.counter, places, label)
+        let languages = (&self.notes.languages, shows_interpreters);
+        assemble::profiles(&mut self.counter, places, languages, label)
     }
 
     /// Forgets what no live sample from `now` on can need. It is for the time after [`Self::name`].
@@ -266,6 +267,7 @@ impl Samples {
         self.memory.sweep(now);
         let last = self.span.map_or(now, |span| span.1);
         self.notes.forget_before(last);
+        self.notes.sweep();
         self.origin.perf_maps.forget_before(last);
     }
 }

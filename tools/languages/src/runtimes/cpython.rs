@@ -17,7 +17,7 @@ const LOOP: &str = "_PyEval_EvalFrameDefault";
 
 pub const FAMILY: Family = Family {
     language: "Python",
-    program: "python",
+    program: "python3",
     library: "libpython3",
     symbol: LOOP,
     version: |image| {

@@ -32,7 +32,7 @@ struct Layout {
     /// As `php -i` shows it for extensions.
     api: &'static str,
     globals_frame: u64,
-    /// The number of instructions, which the pointer to them follows.
+    /// The number of its instructions.
     function_length: u64,
     function_instructions: u64,
     /// The first line follows it.
@@ -48,7 +48,7 @@ const LAYOUTS: [Layout; 6] = [
     version("8.0", "20200930,NTS", [488, 68, 72, 144]),
     version("8.1", "20210902,NTS", [488, 68, 72, 144]),
     version("8.2", "20220829,NTS", [488, 80, 88, 152]),
-    version("8.3", "20230831,NTS", [488, 80, 88, 144]),
+    version("8.3", "20230831,NTS", [488, 76, 80, 144]),
     version("8.4", "20240924,NTS", [488, 96, 104, 168]),
     version("8.5", "20250925,NTS", [512, 96, 104, 168]),
 ];

@@ -4,10 +4,11 @@
 
 use crate::{
     code::{MappedFile, RunningMapping, RunningProcess},
+    languages::{LanguageStacks, StackId, Step},
     profile::{name, Frame, Map},
 };
 use prost::Message;
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt};
 
 #[derive(Message)]
 pub struct StoredAnnex {
@@ -22,6 +23,21 @@ pub struct StoredAnnex {
     pub files: Vec<StoredFile>,
     #[prost(message, repeated, tag = "5")]
     pub names: Vec<StoredNames>,
+    #[prost(message, optional, tag = "6")]
+    pub languages: Option<StoredLanguages>,
+}
+
+#[derive(Message)]
+pub struct StoredLanguages {
+    #[prost(message, repeated, tag = "1")]
+    pub frames: Vec<StoredFrame>,
+    /// Three numbers for each stack: how many stacks earlier the one outside it is, the depth of
+    /// its native frame, and its own frame. Stacks and frames count from 1, and 0 is none.
+    #[prost(uint32, repeated, tag = "2")]
+    pub stacks: Vec<u32>,
+    /// The stack of each note.
+    #[prost(uint32, repeated, tag = "3")]
+    pub of_notes: Vec<u32>,
 }
 
 #[derive(Message)]
@@ -57,6 +73,11 @@ pub struct StoredFrame {
     pub line: u32,
     #[prost(uint32, tag = "5")]
     pub start_line: u32,
+    /// These two are for the frame of a language, which has no offset.
+    #[prost(string, tag = "6")]
+    pub file: String,
+    #[prost(bool, tag = "7")]
+    pub is_inlined: bool,
 }
 
 #[derive(Message)]
@@ -157,16 +178,67 @@ impl From<StoredFile> for MappedFile {
     }
 }
 
+impl StoredFrame {
+    fn new(offset: u64, frame: &Frame) -> Self {
+        Self {
+            offset,
+            function: frame.function.to_string(),
+            source: frame.source.to_string(),
+            line: frame.line,
+            start_line: frame.start_line,
+            ..Default::default()
+        }
+    }
+
+    fn restore(self) -> Frame {
+        Frame {
+            function: name(self.function),
+            file: name(self.file),
+            source: name(self.source),
+            line: self.line,
+            start_line: self.start_line,
+            is_inlined: self.is_inlined,
+            ..Default::default()
+        }
+    }
+}
+
+impl StoredLanguages {
+    pub fn new(languages: &LanguageStacks, of_notes: impl Iterator<Item = StackId>) -> Self {
+        let frame = |it: &Frame| StoredFrame {
+            file: it.file.to_string(),
+            is_inlined: it.is_inlined,
+            ..StoredFrame::new(0, it)
+        };
+        let stack = |(it, id): (&Step, u32)| [id - it.outer.0, it.depth, it.frame.map_or(0, |it| it + 1)];
+        Self {
+            frames: languages.frames.iter().map(frame).collect(),
+            stacks: languages.steps.iter().zip(1..).flat_map(stack).collect(),
+            of_notes: of_notes.map(|it| it.0).collect(),
+        }
+    }
+
+    pub fn restore(self) -> io::Result<(LanguageStacks, Vec<StackId>)> {
+        let mut languages = LanguageStacks::default();
+        let frames = self.frames.into_iter().map(|it| languages.frame(&it.restore()));
+        let (frames, mut ids) = (Vec::from_iter(frames), vec![StackId::NONE]);
+        let add = |it: &[u32]| {
+            let outer = *ids.get(ids.len().checked_sub(it[0] as usize)?)?;
+            let frame = frames.get((it[2] as usize).saturating_sub(1)..it[2] as usize)?;
+            ids.push(languages.push(outer, it[1], frame));
+            Some(())
+        };
+        let is_sound = self.stacks.chunks_exact(3).try_for_each(add);
+        let of_notes = self.of_notes.iter().map(|&it| ids.get(it as usize).copied());
+        let of_notes = is_sound.and(of_notes.collect()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((languages, of_notes))
+    }
+}
+
 impl StoredNames {
     pub fn new((file, offsets): (&MappedFile, &Map<u64, Vec<Frame>>)) -> Self {
         let frames = offsets.iter().flat_map(|(&offset, frames)| {
-            frames.iter().map(move |it| StoredFrame {
-                offset,
-                function: it.function.to_string(),
-                source: it.source.to_string(),
-                line: it.line,
-                start_line: it.start_line,
-            })
+            frames.iter().map(move |it| StoredFrame::new(offset, it))
         });
         Self {
             file: file.into(),
@@ -179,12 +251,8 @@ impl StoredNames {
         for it in self.frames {
             let frames = offsets.entry(it.offset).or_default();
             frames.push(Frame {
-                function: name(it.function),
-                source: name(it.source),
-                line: it.line,
-                start_line: it.start_line,
                 is_inlined: !frames.is_empty(),
-                ..Default::default()
+                ..it.restore()
             });
         }
         (self.file.into(), offsets)

@@ -26,6 +26,8 @@ pub struct Finder {
     pub wants_inlined: bool,
     /// Frames get their [`crate::profile::Position`].
     pub wants_positions: bool,
+    /// The native frames of an interpreter stay beside those of its language.
+    pub wants_interpreter_frames: bool,
     /// Programs may come from perf's cache and from the supplier.
     pub may_fetch: bool,
     pub kept: Kept,
@@ -92,6 +94,7 @@ impl Finder {
             wants_names: true,
             wants_inlined: true,
             wants_positions: false,
+            wants_interpreter_frames: false,
             may_fetch: true,
             kept: Kept::default(),
             roots: Vec::new(),

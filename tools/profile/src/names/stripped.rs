@@ -10,14 +10,13 @@ use crate::files;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 use lzma_rust2::XzReader;
 use object::{elf::SHT_SYMTAB, Object, ObjectSection, ReadCache};
-use std::{fs::File, io::Read};
+use std::{fs::File, io::Read, ops::Range};
 
 /// The most that MiniDebugInfo may take once it is unpacked.
 const MAX_MINI_DEBUG_INFO: u64 = 64 << 20;
 
-/// The addresses of each entry of `.eh_frame`, which are a function's or its cold part's. They have
-/// no names.
-pub fn unwind_entries(file: &File) -> Option<Symbols> {
+/// The addresses of each entry of `.eh_frame`, which are a function's or its cold part's.
+pub fn function_bounds(file: &File) -> Option<Vec<Range<u64>>> {
     let cache = ReadCache::new(file);
     let file = object::File::parse(&cache).ok()?;
     let section = file.section_by_name(".eh_frame")?;
@@ -30,9 +29,16 @@ pub fn unwind_entries(file: &File) -> Option<Symbols> {
             continue;
         };
         let entry = partial.parse(EhFrame::cie_from_offset).ok();
-        found.extend(entry.and_then(|it| Symbol::spanning(it.initial_address(), it.len(), 0)));
+        found.extend(entry.map(|it| it.initial_address()..it.end_address()));
     }
-    Some(Symbols::new(found, Vec::new()))
+    Some(found)
+}
+
+/// Those as symbols that have no names.
+pub fn unwind_entries(file: &File) -> Option<Symbols> {
+    let symbol = |it: Range<u64>| Symbol::spanning(it.start, it.end.checked_sub(it.start)?, 0);
+    let found = function_bounds(file)?.into_iter().filter_map(symbol);
+    Some(Symbols::new(found.collect(), Vec::new()))
 }
 
 /// The symbols that Fedora and its relatives keep in `.gnu_debugdata`, as an ELF file packed by xz.

@@ -107,6 +107,7 @@ pub fn parse(reader: PerfFileReader<impl Read>, input: Input) -> Parsed {
     let kinds = events.iter().map(|it| it.kind).collect();
     let mut samples = Samples::recorded(kinds, annex.perf_maps, files, input.wants_timeline);
     samples.notes = annex.notes.into_iter().collect();
+    samples.notes.languages = annex.languages;
     for process in &annex.processes {
         samples.discover(process, 0);
     }

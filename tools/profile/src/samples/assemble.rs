@@ -4,7 +4,8 @@
 
 use super::counter::{Counter, Owner, SiteStack, Tally};
 use crate::{
-    code::Place,
+    code::{Code, Place},
+    languages::{merge, LanguageStacks, Native},
     profile::{intern, Frame, Labels, Profile, Set, Stack},
     verdict::{Verdict, Walk},
 };
@@ -18,6 +19,8 @@ struct NamedSite {
     /// The indices of its function and of those that are inlined there.
     frames: Vec<u32>,
     is_outermost: bool,
+    /// The number of its program or library, if it is in one.
+    file: Option<u64>,
 }
 
 struct NamedSites {
@@ -48,31 +51,34 @@ impl NamedSites {
 
     /// From the outermost on. A precise sample's chain is that of its interrupt, which comes a few
     /// instructions later. By then the sampled function may have made a call, or returned.
-    fn frames(&self, stack: &SiteStack) -> Box<[u32]> {
+    fn natives(&self, stack: &SiteStack) -> Vec<Native<'_>> {
         let replaced = stack.sampled.and_then(|sampled| {
             let mut innermost = stack.chain.iter().take(1 + MAX_SKID_CALLS);
             innermost.position(|&site| self.function(site) == self.function(sampled))
         });
         let callers = &stack.chain[replaced.map_or(0, |it| it + 1)..];
         let sites = callers.iter().rev().chain(&stack.sampled);
-        sites
-            .flat_map(|&site| &self.sites[site as usize].frames)
-            .copied()
-            .collect()
+        let native = |&site: &u32| {
+            let NamedSite { frames, file, .. } = &self.sites[site as usize];
+            Native { frames, file: *file }
+        };
+        sites.map(native).collect()
     }
 }
 
 /// Empties `counter` into a profile for each event. `places` has those of its sites, in their order.
+/// The frames of the languages keep their indices.
 pub fn profiles(
     counter: &mut Counter,
     places: Vec<Vec<Place>>,
+    (languages, shows_interpreters): (&LanguageStacks, bool),
     label: impl Fn(&Owner) -> Labels,
 ) -> Vec<Profile> {
     let mut named = NamedSites {
-        frames: Set::default(),
+        frames: languages.frames.clone(),
         sites: vec![NamedSite::default(); take(&mut counter.site_count) as usize],
     };
-    for (sites, places) in take(&mut counter.sites).values().zip(places) {
+    for ((&code, sites), places) in take(&mut counter.sites).iter().zip(places) {
         for (&site, place) in sites.indices.values().zip(places) {
             named.sites[site as usize] = NamedSite {
                 frames: place
@@ -81,6 +87,7 @@ pub fn profiles(
                     .map(|it| intern(&mut named.frames, it))
                     .collect(),
                 is_outermost: place.is_outermost,
+                file: matches!(sites.code, Code::File(_)).then_some(code),
             };
         }
     }
@@ -103,7 +110,7 @@ pub fn profiles(
             let stack = Stack {
                 labels: owners[stack.owner as usize],
                 walk: named.walk(&stack),
-                frames: named.frames(&stack),
+                frames: merge(&named.natives(&stack), &languages.steps_of(stack.language), shows_interpreters),
             };
             profile.add(stack, amount)
         });

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     code::{Code, CodeId, JitProcess, Site, Sites},
+    languages::StackId,
     perf_maps::PerfMaps,
     profile::{Amount, Map, Moment, Name, Set},
     verdict::{Verdict, Walk},
@@ -33,6 +34,7 @@ pub struct SiteStack {
     pub sampled: Option<u32>,
     /// From the innermost on.
     pub chain: Vec<u32>,
+    pub language: StackId,
 }
 
 /// The samples of one event.
@@ -145,8 +147,9 @@ impl Counter {
             );
             self.stack.chain.push(site);
         }
-        self.stack.walk = match sample.end {
-            Some(end) => Walk::Ended(end),
+        self.stack.language = sample.note.map_or(StackId::NONE, |it| it.language);
+        self.stack.walk = match sample.note {
+            Some(note) => Walk::Ended(note.end),
             None if !kind.has_user_stacks || user_frames == 0 => Walk::Unknown,
             None if depth == kind.max_depth => Walk::Guessed(Verdict::Cut),
             None => Walk::Guessed(Verdict::Broken),

@@ -2,7 +2,7 @@
 
 //! One sample, as the kernel gave it.
 
-use framewalk_unwind::End;
+use crate::notes::Note;
 use linux_perf_data::linux_perf_event_reader::{
     constants::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER},
     CpuMode, RawDataU64, SampleRecord,
@@ -39,8 +39,8 @@ pub struct Sample {
     pub ip: Option<(u64, u64)>,
     /// From the innermost address on, with a mark before those of each context.
     pub chain: Vec<u64>,
-    /// How the walk of the user stack ended, if the unwinder has said so.
-    pub end: Option<End>,
+    /// What the unwinder has said of its user stack.
+    pub note: Option<Note>,
 }
 
 pub fn words(words: RawDataU64<'_>) -> impl Iterator<Item = u64> + '_ {
@@ -65,7 +65,7 @@ impl Sample {
             cgroup,
             ip: record.ip.map(|ip| (context, ip)),
             chain,
-            end: None,
+            note: None,
         }
     }
 

@@ -19,6 +19,7 @@ const CRATES: [&str; 5] = [
     "rust/framewalk.rs",
     "rust/sys/port/stock/kernel/lib.rs",
     "tools/framewalk/src/lib.rs",
+    "tools/languages/src/lib.rs",
     "tools/profile/src/lib.rs",
 ];
 

@@ -207,6 +207,9 @@ pub struct Collect {
     /// Stop after this long
     #[arg(long, value_name = "TIME", value_parser = length)]
     pub duration: Option<Duration>,
+    /// Keep the native frames of an interpreter or a JIT beside those of its language
+    #[arg(long)]
+    pub interpreter_frames: bool,
     /// Send the profiles to the Grafana Pyroscope at this address
     #[arg(long, value_name = "URL")]
     pub push: Option<String>,

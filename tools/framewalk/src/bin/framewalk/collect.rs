@@ -17,6 +17,7 @@ mod store;
 use crate::{
     child, cli, cover,
     depth::DeepStacks,
+    notes,
     output::{bytes, Output, Status},
 };
 use delivery::Courier;
@@ -60,9 +61,9 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
     // This must outlive the machine's events.
     let depth = DeepStacks::ask();
     let mut cure_for_depth = Some(depth.cure());
-    device.attach_while_open(None)?;
+    notes::attach(&device, None, out)?;
     cover::warn_of_pending(&device.shared_tables()?, out);
-    let mut machine = Machine::start(device, options.frequency, depth.frames, out)?;
+    let mut machine = Machine::start(device, options, depth.frames, out)?;
     let pusher = server.map(|server| Pusher::start(Courier::new(server, store.clone())));
     if !out.json {
         let directory = Text::from(directory.as_path());
@@ -99,6 +100,7 @@ pub fn collect(options: &cli::Collect, out: &mut Output) -> Result<Status> {
         let (samples, (path, size)) = (profile.total().samples, added.ok().unzip());
         let value = json!({
             "file": path, "bytes": size, "samples": samples, "counters": store.counters(),
+            "languages": machine.language_counts(),
         });
         if out.json || (path.is_some() && std::io::stdout().is_terminal()) {
             // A reader that has gone does not stop the work.

@@ -6,6 +6,7 @@
 
 use crate::{
     child, debuginfod, names,
+    notes::Runtimes,
     output::{Output, Status},
     rings::{Event, Rings, Scope},
     supply::{Memory, Supplier},
@@ -42,6 +43,7 @@ struct Recorder {
     /// The files of processes that see another file system than we do.
     kept: Kept,
     perf_maps: PerfMaps,
+    runtimes: Option<Arc<Runtimes>>,
 }
 
 impl Follower {
@@ -54,7 +56,7 @@ impl Follower {
     }
 
     /// Follows all but perf in a thread, until the result is dropped.
-    pub fn beside(self, perf: u32, kept: Kept, perf_maps: PerfMaps) -> Arc<()> {
+    pub fn beside(self, perf: u32, kept: Kept, perf_maps: PerfMaps, runtimes: Option<Arc<Runtimes>>) -> Arc<()> {
         let alive = Arc::new(());
         let owner = Arc::downgrade(&alive);
         thread::spawn(move || {
@@ -63,6 +65,7 @@ impl Follower {
                 owner,
                 kept,
                 perf_maps,
+                runtimes,
             }))
         });
         alive
@@ -76,7 +79,10 @@ impl Follower {
         while self.rings.wait(if due.is_empty() { ROUND } else { RETRY }) {
             let _ = self.rings.fetch();
             let observe = |record: &EventRecord<'_>| {
-                recorder.iter().for_each(|it| it.perf_maps.observe(record))
+                if let Some(recorder) = &recorder {
+                    recorder.perf_maps.observe(record);
+                    recorder.runtimes.iter().for_each(|it| it.observe(record));
+                }
             };
             self.rings
                 .drain(u64::MAX, |record| match record.parse().inspect(observe) {

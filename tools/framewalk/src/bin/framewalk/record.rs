@@ -13,7 +13,8 @@ use crate::{
     cli, cover, debuginfod,
     depth::DeepStacks,
     follow::Follower,
-    names, notes,
+    names,
+    notes::{self, LanguageCounts, Listener},
     output::{despite_closed_pipe, Output, Status},
     report,
     rings::Scope,
@@ -40,14 +41,16 @@ use std::{
 };
 use summary::Summary;
 
-/// The bytes of notes for each CPU: more than two seconds' worth at perf's usual rate.
-const NOTES: u32 = 256 << 10;
+/// The bytes of notes for each CPU: half a second of stacks with 60 frames of a language, at perf's
+/// usual rate.
+const NOTES: u32 = 2 << 20;
 
 /// What perf has left.
 struct Run {
     status: Status,
     /// The module's counts for that time.
     machine: Stats,
+    languages: LanguageCounts,
     /// Its files, or its stream.
     paths: Vec<PathBuf>,
     stream: Option<Result<Recording>>,
@@ -94,6 +97,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
     let mut finder = names::finder(debug);
     (finder.kept, finder.wants_names) = (run.kept, wants_files || options.off_cpu);
     finder.wants_positions = formats.pprof.is_some();
+    finder.wants_interpreter_frames = formats.interpreter_frames;
     out.working(format!("reading {}", Text::from(data)));
     let read = |path: &PathBuf| {
         Recording::read_file(path, formats.firefox.is_some()).map_err(Error::on(path))
@@ -147,7 +151,7 @@ pub fn record(mut options: cli::Record, out: &mut Output) -> Result<Status> {
         Some(Err(error)) => (Vec::new(), Err(error)),
         files => (files.transpose()?.unwrap_or_default(), Ok(status)),
     };
-    let summary = Summary::new(run.machine, &profiles, files);
+    let summary = Summary::new(run.machine, run.languages, &profiles, files);
     if summary.stats.ended(End::DepthLimit) != 0 {
         out.note("warning", &run.cure_for_depth);
     }
@@ -165,9 +169,10 @@ fn run_perf(
 ) -> Result<ControlFlow<Status, Run>> {
     let (device, depth) = (&supplier.device, DeepStacks::ask());
     let named = attach(arguments, supplier, out)?;
-    let has_notes =
-        file.is_some() && perf::is_monotonic(arguments) && notes::start(device, NOTES, out);
-    let mut gatherer = Gatherer::start(has_notes.then_some(device));
+    let wants_notes = file.is_some() && perf::is_monotonic(arguments);
+    let listener = wants_notes.then(|| Listener::start(device, NOTES, out)).flatten();
+    let runtimes = listener.as_ref().map(|it| it.runtimes.clone());
+    let mut gatherer = Gatherer::start(listener);
     let scope = if arguments.is_system_wide() {
         Process::all()?.for_each(|process| gatherer.add_running(&process));
         Scope::Machine
@@ -185,6 +190,11 @@ fn run_perf(
         )
     });
 
+    if let Some(runtimes) = &runtimes {
+        arguments.command.first().into_iter().for_each(|it| runtimes.expect(it));
+        runtimes.settle();
+    }
+
     let mut perf = perf::command(arguments, off_cpu);
     if file.is_none() {
         perf.stdout(Stdio::piped());
@@ -195,7 +205,7 @@ fn run_perf(
         relay = (perf.stdout.take()).map(|stream| thread::spawn(|| perf::pass_on(stream)));
         following = follower
             .ok()
-            .map(|it| it.beside(perf.id(), kept.clone(), perf_maps));
+            .map(|it| it.beside(perf.id(), kept.clone(), perf_maps, runtimes));
     };
     let status = match child::supervise(&mut perf, started, || gatherer.poll())? {
         Outcome::Ended(status) => status,
@@ -211,7 +221,7 @@ fn run_perf(
 
     let paths = file.map(DataFile::recordings).unwrap_or_default();
     let finished = paths.iter().filter(|path| data::is_finished(path));
-    gatherer.finish(&Vec::from_iter(finished.cloned()), out)?;
+    let languages = gatherer.finish(&Vec::from_iter(finished.cloned()), out)?;
     if let Some(caller) = sudo_caller() {
         for path in paths.iter().filter(|path| !path.is_symlink()) {
             data::give(path, caller).map_err(Error::on(path))?;
@@ -220,6 +230,7 @@ fn run_perf(
     Ok(ControlFlow::Continue(Run {
         status,
         machine,
+        languages,
         paths,
         stream: relay.and_then(|it| it.join().ok()),
         kept,
@@ -234,17 +245,17 @@ fn attach(
     out: &mut Output,
 ) -> Result<Vec<Process>> {
     let device = &supplier.device;
-    device.attach_while_open(Some(&Process::current()))?;
+    notes::attach(device, Some(&Process::current()), out)?;
     let threads = arguments.threads().into_iter();
     let running = threads
         .map(Process::of_thread)
         .collect::<Result<Vec<_>>>()?;
     for process in &running {
-        device.attach_while_open(Some(process))?;
+        notes::attach(device, Some(process), out)?;
         supplier.offer(process, out);
     }
     if arguments.is_system_wide() {
-        device.attach_while_open(None)?;
+        notes::attach(device, None, out)?;
         cover::warn_of_pending(&device.shared_tables()?, out);
     }
     Ok(running)

@@ -43,6 +43,7 @@ pub fn report(options: Options, out: &mut Output) -> Result<Status> {
     let mut finder = names::finder(options.debug.places()?);
     (finder.roots, finder.wants_inlined) = (options.root, !options.no_inline);
     finder.wants_positions = formats.pprof.is_some();
+    finder.wants_interpreter_frames = formats.interpreter_frames;
     let mut reader = Reader {
         finder,
         range: options.time,

@@ -2,7 +2,10 @@
 
 //! `status`.
 
-use crate::output::{bytes, Output, Status, BAD, BOLD, GOOD};
+use crate::{
+    notes::runtimes_in,
+    output::{bytes, Output, Status, BAD, BOLD, GOOD},
+};
 use framewalk::{Device, Error, Process, Result, TableInfo};
 use serde_json::json;
 
@@ -99,14 +102,22 @@ fn process(device: &Device, process: &Process, out: &mut Output) -> Result {
     });
     let bare: Vec<_> = bare.into_iter().map(|mapping| mapping.path).collect();
 
-    let (pid, name) = (process.pid(), process.name());
+    let (pid, name, runtimes) = (process.pid(), process.name(), runtimes_in(process));
+    let listed = runtimes.iter().map(|(name, known)| json!({ "name": name, "known": known }));
     let value = json!({
         "pid": pid, "name": name, "attached": attached, "tables": found.tables,
-        "without_table": bare,
+        "without_table": bare, "runtimes": Vec::from_iter(listed),
     });
     out.item(&value, || {
         let state = if attached { "attached" } else { "not attached" };
-        let mut text = format!("{pid} ({name}) is {state}\n\n{}", list(&found.tables));
+        let mut text = format!("{pid} ({name}) is {state}\n");
+        for (name, is_known) in &runtimes {
+            text += &match is_known {
+                true => format!("It runs {name}, whose own frames `record` and `collect` show\n"),
+                false => format!("It runs {name}, whose layout is not known\n"),
+            };
+        }
+        text += &format!("\n{}", list(&found.tables));
         for path in &bare {
             text += &format!("\n{:>9} {:>11}  {:24} {path}", "", "", "no table");
         }

@@ -4,7 +4,8 @@
 
 use super::{cgroups::Cgroups, namer::Namer};
 use crate::{
-    names, notes,
+    cli, names,
+    notes::{LanguageCounts, Listener},
     output::Output,
     rings::{Event, Rings, Scope},
 };
@@ -23,14 +24,15 @@ use std::time::{Duration, SystemTime};
 /// The bytes in each CPU's buffer.
 const BUFFER: u32 = 256 << 10;
 /// The bytes of notes for each CPU. Other profilers' walks leave notes too.
-const NOTES: u32 = 64 << 10;
+const NOTES: u32 = 256 << 10;
 /// A note that has found no sample in so many nanoseconds is another profiler's.
 const NOTE_LIFE: u64 = 1_000_000_000;
 
 pub struct Machine {
     /// It has the machine attached.
-    device: Device,
-    has_notes: bool,
+    _device: Device,
+    listener: Option<Listener>,
+    shows_interpreters: bool,
     event: Event,
     rings: Rings,
     samples: Samples,
@@ -76,12 +78,12 @@ impl Machine {
     /// A callchain can have `max_depth` frames.
     pub fn start(
         device: Device,
-        frequency: u32,
+        options: &cli::Collect,
         max_depth: usize,
         out: &mut Output,
     ) -> Result<Self> {
-        let has_notes = notes::start(&device, NOTES, out);
-        let (event, rings) = open_best(frequency)?;
+        let listener = Listener::start(&device, NOTES, out);
+        let (event, rings) = open_best(options.frequency)?;
         if !event.flags.contains(AttrFlags::CGROUP) {
             out.note(
                 "warning",
@@ -90,8 +92,9 @@ impl Machine {
         }
         let samples = Samples::live(event.period, max_depth);
         let mut machine = Self {
-            device,
-            has_notes,
+            _device: device,
+            listener,
+            shows_interpreters: options.interpreter_frames,
             failure: None,
             event,
             rings,
@@ -101,14 +104,24 @@ impl Machine {
             start: monotonic_now(),
         };
         machine.discover();
+        if let Some(Listener { runtimes, .. }) = &machine.listener {
+            framewalk_languages::programs().for_each(|it| runtimes.expect(it.as_ref()));
+        }
         Ok(machine)
+    }
+
+    /// The counts since the start.
+    pub fn language_counts(&self) -> LanguageCounts {
+        self.listener.as_ref().map(|it| it.counts).unwrap_or_default()
     }
 
     /// Learns what no record has told: what was there at the start, or when records were lost.
     fn discover(&mut self) {
         let now = monotonic_now();
         for process in Process::all().into_iter().flatten() {
-            self.samples.discover(&names::running(&process), now);
+            let running = names::running(&process);
+            self.samples.discover(&running, now);
+            self.listener.iter().for_each(|it| it.runtimes.observe_running(&running));
         }
         self.cgroups.discover();
     }
@@ -122,9 +135,11 @@ impl Machine {
             false
         });
         // A note is in its ring before its sample is, so these cover all that was just fetched.
-        let keep = |note| self.samples.notes.add(note);
-        if let Some(Err(error)) = self.has_notes.then(|| notes::drain(&self.device, keep)) {
-            self.failure = Some(error);
+        let notes = &mut self.samples.notes;
+        match self.listener.as_mut().map(|it| it.drain(&mut notes.languages)) {
+            Some(Ok(new)) => new.into_iter().for_each(|it| notes.add(it)),
+            Some(Err(error)) => self.failure = Some(error),
+            None => {}
         }
         let (has_cgroups, lost) = (
             self.event.format.contains(SampleFormat::CGROUP),
@@ -138,6 +153,11 @@ impl Machine {
                 // It is the last of a sample's fields.
                 RecordType::SAMPLE if has_cgroups => {
                     cgroup = body.last_chunk().map_or(0, |it| u64::from_ne_bytes(*it))
+                }
+                RecordType::MMAP2 => {
+                    if let (Some(listener), Ok(parsed)) = (&self.listener, record.parse()) {
+                        listener.runtimes.observe(&parsed);
+                    }
                 }
                 _ => {}
             }
@@ -190,9 +210,10 @@ impl Machine {
             unit: NANOSECONDS.into(),
             start: end.saturating_sub(length),
             end,
-            ..self.samples.name(places, labels).remove(0)
+            ..self.samples.name(places, self.shows_interpreters, labels).remove(0)
         };
         self.samples.sweep(now);
+        self.listener.iter_mut().for_each(|it| it.sweep(now));
         self.cgroups.sweep();
         (profile, lost)
     }

@@ -2,8 +2,12 @@
 
 //! Gathering what perf does not record, and adding it to perf's files.
 
-use crate::{names, notes, output::Output};
-use framewalk::{DebugFiles, Device, Process, Result, Text};
+use crate::{
+    names,
+    notes::{LanguageCounts, Listener},
+    output::Output,
+};
+use framewalk::{DebugFiles, Process, Result, Text};
 use framewalk_profile::{
     annex::Annex, names::Kept, notes::Note, origin::Clock, perf_maps::PerfMaps,
     profile::since_epoch, recording::save_names,
@@ -16,23 +20,22 @@ const PERF_MAP_PERIOD: Duration = Duration::from_millis(20);
 /// How far a file's time can be from that of its last sample, in nanoseconds.
 const SLACK: u64 = 10_000_000_000;
 
-pub struct Gatherer<'a> {
-    /// The one whose notes have been started.
-    device: Option<&'a Device>,
+pub struct Gatherer {
+    listener: Option<Listener>,
     notes: VecDeque<Note>,
     annex: Annex,
     /// The files that may be gone by the time that the samples are named.
     pub kept: Kept,
 }
 
-impl<'a> Gatherer<'a> {
-    pub fn start(device: Option<&'a Device>) -> Self {
+impl Gatherer {
+    pub fn start(listener: Option<Listener>) -> Self {
         let annex = Annex {
             perf_maps: PerfMaps::watching(PERF_MAP_PERIOD),
             ..Default::default()
         };
         Self {
-            device,
+            listener,
             notes: VecDeque::new(),
             annex,
             kept: Kept::default(),
@@ -43,6 +46,9 @@ impl<'a> Gatherer<'a> {
     pub fn add_running(&mut self, process: &Process) {
         let description = names::running(process);
         self.annex.perf_maps.observe_running(&description);
+        if let Some(listener) = &self.listener {
+            listener.runtimes.observe_running(&description);
+        }
         // perf reads the mappings through the main thread, and finds none if that has ended.
         if process.surviving_thread().is_some() {
             self.annex.processes.push(description);
@@ -55,18 +61,17 @@ impl<'a> Gatherer<'a> {
 
     /// Empties the module's ring.
     pub fn poll(&mut self) -> Result {
-        let keep = |note| {
-            if self.notes.len() == MAX_NOTES {
-                self.notes.pop_front();
-            }
-            self.notes.push_back(note);
-        };
-        self.device
-            .map_or(Ok(()), |device| notes::drain(device, keep))
+        if let Some(listener) = &mut self.listener {
+            let new = listener.drain(&mut self.annex.languages)?;
+            let excess = (self.notes.len() + new.len()).saturating_sub(MAX_NOTES);
+            self.notes.drain(..excess.min(self.notes.len()));
+            self.notes.extend(new);
+        }
+        Ok(())
     }
 
     /// Adds to each of perf's files, in the order of their making, what belongs to its time.
-    pub fn finish(mut self, recordings: &[PathBuf], out: &mut Output) -> Result {
+    pub fn finish(mut self, recordings: &[PathBuf], out: &mut Output) -> Result<LanguageCounts> {
         self.poll()?;
         self.annex.files = self.kept.list();
         let (clock, has_lost_files) = (Clock::monotonic(), !self.kept.are_all_at_their_paths());
@@ -99,6 +104,6 @@ impl<'a> Gatherer<'a> {
                 );
             }
         }
-        Ok(())
+        Ok(self.listener.map(|it| it.counts).unwrap_or_default())
     }
 }

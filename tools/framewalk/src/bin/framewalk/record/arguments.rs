@@ -95,9 +95,14 @@ impl Arguments {
                 *file = Some(value.ok_or_else(missing)?.into());
                 continue;
             }
-            if word == "--json" || word == "--off-cpu" {
-                this.json |= word == "--json";
-                record.off_cpu |= word == "--off-cpu";
+            let flag = match word.as_bytes() {
+                b"--json" => Some(&mut this.json),
+                b"--off-cpu" => Some(&mut record.off_cpu),
+                b"--interpreter-frames" => Some(&mut record.formats.interpreter_frames),
+                _ => None,
+            };
+            if let Some(flag) = flag {
+                *flag = true;
                 continue;
             }
 

@@ -3,6 +3,7 @@
 //! The lines with which `record` ends.
 
 use crate::{
+    notes::LanguageCounts,
     output::Output,
     report,
     stats::{headline, WithShare},
@@ -21,6 +22,7 @@ const UNKNOWN: &str = "unknown";
 pub struct Summary {
     #[serde(flatten)]
     pub stats: Stats,
+    languages: LanguageCounts,
     files: Vec<Text>,
 }
 
@@ -38,7 +40,7 @@ fn ending(walk: Walk) -> Option<&'static str> {
 impl Summary {
     /// `machine` has the module's counts for the time of the recording. They are the recording's
     /// too, unless another profiler was at work.
-    pub fn new(machine: Stats, profiles: &[Profile], files: Vec<Text>) -> Self {
+    pub fn new(machine: Stats, languages: LanguageCounts, profiles: &[Profile], files: Vec<Text>) -> Self {
         let mut own = machine.clone();
         let counts = own.walks.values_mut().chain(own.frames.values_mut());
         counts.for_each(|count| *count = 0);
@@ -55,7 +57,7 @@ impl Summary {
         } else {
             own
         };
-        Self { stats, files }
+        Self { stats, languages, files }
     }
 
     pub fn show(&self, out: &mut Output) -> Result {
@@ -65,6 +67,14 @@ impl Summary {
             let explained = stats.ended(End::Complete) + stats.ended(End::DepthLimit);
             if explained * 100 < stats.all_walks() * 99 {
                 text += "; `framewalk stats -- COMMAND` shows where the others broke";
+            }
+            let LanguageCounts { listed, inconsistent, out_of_budget } = self.languages;
+            let lacking = inconsistent + out_of_budget;
+            if lacking * 100 > listed {
+                text += &format!("\n{lacking} of {} stacks lack the frames of their language", lacking + listed);
+                if out_of_budget > inconsistent {
+                    text += "; those may take an eighth of a CPU, so give -F a lower rate";
+                }
             }
             text
         })

@@ -27,6 +27,9 @@ pub struct Formats {
     /// Write a profile for the Firefox Profiler
     #[arg(long, value_name = "FILE")]
     pub firefox: Option<PathBuf>,
+    /// Keep the native frames of an interpreter or a JIT beside those of its language
+    #[arg(long)]
+    pub interpreter_frames: bool,
 }
 
 impl Formats {
