@@ -28,6 +28,7 @@ override export SHARE := $(value SHARE)
 override export KERNEL_SRC := $(value KERNEL_SRC)
 
 ENTER := tools/vm/enter
+RUNTIMES := $(addprefix python=3.,10 11 12 13t 14 14t) openjdk=17 nodejs=18 nodejs=22 ruby=3.4 $(addprefix php=8.,0 1 5)
 PREFIX ?= /usr/local
 
 ifdef KDIR
@@ -58,7 +59,8 @@ test:
 
 test-long:
 	@$(if $(filter packages,$(or $(PARTS),packages)),tools/vm/bootstrap system trixie && tools/vm/bootstrap system bookworm)
-	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests server stock arm) -- --long $(TESTS)
+	@$(if $(filter languages,$(or $(PARTS),languages)),tools/vm/conda $(RUNTIMES))
+	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests languages server stock arm) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint
@@ -72,7 +74,7 @@ bench:
 	@$(ENTER) tools/vm/bench $(PARTS)
 
 runtimes:
-	@tools/vm/ruby
+	@tools/vm/conda ruby=3.4
 	@$(ENTER) tools/vm/runtimes $(if $(UPDATE),--update) $(if $(HOSTED),--hosted) $(if $(WALKERS),--walkers $(WALKERS)) \
 		$(if $(SAMPLES),--samples $(SAMPLES)) $(PARTS)
 

@@ -63,6 +63,12 @@ impl LanguageStacks {
         steps
     }
 
+    /// The frames of a stack, from the outermost on.
+    pub fn frames_of(&self, stack: StackId) -> Vec<&Frame> {
+        let indices = self.steps_of(stack).into_iter().filter_map(|it| it.frame);
+        indices.map(|it| &self.frames[it as usize]).collect()
+    }
+
     /// Adds one of the stacks of `other`.
     pub(crate) fn copy(&mut self, other: &Self, stack: StackId) -> StackId {
         other.steps_of(stack).iter().fold(StackId::NONE, |stack, step| {

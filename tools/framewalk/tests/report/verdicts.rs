@@ -29,6 +29,7 @@ fn the_modules_verdicts_stay_with_the_profile() {
             time,
             end,
             frames: 2,
+            language: Default::default(),
         }));
     }
     recording.save(&place, "perf.data");

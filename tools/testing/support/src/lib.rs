@@ -5,6 +5,7 @@
 pub mod cfi;
 pub mod code;
 pub mod judge;
+pub mod languages;
 pub mod module;
 pub mod oracle;
 pub mod perf;
@@ -14,7 +15,11 @@ pub mod target;
 pub mod tracee;
 
 use anyhow::{ensure, Context, Result};
-use std::process::Command;
+use std::{
+    io::BufRead,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 /// Runs a command that must succeed, and returns its output.
 pub fn output(command: &mut Command) -> Result<String> {
@@ -31,6 +36,25 @@ pub fn output(command: &mut Command) -> Result<String> {
 /// Runs a shell script that must succeed, and returns its output.
 pub fn shell(script: &str) -> Result<String> {
     output(Command::new("bash").args(["-euo", "pipefail", "-c", script]))
+}
+
+/// The pieces of work in a second, of a program that prints a line after each.
+pub fn pace(output: &mut impl BufRead, time: Duration) -> Result<f64> {
+    let mut next = || {
+        ensure!(
+            output.read_line(&mut String::new())? != 0,
+            "the workload has ended"
+        );
+        Ok(Instant::now())
+    };
+    // Lines that have waited in the pipe come at once.
+    let mut start = next()?;
+    while std::mem::replace(&mut start, next()?).elapsed() < Duration::from_micros(200) {}
+    let (mut end, mut count) = (start, 0.0);
+    while end - start < time {
+        (end, count) = (next()?, count + 1.0);
+    }
+    Ok(count / (end - start).as_secs_f64())
 }
 
 /// Keeps the calling thread, and all that it starts, on one CPU.

@@ -29,6 +29,8 @@ mod ioctls;
 #[cfg(not(target_arch = "arm"))]
 mod jit;
 mod kernel_stack;
+#[cfg(not(target_arch = "arm"))]
+mod languages;
 mod leases;
 mod limits;
 mod loading;
@@ -36,6 +38,8 @@ mod machine;
 mod names;
 mod notes;
 mod private;
+#[cfg(not(target_arch = "arm"))]
+mod recipes;
 mod recording;
 mod report;
 mod runtimes;
@@ -130,10 +134,14 @@ pub fn all() -> impl Iterator<Item = (String, fn() -> anyhow::Result<()>)> {
         ("consumers", consumers::TESTS),
         ("exactness", exactness::TESTS),
         ("notes", notes::TESTS),
+        #[cfg(not(target_arch = "arm"))]
+        ("recipes", recipes::TESTS),
         ("machine", machine::TESTS),
         ("command", command::TESTS),
         ("recording", recording::TESTS),
         ("names", names::TESTS),
+        #[cfg(not(target_arch = "arm"))]
+        ("languages", languages::TESTS),
         ("doctor", doctor::TESTS),
         ("report", report::TESTS),
         ("collect", collect::TESTS),

@@ -37,6 +37,9 @@ use std::{
 pub struct Options {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
+    /// Run only the tests of these groups
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    groups: Vec<String>,
     /// Leave out the tests whose names start with one of these
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     except: Vec<String>,
@@ -128,6 +131,7 @@ fn main() -> Result<ExitCode> {
         let is_hot = matches!(name, "storm.storm" | "hooks.unloading_under_sampling");
         let filters = &OPTIONS.filters;
         OPTIONS.hot_reloads.is_none_or(|hot| hot == is_hot)
+            && (OPTIONS.groups.is_empty() || OPTIONS.groups.iter().any(|group| name.starts_with(group)))
             && !OPTIONS.except.iter().any(|start| name.starts_with(start))
             && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     };

@@ -4,18 +4,15 @@
 //! Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
 
 use crate::{options::Options, workload};
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use framewalk::{Device, End, Process};
 use framewalk_testing::{
-    module,
+    module, pace,
     perf::{Event, Mode, Scope, Trigger},
     pin,
     target::{at_least, at_most},
 };
-use std::{
-    io::BufRead,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 struct Runtime {
     row: &'static str,
@@ -46,25 +43,6 @@ const RUNTIMES: [Runtime; 3] = [
 /// The rates in Hz, each with the time for which it is measured.
 const RATES: [(u64, Duration); 2] = [(99, Duration::from_secs(4)), (4000, Duration::from_secs(2))];
 const UNSAMPLED: Duration = Duration::from_secs(2);
-
-/// The pieces of work in a second.
-fn pace(output: &mut impl BufRead, time: Duration) -> Result<f64> {
-    let mut next = || {
-        ensure!(
-            output.read_line(&mut String::new())? != 0,
-            "the workload has ended"
-        );
-        Ok(Instant::now())
-    };
-    // Lines that have waited in the pipe come at once.
-    let mut start = next()?;
-    while std::mem::replace(&mut start, next()?).elapsed() < Duration::from_micros(200) {}
-    let (mut end, mut count) = (start, 0.0);
-    while end - start < time {
-        (end, count) = (next()?, count + 1.0);
-    }
-    Ok(count / (end - start).as_secs_f64())
-}
 
 fn measure_one(runtime: &Runtime, options: &Options) -> Result<()> {
     module::reload("")?;

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `framewalk record` takes from the throughput of each language's runtime, with its own work
+//! and perf's. Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
+//!
+//! With the argument `java`, it prints that program, for a compiler.
+
+use anyhow::{ensure, Result};
+use framewalk::Device;
+use framewalk_testing::{
+    languages::{Language, Running, Runtime, JAVA, JAVASCRIPT, PYTHON},
+    module, pace,
+    target::at_most,
+};
+use rustix::process::{kill_process, Pid, Signal};
+use std::{
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+const UNSAMPLED: Duration = Duration::from_millis(500);
+const SAMPLED: Duration = Duration::from_millis(1500);
+
+/// The pace while `record` runs, and its summary.
+fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)> {
+    let (device, pid) = (Device::open()?, running.child.id());
+    let before = device.stats()?.all_walks();
+    let options = format!("record --json -q -N --no-bpf-event -e cpu-clock -F {rate} -p {pid}");
+    let mut command = Command::new("framewalk");
+    let record = command.args(options.split(' ')).stdout(Stdio::piped()).spawn()?;
+    while device.stats()?.all_walks() < before + 50 {
+        pace(&mut running.output, UNSAMPLED / 5)?;
+    }
+    let sampled = pace(&mut running.output, SAMPLED)?;
+    kill_process(Pid::from_child(&running.child), Signal::STOP)?;
+    kill_process(Pid::from_child(&record), Signal::INT)?;
+    let summary = serde_json::from_slice(&record.wait_with_output()?.stdout)?;
+    kill_process(Pid::from_child(&running.child), Signal::CONT)?;
+    Ok((sampled, summary))
+}
+
+fn measure(runtime: &Runtime) -> Result<()> {
+    let mut running = runtime.start(".".as_ref())?;
+    // It is warm once its pace has stopped rising.
+    let mut before = 0.0;
+    while std::mem::replace(&mut before, pace(&mut running.output, UNSAMPLED)?) * 1.002 < before {}
+    for rate in [99, 4000] {
+        let (sampled, summary) = recorded(&mut running, rate)?;
+        let after = pace(&mut running.output, UNSAMPLED)?;
+        let lost = 100.0 * (1.0 - 2.0 * sampled / (before + after));
+        println!("\n{} at {rate} Hz: {lost:.2}% lost; {}", runtime.label, summary["languages"]);
+        ensure!(summary["languages"]["listed"].as_u64() > Some(0), "{summary}");
+        if rate == 99 {
+            let has_jit = [JAVA.program, JAVASCRIPT.program].contains(&runtime.language.program);
+            at_most("% of its throughput", lost, if has_jit { 3.0 } else { 1.0 });
+        }
+        before = after;
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    if std::env::args().any(|it| it == "java") {
+        print!("{}", JAVA.source());
+        return Ok(());
+    }
+    std::env::set_current_dir("/tmp")?;
+    module::reload("")?;
+    for language in Language::ALL {
+        let is_installed = [PYTHON.program, JAVASCRIPT.program].contains(&language.program);
+        let installed = is_installed.then(|| Runtime::installed(language));
+        let mut all = installed.into_iter().chain(Runtime::others(language));
+        all.next().iter().try_for_each(measure)?;
+    }
+    Ok(())
+}
