@@ -97,7 +97,9 @@ impl Attachment {
         };
         own.has_had_process.store(true, Relaxed);
         let mut leases = KVec::new();
-        let others = self.open_leases().filter(|(lease, _)| !Arc::ptr_eq(lease, own));
+        let others = self
+            .open_leases()
+            .filter(|(lease, _)| !Arc::ptr_eq(lease, own));
         for lease in Iterator::chain(others, attached.then_some(&(own.clone(), right))) {
             leases.push(lease.clone(), gfp())?;
         }

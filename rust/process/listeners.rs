@@ -2,7 +2,11 @@
 
 //! The open files of the device that have asked for notes.
 
-use super::{attachment::Lease, recipes::{Recipe, Recipes}, ring::Ring};
+use super::{
+    attachment::Lease,
+    recipes::{Recipe, Recipes},
+    ring::Ring,
+};
 use crate::sys::{
     gfp,
     rcu_map::{InRcu, RcuMap},
@@ -84,7 +88,11 @@ impl Listeners {
 
     /// Any context.
     #[inline]
-    pub(crate) fn recipes_of<'a>(&'a self, listener: &Listener, rcu: InRcu<'a>) -> Option<&'a Recipes> {
+    pub(crate) fn recipes_of<'a>(
+        &'a self,
+        listener: &Listener,
+        rcu: InRcu<'a>,
+    ) -> Option<&'a Recipes> {
         self.recipes.get(key(&listener.lease), rcu).map(|it| &**it)
     }
 

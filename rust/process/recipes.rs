@@ -68,7 +68,9 @@ impl Recipes {
     #[inline]
     fn slots(&self, hash: u64) -> impl Iterator<Item = &AtomicU64> {
         let first = (hash >> 32) as usize % NAMES;
-        [first, first ^ 1].into_iter().filter_map(|index| self.sent.get(index))
+        [first, first ^ 1]
+            .into_iter()
+            .filter_map(|index| self.sent.get(index))
     }
 
     /// Whether a name has been sent in this `period`. Any context.

@@ -31,14 +31,23 @@ fn audience<'a>(
     sample: &'a Sample<'_>,
 ) -> impl Iterator<Item = (&'a Listener, Option<&'a Recipes>)> {
     let process = state.processes.get(sample.mm(), sample.rcu());
-    state.listeners.iter(sample.rcu()).filter_map(move |listener| {
-        let own = process.and_then(|process| process.attachment.right_of(&listener.lease));
-        let right = own.max(listener.lease.right_to_machine())?;
-        let may_run = |_: &_| {
-            right == Right::Memory && !sample.is_compat() && listener.reader.may_read(sample)
-        };
-        Some((listener, state.listeners.recipes_of(listener, sample.rcu()).filter(may_run)))
-    })
+    state
+        .listeners
+        .iter(sample.rcu())
+        .filter_map(move |listener| {
+            let own = process.and_then(|process| process.attachment.right_of(&listener.lease));
+            let right = own.max(listener.lease.right_to_machine())?;
+            let may_run = |_: &_| {
+                right == Right::Memory && !sample.is_compat() && listener.reader.may_read(sample)
+            };
+            Some((
+                listener,
+                state
+                    .listeners
+                    .recipes_of(listener, sample.rcu())
+                    .filter(may_run),
+            ))
+        })
 }
 
 /// Whether a recipe will run that needs the places of these frames.
@@ -52,7 +61,9 @@ pub(super) fn need_places(
 ) -> bool {
     let (mappings, hint) = (Mappings::new(sample), memory.process_hint(sample));
     audience(state, sample)
-        .filter_map(|(_, recipes)| recipes.filter(|recipes| recipes.iter().any(|it| it.needs_places)))
+        .filter_map(|(_, recipes)| {
+            recipes.filter(|recipes| recipes.iter().any(|it| it.needs_places))
+        })
         .filter_map(|recipes| recipe::find(state, recipes, &mappings, callers, hint))
         .any(|found| found.recipe.needs_places)
 }
@@ -114,8 +125,15 @@ fn write_frames(
         reserved: 0,
     };
     // All architectures that have recipes are little-endian.
-    let words = |it: &Frame| [it.name, u64::from(it.position) | (u64::from(it.native) << 32)];
+    let words = |it: &Frame| {
+        [
+            it.name,
+            u64::from(it.position) | (u64::from(it.native) << 32),
+        ]
+    };
     let count = frames.len().wrapping_mul(2);
-    listener.ring.push(&header, count, frames.iter().flat_map(words));
+    listener
+        .ring
+        .push(&header, count, frames.iter().flat_map(words));
     Some(())
 }

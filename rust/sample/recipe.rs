@@ -50,7 +50,10 @@ impl<'a> Mappings<'a> {
         for slot in &self.recent {
             let known = slot.take();
             slot.set(known.clone());
-            if known.as_ref().is_some_and(|it| it.addresses.contains(&address)) {
+            if known
+                .as_ref()
+                .is_some_and(|it| it.addresses.contains(&address))
+            {
                 return known;
             }
         }
@@ -89,7 +92,9 @@ pub(super) fn find<'a>(
         let Some(mapping) = mappings.at(Address(pc)) else {
             continue;
         };
-        let recipe = recipes.iter().find(|recipe| recipe.object == mapping.object);
+        let recipe = recipes
+            .iter()
+            .find(|recipe| recipe.object == mapping.object);
         if let Some(recipe) = recipe.filter(|recipe| state.is_current(recipe, sample.rcu())) {
             (hint.process, hint.address) = (sample.process(), pc);
             hint.needs_places = recipe.needs_places.into();
@@ -212,7 +217,12 @@ pub(super) fn run<'m>(
     };
     // No listener may see what another's recipe has left.
     let owner = core::ptr::from_ref(recipe).addr() as u64 ^ recipe.seed;
-    let key = [stack.process[0], stack.process[1], stack.thread_pointer, owner];
+    let key = [
+        stack.process[0],
+        stack.process[1],
+        stack.thread_pointer,
+        owner,
+    ];
     let (hint, space) = (memory.hints.of(key), &mut memory.workspace);
     let program = (&*recipe.ops, recipe.seed);
     let result = recipe::run(program, &thread, &stack, &mut names, hint, space);

@@ -157,7 +157,11 @@ pub(crate) fn walk(
         let mut counts = FrameCounts {
             frames: Default::default(),
             used: 0,
-            letters: if sample.is_traced() { extras.letters } else { &mut [] },
+            letters: if sample.is_traced() {
+                extras.letters
+            } else {
+                &mut []
+            },
             written: 0,
             places: &mut [],
             placed: 0,
@@ -193,7 +197,16 @@ pub(crate) fn walk(
         let callers = entries.get(..count).unwrap_or_default();
         if is_heard {
             let places = counts.places.get(..counts.placed).unwrap_or_default();
-            notes::write(state, sample, &Walked { callers, places, end }, memory);
+            notes::write(
+                state,
+                sample,
+                &Walked {
+                    callers,
+                    places,
+                    end,
+                },
+                memory,
+            );
         }
         // A walk that the tracepoint itself has caused must not fire it again.
         if !counts.letters.is_empty() {

@@ -64,6 +64,10 @@ pub(crate) struct ProcessHint {
 pub(crate) struct ThreadHints([([u64; 4], u64); HINTS]);
 
 impl ThreadHints {
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the index is a remainder of the length"
+    )]
     pub(crate) fn of(&mut self, key: [u64; 4]) -> &mut u64 {
         let slot = &mut self.0[hash::<HINTS>((key[0] ^ key[2] ^ key[3]) as usize) % HINTS];
         if slot.0 != key {
@@ -85,6 +89,10 @@ pub(crate) struct RecipeMemory {
 impl RecipeMemory {
     /// The hint of the sampled process, or another's that it may replace.
     #[inline]
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the index is a remainder of the length"
+    )]
     pub(crate) fn process_hint(&mut self, sample: &Sample<'_>) -> &mut ProcessHint {
         &mut self.processes[hash::<HINTS>(sample.mm().0) % HINTS]
     }

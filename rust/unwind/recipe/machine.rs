@@ -191,7 +191,9 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
             }
             Code::Register => {
                 let reg = u8::try_from(value).ok().map(Reg);
-                return Ok(Some(reg.and_then(|it| self.thread.register(it)).unwrap_or(0)));
+                return Ok(Some(
+                    reg.and_then(|it| self.thread.register(it)).unwrap_or(0),
+                ));
             }
             Code::Lines => {
                 let count = value.wrapping_sub(op.immediate);
@@ -288,10 +290,13 @@ pub fn run<'a>(
     };
     machine.set(input::ORIGIN.into(), stack.origin.0);
     machine.set(input::THREAD.into(), stack.thread_pointer);
-    machine.set(input::NATIVES.into(), (stack.callers.len() as u64).wrapping_add(1));
+    machine.set(
+        input::NATIVES.into(),
+        (stack.callers.len() as u64).wrapping_add(1),
+    );
     machine.set(input::HINT.into(), *hint);
     let Err(outcome) = machine.run(ops);
-    *hint = space.registers[input::HINT as usize];
+    *hint = (space.registers.get(usize::from(input::HINT))).map_or(0, |value| *value);
     let count = match outcome {
         Outcome::Whole | Outcome::Cut => space.count,
         Outcome::Failed | Outcome::OutOfBudget => 0,

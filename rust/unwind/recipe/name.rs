@@ -130,7 +130,12 @@ impl Name {
 
     /// Its words, unless another thread has changed them since they gave `expected`.
     #[inline(never)]
-    pub(super) fn copy(&mut self, memory: &impl Memory, seed: u64, expected: u64) -> Option<&[u64]> {
+    pub(super) fn copy(
+        &mut self,
+        memory: &impl Memory,
+        seed: u64,
+        expected: u64,
+    ) -> Option<&[u64]> {
         let (mut slots, mut hash) = (self.words.iter_mut(), Hash(seed));
         let mut put = |word: u64| {
             hash.take(word);

@@ -16,7 +16,9 @@ impl Memory for Page {
     }
 
     fn read_u64(&self, address: Address) -> Option<u64> {
-        let bytes = self.0.get(usize::try_from(address.0.checked_sub(PAGE)?).ok()?..)?;
+        let bytes = self
+            .0
+            .get(usize::try_from(address.0.checked_sub(PAGE)?).ok()?..)?;
         bytes.first_chunk().copied().map(u64::from_le_bytes)
     }
 }
@@ -43,9 +45,24 @@ impl Names for Vec<(u64, Vec<u64>)> {
 
 type Sent = Vec<(u64, Vec<u64>)>;
 
-fn listed(page: &Page, process: u64, sent: &mut Sent, ops: &[(Code, u32, u8, u8, u64)]) -> (Outcome, Vec<Frame>) {
-    let op = |&(code, to, a, b, immediate): &_| Op { code, a, b, to, immediate };
-    let ops: Vec<_> = ops.iter().chain(&[(Code::End, 0, 0, 0, 0)]).map(op).collect();
+fn listed(
+    page: &Page,
+    process: u64,
+    sent: &mut Sent,
+    ops: &[(Code, u32, u8, u8, u64)],
+) -> (Outcome, Vec<Frame>) {
+    let op = |&(code, to, a, b, immediate): &_| Op {
+        code,
+        a,
+        b,
+        to,
+        immediate,
+    };
+    let ops: Vec<_> = ops
+        .iter()
+        .chain(&[(Code::End, 0, 0, 0, 0)])
+        .map(op)
+        .collect();
     let stack = Stack {
         pc: Address(10),
         callers: &[20, 30, 21],
@@ -68,12 +85,19 @@ fn text_has_one_hash_wherever_it_is() {
         for start in [0, 1, 7, 9, 4096 - length] {
             let mut page = Page([0xff; 4096]);
             page.0[start..][..length].copy_from_slice(&text[..length]);
-            let ops = [(Code::Add, 5, 1, 0, start as u64), (Code::Text, 0, 5, 0, length as u64), FRAME];
+            let ops = [
+                (Code::Add, 5, 1, 0, start as u64),
+                (Code::Text, 0, 5, 0, length as u64),
+                FRAME,
+            ];
             let name = listed(&page, 1, &mut sent, &ops).1[0].name;
             assert_eq!((sent.len(), sent[length - 1].0), (length, name));
         }
     }
-    assert_eq!(sent[8].1, [9, u64::from_le_bytes(*b"a name o"), b'f'.into()]);
+    assert_eq!(
+        sent[8].1,
+        [9, u64::from_le_bytes(*b"a name o"), b'f'.into()]
+    );
 }
 
 #[test]
@@ -88,7 +112,12 @@ fn text_that_leaves_its_memory_is_unreadable() {
 #[test]
 fn a_recalled_name_serves_one_process() {
     let (page, mut sent) = (Page([0; 4096]), Sent::new());
-    let ops = [(Code::Recall, 3, 0, 0, 7), (Code::Add, 5, 0, 0, 1), (Code::Number, 0, 0, 0, 9), FRAME];
+    let ops = [
+        (Code::Recall, 3, 0, 0, 7),
+        (Code::Add, 5, 0, 0, 1),
+        (Code::Number, 0, 0, 0, 9),
+        FRAME,
+    ];
     let frames = [1, 1, 2].map(|process| listed(&page, process, &mut sent, &ops).1[0]);
     assert_eq!(frames.map(|it| it.position), [1, 0, 1]);
     assert_eq!(frames.map(|it| it.name), [sent[0].0, sent[0].0, sent[1].0]);
@@ -98,9 +127,23 @@ fn a_recalled_name_serves_one_process() {
 fn line_feeds_are_counted_by_character() {
     let mut page = Page([0; 4096]);
     page.0[..22].copy_from_slice(b"\n\0\n\n\0\n\x8a\0\n\0\x0b\0\n\0\n\x01\n\0\n\0\n\0");
-    for (count, width, feeds) in [(21, 1, 10), (20, 1, 9), (11, 2, 6), (10, 2, 5), (5000, 1, u32::MAX)] {
-        let ops = [(Code::Add, 6, 0, 0, count), (Code::Lines, 5, 1, 6, width), FRAME];
-        assert_eq!(listed(&page, 1, &mut Sent::new(), &ops).1[0].position, feeds, "{count} of {width}");
+    for (count, width, feeds) in [
+        (21, 1, 10),
+        (20, 1, 9),
+        (11, 2, 6),
+        (10, 2, 5),
+        (5000, 1, u32::MAX),
+    ] {
+        let ops = [
+            (Code::Add, 6, 0, 0, count),
+            (Code::Lines, 5, 1, 6, width),
+            FRAME,
+        ];
+        assert_eq!(
+            listed(&page, 1, &mut Sent::new(), &ops).1[0].position,
+            feeds,
+            "{count} of {width}"
+        );
     }
 }
 
@@ -120,5 +163,8 @@ fn every_run_ends() {
     };
     assert_eq!(end(&[again]), (Outcome::OutOfBudget, 0));
     assert_eq!(end(&[FRAME, again]), (Outcome::Cut, MAX_FRAMES));
-    assert_eq!(end(&[FRAME, (Code::Fail, 0, 0, 0, 0)]), (Outcome::Failed, 0));
+    assert_eq!(
+        end(&[FRAME, (Code::Fail, 0, 0, 0, 0)]),
+        (Outcome::Failed, 0)
+    );
 }

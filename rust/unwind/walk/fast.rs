@@ -164,7 +164,9 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     fn run(&mut self) -> Result<Infallible, Stop> {
         loop {
             let (task, regions) = (self.view.task(), &mut self.view.regions);
-            let strides = !self.chain.place(self.cursor.sp, || self.cursor.fp::<A>(task));
+            let strides = !self
+                .chain
+                .place(self.cursor.sp, || self.cursor.fp::<A>(task));
             let address = self.cursor.pc.minus((!self.cursor.pc_is_exact).into());
             let span = &{ *self.memo.layout.span(regions, address).ok_or(None)? };
             let mut step = self.memo.step(regions, span, address);

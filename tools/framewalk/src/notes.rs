@@ -81,7 +81,13 @@ impl<'a> Fields<'a> {
     fn listed(mut self) -> Option<Listed> {
         use Outcome::*;
         let [tag, outcome, anchor, _] = [self.u32()?, self.u32()?, self.u32()?, self.u32()?];
-        let frame = || Some(Frame { name: self.u64()?, position: self.u32()?, native: self.u32()? });
+        let frame = || {
+            Some(Frame {
+                name: self.u64()?,
+                position: self.u32()?,
+                native: self.u32()?,
+            })
+        };
         Some(Listed {
             tag,
             outcome: *[Whole, Cut, Failed, OutOfBudget].get(outcome as usize)?,
@@ -96,12 +102,25 @@ impl<'a> Fields<'a> {
         match kind {
             abi::FRAMEWALK_NOTE_NAME => {
                 let (hash, tag, _) = (self.u64()?, self.u32()?, self.u32()?);
-                Some(Note::Name { tag, time, hash, parts: self.0 })
+                Some(Note::Name {
+                    tag,
+                    time,
+                    hash,
+                    parts: self.0,
+                })
             }
             abi::FRAMEWALK_NOTE_WALK | abi::FRAMEWALK_NOTE_FRAMES => {
                 let (frames, end) = (self.u32()?, *End::ALL.get(self.u32()? as usize)?);
                 let listed = (kind == abi::FRAMEWALK_NOTE_FRAMES).then(|| self.listed());
-                Some(Note::Walk(WalkNote { tid, time, frames, end }, listed.flatten()))
+                Some(Note::Walk(
+                    WalkNote {
+                        tid,
+                        time,
+                        frames,
+                        end,
+                    },
+                    listed.flatten(),
+                ))
             }
             _ => None,
         }

@@ -138,11 +138,24 @@ pub(crate) fn read_notes(device: &File, buffer: &mut [u8]) -> Raw<framewalk_read
 }
 
 /// Sets a recipe for `runtime`, which is mapped meanwhile.
-pub(crate) fn set_recipe(device: &File, runtime: &File, ops: &[framewalk_op], tag: u32, seed: u64) -> Raw<()> {
+pub(crate) fn set_recipe(
+    device: &File,
+    runtime: &File,
+    ops: &[framewalk_op],
+    tag: u32,
+    seed: u64,
+) -> Raw<()> {
     // SAFETY: The kernel picks the place of the mapping, which nothing reads and which ends here.
     // The request's type matches, and the kernel only reads through its pointers.
     unsafe {
-        let mapped = mmap(std::ptr::null_mut(), 1, ProtFlags::READ, MapFlags::PRIVATE, runtime, 0);
+        let mapped = mmap(
+            std::ptr::null_mut(),
+            1,
+            ProtFlags::READ,
+            MapFlags::PRIVATE,
+            runtime,
+            0,
+        );
         let address = mapped.map_err(|errno| errno.raw_os_error())?;
         let mut request = framewalk_set_recipe {
             address: address as u64,
@@ -152,7 +165,12 @@ pub(crate) fn set_recipe(device: &File, runtime: &File, ops: &[framewalk_op], ta
             tag,
             ..Default::default()
         };
-        let result = ioctl(device, Direction::Write, FRAMEWALK_NR_SET_RECIPE, &mut request);
+        let result = ioctl(
+            device,
+            Direction::Write,
+            FRAMEWALK_NR_SET_RECIPE,
+            &mut request,
+        );
         let _ = munmap(address, 1);
         result.map(drop)
     }

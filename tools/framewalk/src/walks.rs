@@ -266,7 +266,9 @@ fn cure(reason: &str, path: &Text, file: Option<&Examined>, offset: FileOffset) 
     let found = file.map(|file| file.table.find(offset, &mut Rule::default()));
     let has_debug_file = file.is_some_and(|file| file.binary.debug_frame.is_some());
     match End::ALL.into_iter().find(|end| end.name() == reason) {
-        Some(End::DepthLimit) => "stop all profilers, and raise the sysctl kernel.perf_event_max_stack",
+        Some(End::DepthLimit) => {
+            "stop all profilers, and raise the sysctl kernel.perf_event_max_stack"
+        }
         Some(End::UnreadableStack) => {
             "if the stack is paged out, record with --call-graph \
             fp,defer"

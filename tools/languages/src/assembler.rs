@@ -87,7 +87,13 @@ macro_rules! operations {
 impl Assembler {
     fn push(&mut self, code: Code, to: u32, a: Reg, Value(b, immediate): Value) {
         let (a, b) = (a.0, b.0);
-        self.ops.push(Op { code, a, b, to, immediate });
+        self.ops.push(Op {
+            code,
+            a,
+            b,
+            to,
+            immediate,
+        });
     }
 
     /// Registers that nothing else has. They start as 0.

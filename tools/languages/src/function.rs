@@ -42,7 +42,12 @@ impl Function {
             "" => own,
             file => format!("{own} ({file})").into(),
         };
-        Self { name, source, start_line, lines }
+        Self {
+            name,
+            source,
+            start_line,
+            lines,
+        }
     }
 
     /// `runtime` is the file of one that has no source.
@@ -70,7 +75,8 @@ impl Function {
 
 /// The number in a part of up to eight bytes.
 pub fn number(part: &[u8]) -> u64 {
-    part.iter().rfold(0, |sum, &byte| (sum << 8) | u64::from(byte))
+    part.iter()
+        .rfold(0, |sum, &byte| (sum << 8) | u64::from(byte))
 }
 
 /// As UTF-8, text whose characters have so many bytes each: Latin-1, UTF-16 or UTF-32.

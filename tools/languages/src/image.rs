@@ -33,7 +33,12 @@ pub struct Image<'a> {
 }
 
 fn read(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; usize::try_from(length).ok().filter(|_| length <= MAX_READ)?];
+    let mut bytes = vec![
+        0;
+        usize::try_from(length)
+            .ok()
+            .filter(|_| length <= MAX_READ)?
+    ];
     file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
 }
 
@@ -47,12 +52,17 @@ impl<'a> Image<'a> {
         let cache = ReadCache::new(file);
         let header = FileHeader64::<LE>::parse(&cache).ok()?;
         let machine = header.e_machine(header.endian().ok()?);
-        [elf::EM_X86_64, elf::EM_AARCH64].contains(&machine).then_some(())?;
+        [elf::EM_X86_64, elf::EM_AARCH64]
+            .contains(&machine)
+            .then_some(())?;
         // The larger counts of extended numbering are for object files.
         (header.e_shnum(LE) != 0 && header.e_phnum(LE) != elf::PN_XNUM).then_some(())?;
         let table = header.sections(LE, &cache).ok()?;
         let contents = |name: &str| {
-            let (offset, length) = table.section_by_name(LE, name.as_bytes())?.1.file_range(LE)?;
+            let (offset, length) = table
+                .section_by_name(LE, name.as_bytes())?
+                .1
+                .file_range(LE)?;
             read(file, offset, length)
         };
         let names = contents(".dynstr")?;
@@ -60,19 +70,28 @@ impl<'a> Image<'a> {
         symbols.iter().any(has).then_some(())?;
 
         let dynamic = contents(".dynsym")?;
-        let all = pod::slice_from_all_bytes::<Sym64<LE>>(&dynamic).ok()?.iter().zip(0..);
-        let defined = all.filter(|it| !it.0.is_undefined(LE)).filter_map(|(it, index)| {
-            let name = names.get(it.st_name(LE) as usize..)?;
-            let (name, start) = (terminated(&name[..name.len().min(128)]), it.st_value(LE));
-            Some((name.into(), (index, start..start.checked_add(it.st_size(LE))?)))
-        });
+        let all = pod::slice_from_all_bytes::<Sym64<LE>>(&dynamic)
+            .ok()?
+            .iter()
+            .zip(0..);
+        let defined = all
+            .filter(|it| !it.0.is_undefined(LE))
+            .filter_map(|(it, index)| {
+                let name = names.get(it.st_name(LE) as usize..)?;
+                let (name, start) = (terminated(&name[..name.len().min(128)]), it.st_value(LE));
+                Some((
+                    name.into(),
+                    (index, start..start.checked_add(it.st_size(LE))?),
+                ))
+            });
         let sections = table.iter().filter_map(|it| {
             let (name, start) = (table.section_name(LE, it).ok()?, it.sh_addr(LE));
             Some((name.into(), start..start.checked_add(it.sh_size(LE))?))
         });
         let relocations = [".rela.dyn", ".rela.plt"].map(|it| contents(it).unwrap_or_default());
-        let mut relocations: Vec<Rela64<LE>> =
-            pod::slice_from_all_bytes(&relocations.concat()).ok()?.into();
+        let mut relocations: Vec<Rela64<LE>> = pod::slice_from_all_bytes(&relocations.concat())
+            .ok()?
+            .into();
         relocations.sort_by_key(|it| it.r_offset(LE));
         Some(Self {
             file,
@@ -118,12 +137,21 @@ impl<'a> Image<'a> {
 
     /// The bytes that the file has at some addresses, before any relocation.
     pub fn bytes(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
-        let mut loaded = self.segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+        let mut loaded = self
+            .segments
+            .iter()
+            .filter(|it| it.p_type(LE) == elf::PT_LOAD);
         let offset = loaded.find_map(|it| {
             let within = addresses.start.checked_sub(it.p_vaddr(LE))?;
-            it.p_offset(LE).checked_add(within).filter(|_| within < it.p_filesz(LE))
+            it.p_offset(LE)
+                .checked_add(within)
+                .filter(|_| within < it.p_filesz(LE))
         })?;
-        read(self.file, offset, addresses.end.checked_sub(addresses.start)?)
+        read(
+            self.file,
+            offset,
+            addresses.end.checked_sub(addresses.start)?,
+        )
     }
 
     /// The number in the `size` bytes at an address.
@@ -142,14 +170,24 @@ impl<'a> Image<'a> {
         let rests = memmem::find_iter(&constants, start).map(|at| &constants[at + start.len()..]);
         let word = |rest: &[u8]| {
             let is_part = |it: &&u8| it.is_ascii_alphanumeric() || b".,".contains(it);
-            String::from_iter(rest.iter().take(32).take_while(is_part).map(|&it| char::from(it)))
+            String::from_iter(
+                rest.iter()
+                    .take(32)
+                    .take_while(is_part)
+                    .map(|&it| char::from(it)),
+            )
         };
-        rests.map(word).find(|it| it.starts_with(|it: char| it.is_ascii_digit()))
+        rests
+            .map(word)
+            .find(|it| it.starts_with(|it: char| it.is_ascii_digit()))
     }
 
     /// Those of the relocations that have this type: the address, the symbol and the addend of each.
     pub fn relocations(&self, kind: u32) -> impl Iterator<Item = (u64, u32, u64)> + '_ {
-        let all = self.relocations.iter().filter(move |it| it.r_type(LE, false) == kind);
+        let all = self
+            .relocations
+            .iter()
+            .filter(move |it| it.r_type(LE, false) == kind);
         all.map(|it| (it.r_offset(LE), it.r_sym(LE, false), it.r_addend(LE) as u64))
     }
 
@@ -157,7 +195,9 @@ impl<'a> Image<'a> {
     pub fn words(&self, addresses: Range<u64>) -> Option<Vec<u64>> {
         let mut words = Vec::from_iter(self.bytes(addresses.clone())?.chunks_exact(8).map(number));
         let kind = [elf::R_X86_64_RELATIVE, elf::R_AARCH64_RELATIVE][usize::from(self.is_arm64)];
-        let first = self.relocations.partition_point(|it| it.r_offset(LE) < addresses.start);
+        let first = self
+            .relocations
+            .partition_point(|it| it.r_offset(LE) < addresses.start);
         for it in &self.relocations[first..] {
             match words.get_mut(((it.r_offset(LE) - addresses.start) / 8) as usize) {
                 Some(word) if it.r_type(LE, false) == kind => *word = it.r_addend(LE) as u64,
@@ -188,10 +228,16 @@ impl<'a> Image<'a> {
     }
 
     /// The function that has the most of these addresses past its first, if that is at least `least`.
-    pub fn function_with_most(&self, addresses: impl Iterator<Item = u64>, least: u32) -> Option<Range<u64>> {
+    pub fn function_with_most(
+        &self,
+        addresses: impl Iterator<Item = u64>,
+        least: u32,
+    ) -> Option<Range<u64>> {
         let (functions, mut counts) = (self.functions(), FxHashMap::<usize, u32>::default());
         for address in addresses {
-            let index = functions.partition_point(|it| it.start < address).checked_sub(1);
+            let index = functions
+                .partition_point(|it| it.start < address)
+                .checked_sub(1);
             if let Some(index) = index.filter(|&it| address < functions[it].end) {
                 *counts.entry(index).or_default() += 1;
             }
@@ -204,7 +250,10 @@ impl<'a> Image<'a> {
     /// run. Only x86's compilers do so by default. That part is where most of its far jumps go.
     pub fn with_cold_part(&self, function: Range<u64>) -> Option<Vec<Range<u64>>> {
         let code = self.bytes(function.clone()).filter(|_| !self.is_arm64);
-        let windows = code.iter().flat_map(|code| code.windows(6)).zip(function.clone());
+        let windows = code
+            .iter()
+            .flat_map(|code| code.windows(6))
+            .zip(function.clone());
         let targets = windows.filter_map(|(bytes, address)| match *bytes {
             [0x0f, 0x80..=0x8f, a, b, c, d] | [_, 0xe9, a, b, c, d] => {
                 let distance = i64::from(i32::from_le_bytes([a, b, c, d]));
@@ -213,6 +262,10 @@ impl<'a> Image<'a> {
             _ => None,
         });
         let cold = self.function_with_most(targets.filter(|it| !function.contains(it)), 4);
-        [function].iter().chain(&cold).map(|it| self.offsets(it)).collect()
+        [function]
+            .iter()
+            .chain(&cold)
+            .map(|it| self.offsets(it))
+            .collect()
     }
 }

@@ -45,7 +45,11 @@ impl Names {
             if self.bytes > MAX_BYTES {
                 *self = Self::default();
             }
-            let known = Known { functions, sent_at: time, frames: FxHashMap::default() };
+            let known = Known {
+                functions,
+                sent_at: time,
+                frames: FxHashMap::default(),
+            };
             self.bytes += known.bytes();
             self.known.insert(hash, known);
         }
@@ -64,18 +68,27 @@ impl Names {
             let (position, stand_in);
             let frames = match self.known.get_mut(&listed.name) {
                 _ if listed.name == 0 => &[][..],
-                Some(Known { functions, frames, .. }) => {
+                Some(Known {
+                    functions, frames, ..
+                }) => {
                     position = listed.position;
                     let frame = |(index, function): (usize, &Function)| {
                         let is_inlined = index != 0;
-                        stacks.frame(&Frame { is_inlined, ..function.frame(position, &file()) })
+                        stacks.frame(&Frame {
+                            is_inlined,
+                            ..function.frame(position, &file())
+                        })
                     };
                     let new = || functions.iter().rev().enumerate().map(frame).collect();
                     frames.entry(position).or_insert_with(new)
                 }
                 None => {
                     let (function, file) = (file(), file());
-                    stand_in = [stacks.frame(&Frame { function, file, ..Default::default() })];
+                    stand_in = [stacks.frame(&Frame {
+                        function,
+                        file,
+                        ..Default::default()
+                    })];
                     &stand_in
                 }
             };

@@ -48,11 +48,14 @@ pub fn arrange(list: &List<'_>) -> Option<Vec<(u32, Frame)>> {
     // Both from the innermost on. A call that is starting or ending has only its frames or only its
     // loop, so the pairing starts at the outer end, if both lists reach that.
     loops.sort_by_key(|&it| std::cmp::Reverse(it));
-    let is_whole = matches!(list.end, End::Complete | End::Uncertain) && list.outcome == Outcome::Whole;
+    let is_whole =
+        matches!(list.end, End::Complete | End::Uncertain) && list.outcome == Outcome::Whole;
     let innermost = list.anchor.map_or(list.natives, depth);
     for (index, call) in calls.iter().enumerate() {
         let depth = match is_whole {
-            true => (index + loops.len()).checked_sub(calls.len()).map_or(innermost, |it| loops[it]),
+            true => (index + loops.len())
+                .checked_sub(calls.len())
+                .map_or(innermost, |it| loops[it]),
             false => loops.get(index).copied().unwrap_or(0),
         };
         arranged.extend(call.iter().map(|&frame| (depth, frame)));
@@ -71,7 +74,11 @@ mod tests {
     /// frame of the loop, of which there are 9 in all. The result has each letter and its depth.
     fn arranged(text: &str, end: End) -> Option<String> {
         let frame = |letter: char| Frame {
-            name: if letter.is_alphabetic() { letter.into() } else { 0 },
+            name: if letter.is_alphabetic() {
+                letter.into()
+            } else {
+                0
+            },
             position: 0,
             native: letter.to_digit(10).unwrap_or(NO_NATIVE),
         };
@@ -83,7 +90,8 @@ mod tests {
             anchor: Some(1),
         };
         let named = arrange(&list)?.into_iter().filter(|it| it.1.name != 0);
-        Some(named.map(|(depth, it)| format!("{}{depth}", it.name as u8 as char)).collect())
+        let words = named.map(|(depth, it)| format!("{}{depth}", it.name as u8 as char));
+        Some(Vec::from_iter(words).concat())
     }
 
     #[test]

@@ -8,6 +8,9 @@ use framewalk_unwind::recipe::Op;
 /// Reads the parts of a name. It gives the function, after any that are inlined into it.
 pub(crate) type Decoder = Box<dyn Fn(&[&[u8]]) -> Option<Vec<Function>> + Send + Sync>;
 
+/// A recipe, and the decoder of its names.
+pub(crate) type Description = (Vec<Op>, Decoder);
+
 /// A runtime as one file has it.
 pub struct Runtime {
     /// Such as `CPython 3.13`.
@@ -35,6 +38,6 @@ pub(crate) struct Family {
     pub symbol: &'static str,
     /// The name of the version in a file that defines that symbol.
     pub version: fn(&Image) -> Option<String>,
-    /// Its recipe and decoder, if its layout is known.
-    pub describe: fn(&Image) -> Option<(Vec<Op>, Decoder)>,
+    /// There is none unless the layout of that version is known.
+    pub describe: fn(&Image) -> Option<Description>,
 }

@@ -28,8 +28,11 @@ const FAMILIES: [Family; 5] = [
 /// The runtime in a program or a library for x86-64 or arm64, if it has one.
 pub fn recognise(file: &File) -> Option<Found> {
     let image = Image::open(file, &FAMILIES.map(|it| it.symbol))?;
-    let family = FAMILIES.iter().find(|it| image.symbol(it.symbol).is_some())?;
-    let name = (family.version)(&image).unwrap_or_else(|| format!("a runtime for {}", family.language));
+    let family = FAMILIES
+        .iter()
+        .find(|it| image.symbol(it.symbol).is_some())?;
+    let name =
+        (family.version)(&image).unwrap_or_else(|| format!("a runtime for {}", family.language));
     Some(match (family.describe)(&image) {
         None => Found::Unknown(name),
         Some((recipe, decoder)) => Found::Known(Runtime {
@@ -61,8 +64,14 @@ pub fn files_near(program: &Path) -> Vec<PathBuf> {
     let prefix = program.ancestors().nth(2).unwrap_or(&program);
     let triple = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
     let directories = ["lib", "lib64", "lib/server", &triple].map(|it| prefix.join(it));
-    let entries = directories.iter().flat_map(fs::read_dir).flatten().flatten();
+    let entries = directories
+        .iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
     let files = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_file()));
-    let libraries = files.map(|it| it.path()).filter(|it| starts(it, family.library));
+    let libraries = files
+        .map(|it| it.path())
+        .filter(|it| starts(it, family.library));
     libraries.chain([program.clone()]).collect()
 }

@@ -137,19 +137,23 @@ impl Annex {
 
         let mut time = 0u64;
         let (languages, of_notes) = stored.languages.unwrap_or_default().restore()?;
-        let notes = stored.notes.chunks_exact(4).enumerate().filter_map(|(index, it)| {
-            time = time.saturating_add(it[1]);
-            // A later release may know more ends.
-            let end = *End::ALL.get(usize::try_from(it[2]).ok()?)?;
-            let (tid, frames) = (it[0] as u32, it[3] as u32);
-            Some(Note {
-                tid,
-                time,
-                end,
-                frames,
-                language: of_notes.get(index).copied().unwrap_or(StackId::NONE),
-            })
-        });
+        let notes = stored
+            .notes
+            .chunks_exact(4)
+            .enumerate()
+            .filter_map(|(index, it)| {
+                time = time.saturating_add(it[1]);
+                // A later release may know more ends.
+                let end = *End::ALL.get(usize::try_from(it[2]).ok()?)?;
+                let (tid, frames) = (it[0] as u32, it[3] as u32);
+                Some(Note {
+                    tid,
+                    time,
+                    end,
+                    frames,
+                    language: of_notes.get(index).copied().unwrap_or(StackId::NONE),
+                })
+            });
         let annex = Self {
             files: stored.files.into_iter().map(Into::into).collect(),
             names: stored.names.into_iter().map(StoredNames::restore).collect(),

@@ -42,7 +42,16 @@ impl LanguageStacks {
     }
 
     fn step(&mut self, outer: StackId, depth: u32, frame: Option<u32>) -> StackId {
-        StackId(intern(&mut self.steps, &Step { outer, depth, frame }) + 1)
+        StackId(
+            intern(
+                &mut self.steps,
+                &Step {
+                    outer,
+                    depth,
+                    frame,
+                },
+            ) + 1,
+        )
     }
 
     /// `stack` with `frames` inside it, which run in the native frame at `depth`. With none, that
@@ -71,10 +80,13 @@ impl LanguageStacks {
 
     /// Adds one of the stacks of `other`.
     pub(crate) fn copy(&mut self, other: &Self, stack: StackId) -> StackId {
-        other.steps_of(stack).iter().fold(StackId::NONE, |stack, step| {
-            let frame = step.frame.map(|it| self.frame(&other.frames[it as usize]));
-            self.step(stack, step.depth, frame)
-        })
+        other
+            .steps_of(stack)
+            .iter()
+            .fold(StackId::NONE, |stack, step| {
+                let frame = step.frame.map(|it| self.frame(&other.frames[it as usize]));
+                self.step(stack, step.depth, frame)
+            })
     }
 }
 
@@ -94,12 +106,16 @@ pub(crate) fn merge(natives: &[Native<'_>], steps: &[Step], shows_all: bool) -> 
     let native_of = |step: &Step| natives.get((step.depth as usize).checked_sub(1)?);
     let mut files: Vec<_> = steps.iter().filter_map(|it| native_of(it)?.file).collect();
     files.dedup();
-    let innermost = steps.iter().rfind(|it| it.frame.is_some()).map_or(0, |it| it.depth);
+    let innermost = steps
+        .iter()
+        .rfind(|it| it.frame.is_some())
+        .map_or(0, |it| it.depth);
     let (mut frames, mut rest) = (Vec::new(), steps);
     for (native, depth) in [None].into_iter().chain(natives.iter().map(Some)).zip(0..) {
         let own;
         (own, rest) = rest.split_at(rest.iter().take_while(|it| it.depth <= depth).count());
-        let leads_there = |it: &Native<'_>| depth <= innermost && it.file.is_some_and(|it| files.contains(&it));
+        let leads_there =
+            |it: &Native<'_>| depth <= innermost && it.file.is_some_and(|it| files.contains(&it));
         let is_shown = |it: &&Native<'_>| shows_all || (own.is_empty() && !leads_there(it));
         frames.extend(native.filter(is_shown).iter().flat_map(|it| it.frames));
         frames.extend(own.iter().filter_map(|it| it.frame));
@@ -114,7 +130,10 @@ fn the_interpreter_is_folded_and_extensions_stay() {
     // libc, main, the loop, a call, an extension, the loop, a built-in function.
     let files = [1, 2, 2, 2, 3, 2, 2];
     let indices = [0, 1, 2, 3, 4, 5, 6].map(|it| [it]);
-    let natives = files.iter().zip(&indices).map(|(&file, frames)| Native { frames, file: Some(file) });
+    let natives = files.iter().zip(&indices).map(|(&file, frames)| Native {
+        frames,
+        file: Some(file),
+    });
     let (natives, mut stacks) = (Vec::from_iter(natives), LanguageStacks::default());
     let outer = stacks.push(StackId::NONE, 3, &[10, 11]);
     let stack = stacks.push(outer, 6, &[12]);

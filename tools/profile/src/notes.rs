@@ -97,7 +97,8 @@ fn a_sample_gets_its_own_note() {
         note(1, 1705, End::NoRule, 2),
         note(2, 1001, End::BadSp, 5),
     ]);
-    let end = |tid, microseconds: u64, frames| Some(notes.of(tid, microseconds * 1000, frames)?.end);
+    let end =
+        |tid, microseconds: u64, frames| Some(notes.of(tid, microseconds * 1000, frames)?.end);
     assert_eq!(end(1, 1000, 5), Some(End::Uncertain));
     assert_eq!(end(1, 1250, 5), Some(End::Complete));
     assert_eq!(end(1, 1706, 2), Some(End::NoRule));

@@ -110,13 +110,17 @@ impl Recording {
             ..
         } = &mut self.parsed;
         let places = name_all(samples.sites(), finder, origin, warn);
-        samples.name(places, finder.wants_interpreter_frames, |it: &Owner| -> Labels {
-            let (process, thread) = (it.process.clone(), it.thread.clone());
-            let own = [("process".into(), process), ("thread".into(), thread)];
-            cgroup::labels(cgroups.get(&it.cgroup).cloned())
-                .chain(own)
-                .collect()
-        })
+        samples.name(
+            places,
+            finder.wants_interpreter_frames,
+            |it: &Owner| -> Labels {
+                let (process, thread) = (it.process.clone(), it.thread.clone());
+                let own = [("process".into(), process), ("thread".into(), thread)];
+                cgroup::labels(cgroups.get(&it.cgroup).cloned())
+                    .chain(own)
+                    .collect()
+            },
+        )
     }
 
     /// The profile of each event that has samples.

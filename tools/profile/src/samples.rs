@@ -181,7 +181,9 @@ impl Samples {
     fn take_sample(&mut self, mut sample: Sample) {
         let event = &self.events[sample.event];
         if event.has_user_stacks && sample.cookie().is_none() {
-            sample.note = self.notes.of(sample.tid as u32, sample.time, sample.user_frames());
+            sample.note = self
+                .notes
+                .of(sample.tid as u32, sample.time, sample.user_frames());
         }
         if !event.is_off_cpu {
             self.add(sample);

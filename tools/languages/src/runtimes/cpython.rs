@@ -9,7 +9,7 @@ use crate::{
     assembler::{Assembler, Label, Reg, HINT, THREAD_POINTER, ZERO},
     function::{moved, number, widened, Function, Lines},
     image::Image,
-    runtime::{Decoder, Family},
+    runtime::{Description, Family},
 };
 use framewalk_unwind::recipe::Op;
 
@@ -191,7 +191,8 @@ fn newest_frame(asm: &mut Assembler, layout: &Layout, frame: Reg, other: Label) 
 
 /// Finds the sampled thread's newest frame, or goes to `none`.
 fn find_thread(asm: &mut Assembler, layout: &Layout, runtime: Reg, frame: Reg, none: Label) {
-    let [search, each_interpreter, each_thread, next_thread, next_interpreter, found] = asm.labels();
+    let [search, each_interpreter, each_thread, next_thread, next_interpreter, found] =
+        asm.labels();
     let [interpreter] = asm.registers();
     asm.if_equal(HINT, 0, search);
     newest_frame(asm, layout, frame, search);
@@ -227,7 +228,11 @@ fn add_text(asm: &mut Assembler, layout: &Layout, [text, width, length]: [Reg; 3
     asm.add(text, text, layout.text_data[0]);
     asm.if_equal(width, 1 | COMPACT | ASCII, placed);
 
-    asm.add(text, text, layout.text_data[1].wrapping_sub(layout.text_data[0]));
+    asm.add(
+        text,
+        text,
+        layout.text_data[1].wrapping_sub(layout.text_data[0]),
+    );
     asm.and(width, width, 7 | COMPACT);
     asm.if_not_below(width, COMPACT, is_compact);
     asm.load(text, text);
@@ -240,7 +245,12 @@ fn add_text(asm: &mut Assembler, layout: &Layout, [text, width, length]: [Reg; 3
 }
 
 /// Sets `position` to the offset of the frame's instruction in its code.
-fn find_position(asm: &mut Assembler, layout: &Layout, [frame, code]: [Reg; 2], [position, start, copy]: [Reg; 3]) {
+fn find_position(
+    asm: &mut Assembler,
+    layout: &Layout,
+    [frame, code]: [Reg; 2],
+    [position, start, copy]: [Reg; 3],
+) {
     let Some(instructions) = layout.code_instructions else {
         asm.load_u32(position, frame + layout.frame_instruction);
         return asm.multiply(position, position, 2);
@@ -330,7 +340,9 @@ fn lines_of_3_11(table: &[u8], mut line: u32) -> Vec<(u32, u32)> {
             13 | 14 => {
                 let groups = entry[1..].split_inclusive(|it| it & 64 == 0).next();
                 let groups = groups.unwrap_or_default().iter().take(6);
-                let value = groups.rev().fold(0, |sum, it| (sum << 6) | i64::from(it & 63));
+                let value = groups
+                    .rev()
+                    .fold(0, |sum, it| (sum << 6) | i64::from(it & 63));
                 (value >> 1) * if value & 1 == 0 { 1 } else { -1 }
             }
             _ => 0,
@@ -349,17 +361,27 @@ fn decode(parts: &[&[u8]], is_3_10: bool) -> Option<Vec<Function>> {
         return None;
     };
     // Python has no surrogate pairs, but a lone one is as unreadable in UTF-16.
-    let [name, file] = [(name, name_width), (file, file_width)].map(|it| widened(it.0, number(it.1) & 7));
+    let [name, file] =
+        [(name, name_width), (file, file_width)].map(|it| widened(it.0, number(it.1) & 7));
     // From 3.13 on, a frame that no traceback shows checks what `__init__` returns.
     if name == b"__init__" && file == name {
         return Some(Vec::new());
     }
     let first_line = number(first_line) as u32;
-    let lines = if is_3_10 { lines_of_3_10 } else { lines_of_3_11 }(table, first_line);
-    Some(vec![Function::in_file(&name, &file, first_line, Lines::Table(lines))])
+    let lines = if is_3_10 {
+        lines_of_3_10
+    } else {
+        lines_of_3_11
+    }(table, first_line);
+    Some(vec![Function::in_file(
+        &name,
+        &file,
+        first_line,
+        Lines::Table(lines),
+    )])
 }
 
-fn describe(image: &Image) -> Option<(Vec<Op>, Decoder)> {
+fn describe(image: &Image) -> Option<Description> {
     let version = version(image)?;
     // Before 3.13, a build with `--with-trace-refs` has larger objects.
     let has_usual_objects = image.symbol("_Py_ForgetReference").is_none();

@@ -13,7 +13,7 @@ use crate::{
     assembler::{Assembler, Label, Reg, Value, NATIVES, ORIGIN, ZERO},
     function::{moved, number, Function, Lines},
     image::Image,
-    runtime::{Decoder, Family},
+    runtime::{Description, Family},
 };
 use framewalk_profile::profile::name;
 use framewalk_unwind::recipe::Op;
@@ -57,22 +57,48 @@ struct Writer<'a> {
 fn entries<const N: usize>(image: &Image, symbol: &str) -> Option<Vec<(u64, [u64; N])>> {
     let start = *image.words(image.symbol(symbol)?)?.first()?;
     let addresses = (0..4096).map_while(|it| start.checked_add(8 * N as u64 * it));
-    let entry = |at: u64| Some((at, image.words(at..at.checked_add(8 * N as u64)?)?.try_into().ok()?));
-    Some(addresses.map_while(entry).take_while(|it: &(_, [_; N])| it.1[0] != 0).collect())
+    let entry = |at: u64| {
+        Some((
+            at,
+            image
+                .words(at..at.checked_add(8 * N as u64)?)?
+                .try_into()
+                .ok()?,
+        ))
+    };
+    Some(
+        addresses
+            .map_while(entry)
+            .take_while(|it: &(_, [_; N])| it.1[0] != 0)
+            .collect(),
+    )
 }
 
 impl<'a> Writer<'a> {
     fn new(image: &'a Image<'a>, excess: u64) -> Option<Self> {
         let field = |(at, [kind, field, _, is_static, _, address]): (u64, [u64; 6])| {
             let name = format!("{}::{}", image.text(kind)?, image.text(field)?);
-            Some((name, image.offset(if is_static as u32 == 0 { at + 32 } else { address })))
+            Some((
+                name,
+                image.offset(if is_static as u32 == 0 {
+                    at + 32
+                } else {
+                    address
+                }),
+            ))
         };
         let size = |(_, [kind, .., size]): (u64, [u64; 5])| Some((image.text(kind)?, size));
         let mut asm = Assembler::default();
         let [offset] = asm.registers();
         Some(Self {
-            fields: entries(image, "gHotSpotVMStructs")?.into_iter().filter_map(field).collect(),
-            sizes: entries(image, "gHotSpotVMTypes")?.into_iter().filter_map(size).collect(),
+            fields: entries(image, "gHotSpotVMStructs")?
+                .into_iter()
+                .filter_map(field)
+                .collect(),
+            sizes: entries(image, "gHotSpotVMTypes")?
+                .into_iter()
+                .filter_map(size)
+                .collect(),
             asm,
             image,
             excess,
@@ -121,7 +147,8 @@ impl<'a> Writer<'a> {
     /// Adds the symbol with the index in `a` of a constant pool. That of index 0 is empty.
     fn add_constant(&mut self, pool: Reg, [a, b]: [Reg; 2]) -> Option<()> {
         self.asm.multiply(a, a, 8);
-        self.asm.load_at(a, pool, a + *self.sizes.get("ConstantPool")?);
+        self.asm
+            .load_at(a, pool, a + *self.sizes.get("ConstantPool")?);
         self.add_symbol([a, b])
     }
 
@@ -139,7 +166,12 @@ impl<'a> Writer<'a> {
 
         // The lowest bit of the flags says that a table of lines follows the bytecode.
         let flags = ["ConstMethod::_flags", "ConstMethod::_flags._flags"];
-        self.field(b, code, flags.into_iter().find(|it| self.fields.contains_key(*it))?, 2)?;
+        self.field(
+            b,
+            code,
+            flags.into_iter().find(|it| self.fields.contains_key(*it))?,
+            2,
+        )?;
         self.asm.and(b, b, 1);
         self.asm.if_equal(b, 0, has_none);
         self.field(a, code, "ConstMethod::_code_size", 2)?;
@@ -157,9 +189,18 @@ impl<'a> Writer<'a> {
     }
 
     /// Adds the interpreted frame with this index, unless it is being built or taken down.
-    fn interpreted(&mut self, index: Reg, [fp, code, bytecode, a, b, c]: [Reg; 6], next: Label) -> Option<()> {
+    fn interpreted(
+        &mut self,
+        index: Reg,
+        [fp, code, bytecode, a, b, c]: [Reg; 6],
+        next: Label,
+    ) -> Option<()> {
         let [saved, placed, hidden] = self.asm.labels();
-        let (saved_bytecode, register) = if self.image.is_arm64 { (72, 22) } else { (64, 13) };
+        let (saved_bytecode, register) = if self.image.is_arm64 {
+            (72, 22)
+        } else {
+            (64, 13)
+        };
         self.asm.fp(fp, index);
         self.asm.fp(a, index + 1);
         self.asm.if_equal(fp, a, hidden);
@@ -246,7 +287,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Sets `scope` to that of the call which returns to `pc`, or goes to `none`.
-    fn find_scope(&mut self, scope: Reg, [blob, pc]: [Reg; 2], [low, high, a]: [Reg; 3], none: Label) -> Option<()> {
+    fn find_scope(
+        &mut self,
+        scope: Reg,
+        [blob, pc]: [Reg; 2],
+        [low, high, a]: [Reg; 3],
+        none: Label,
+    ) -> Option<()> {
         let ([halve, lower, found], size) = (self.asm.labels(), *self.sizes.get("PcDesc")?);
         size.is_power_of_two().then_some(())?;
         self.field(a, blob, "CodeBlob::_code_begin", 8)?;
@@ -276,8 +323,14 @@ impl<'a> Writer<'a> {
     }
 
     /// Adds the name for a pc in a compiled method. Only calls say what is inlined there.
-    fn compiled(&mut self, index: Reg, [blob, pc, code, a, b, c]: [Reg; 6], named: Label) -> Option<()> {
-        let ([scope, stream], [is_caller, each_scope, alone]) = (self.asm.registers(), self.asm.labels());
+    fn compiled(
+        &mut self,
+        index: Reg,
+        [blob, pc, code, a, b, c]: [Reg; 6],
+        named: Label,
+    ) -> Option<()> {
+        let ([scope, stream], [is_caller, each_scope, alone]) =
+            (self.asm.registers(), self.asm.labels());
         self.asm.if_not_equal(index, 0, is_caller);
         self.asm.set(pc, 0);
         self.asm.at(is_caller);
@@ -401,11 +454,18 @@ fn decode(parts: &[&[u8]], excess: u64) -> Option<Vec<Function>> {
         (!class.is_empty() && !method.is_empty()).then_some(())?;
         let table = line_table(table, excess).unwrap_or_default();
         let start_line = table.iter().map(|it| it.1).filter(|&it| it != 0).min();
-        let package = &class[..class.iter().rposition(|&it| it == b'/').map_or(0, |it| it + 1)];
+        let package = &class[..class
+            .iter()
+            .rposition(|&it| it == b'/')
+            .map_or(0, |it| it + 1)];
         let (class, lines) = (name(class).replace('/', "."), Lines::Table(table));
         Some(Function {
             name: format!("{class}.{}", name(method)).into(),
-            source: name(if file.is_empty() { Vec::new() } else { [package, file].concat() }),
+            source: name(if file.is_empty() {
+                Vec::new()
+            } else {
+                [package, file].concat()
+            }),
             start_line: start_line.unwrap_or(0),
             lines: match index {
                 [index] => Lines::Always(lines.at(number(index) as u32)),
@@ -416,7 +476,7 @@ fn decode(parts: &[&[u8]], excess: u64) -> Option<Vec<Function>> {
     parts.chunks(5).map(method).collect()
 }
 
-fn describe(image: &Image) -> Option<(Vec<Op>, Decoder)> {
+fn describe(image: &Image) -> Option<Description> {
     let excess = match version(image)? {
         17 => 0,
         21 => 1,

@@ -9,7 +9,7 @@ use crate::{
     assembler::{Assembler, Reg},
     function::{number, Function, Lines},
     image::Image,
-    runtime::{Decoder, Family},
+    runtime::{Description, Family},
 };
 use framewalk_profile::profile::name;
 use framewalk_unwind::recipe::Op;
@@ -41,7 +41,14 @@ struct Layout {
 
 const fn version(version: &'static str, api: &'static str, offsets: [u64; 4]) -> Layout {
     let [globals_frame, function_length, function_instructions, function_file] = offsets;
-    Layout { version, api, globals_frame, function_length, function_instructions, function_file }
+    Layout {
+        version,
+        api,
+        globals_frame,
+        function_length,
+        function_instructions,
+        function_file,
+    }
 }
 
 const LAYOUTS: [Layout; 6] = [
@@ -165,6 +172,6 @@ fn decode(parts: &[&[u8]]) -> Option<Vec<Function>> {
     Some(vec![function])
 }
 
-fn describe(image: &Image) -> Option<(Vec<Op>, Decoder)> {
+fn describe(image: &Image) -> Option<Description> {
     Some((recipe(image, layout(image)?)?, Box::new(decode)))
 }

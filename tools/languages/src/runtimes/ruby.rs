@@ -9,7 +9,7 @@ use crate::{
     assembler::{Assembler, Label, Reg, ORIGIN, THREAD_POINTER},
     function::{number, Function, Lines},
     image::Image,
-    runtime::{Decoder, Family},
+    runtime::{Description, Family},
 };
 use framewalk_unwind::recipe::Op;
 use object::{elf, read::elf::ProgramHeader, LittleEndian as LE};
@@ -89,14 +89,22 @@ fn find_thread_locals(asm: &mut Assembler, image: &Image, [block, a]: [Reg; 2]) 
             asm.add(block, THREAD_POINTER, a - variable);
         }
         // A program's own are next to the thread pointer.
-        (None, false) => asm.set(block, THREAD_POINTER - size.checked_next_multiple_of(alignment)?),
+        (None, false) => asm.set(
+            block,
+            THREAD_POINTER - size.checked_next_multiple_of(alignment)?,
+        ),
         (None, true) => asm.set(block, THREAD_POINTER + alignment.max(16)),
     }
     Some(size.min(1024))
 }
 
 /// Sets `frame` to the thread's newest and `bottom` to its oldest, or goes to `none`.
-fn find_frames(asm: &mut Assembler, image: &Image, [frame, bottom]: [Reg; 2], none: Label) -> Option<()> {
+fn find_frames(
+    asm: &mut Assembler,
+    image: &Image,
+    [frame, bottom]: [Reg; 2],
+    none: Label,
+) -> Option<()> {
     let ([block, offset, context, a], [each_word]) = (asm.registers(), asm.labels());
     let size = find_thread_locals(asm, image, [block, a])?;
     asm.at(each_word);
@@ -232,20 +240,36 @@ fn run_starts(bitmap: &[u8]) -> Vec<u32> {
     let rises = ranks.scan(0, |last, rank| Some(rank > std::mem::replace(last, rank)));
     let bytes = blocks.chunks_exact(BLOCK_BYTES).flat_map(|it| &it[16..]);
     let bits = bytes.flat_map(|byte| (0..8).map(move |it| (byte >> it) & 1 != 0));
-    rises.chain(bits).zip(0..).filter(|it| it.0).map(|it| it.1).collect()
+    rises
+        .chain(bits)
+        .zip(0..)
+        .filter(|it| it.0)
+        .map(|it| it.1)
+        .collect()
 }
 
 fn decode(parts: &[&[u8]]) -> Option<Vec<Function>> {
     let (&[label, path, first_line], tables) = parts.split_first_chunk()?;
-    let runs = tables.first().copied().unwrap_or_default().chunks_exact(RUN_SIZE);
+    let runs = tables
+        .first()
+        .copied()
+        .unwrap_or_default()
+        .chunks_exact(RUN_SIZE);
     let starts = tables.get(1).map_or(vec![0], |it| run_starts(it));
     // A frame's pc is past the start of its instruction, unless it has run none.
-    let starts = starts.into_iter().map(|it| if it == 0 { 0 } else { it + 1 });
+    let starts = starts
+        .into_iter()
+        .map(|it| if it == 0 { 0 } else { it + 1 });
     let lines = Lines::Table(starts.zip(runs.map(|it| number(&it[..4]) as u32)).collect());
-    Some(vec![Function::in_file(label, path, number(first_line) as u32, lines)])
+    Some(vec![Function::in_file(
+        label,
+        path,
+        number(first_line) as u32,
+        lines,
+    )])
 }
 
-fn describe(image: &Image) -> Option<(Vec<Op>, Decoder)> {
+fn describe(image: &Image) -> Option<Description> {
     matches!(version(image)?, [3, 3 | 4]).then_some(())?;
     Some((recipe(image)?, Box::new(decode)))
 }

@@ -10,7 +10,7 @@ use crate::{
     assembler::{Assembler, Label, Reg, NATIVES, THREAD_POINTER, ZERO},
     function::{number, widened, Function, Lines},
     image::Image,
-    runtime::{Decoder, Family},
+    runtime::{Description, Family},
 };
 use framewalk_unwind::recipe::{Op, ANONYMOUS};
 use std::ops::Range;
@@ -84,12 +84,16 @@ fn version(image: &Image) -> Option<[u64; 2]> {
 }
 
 fn layout(image: &Image) -> Option<Layout> {
-    let constant = |name: &str| image.integer(image.symbols_like(&format!("v8dbg_{name}")).next()?, 4);
+    let constant =
+        |name: &str| image.integer(image.symbols_like(&format!("v8dbg_{name}")).next()?, 4);
     // With compressed pointers, all offsets differ.
     let is_known = matches!(version(image)?, [10, 2] | [11, 3] | [12, 4]);
     (is_known && constant("SmiShiftSize")? == 31).then_some(())?;
     // That code is far longer than anything else that has no unwind entry.
-    let pairs = image.functions().windows(2).map(|it| it[0].end..it[1].start);
+    let pairs = image
+        .functions()
+        .windows(2)
+        .map(|it| it[0].end..it[1].start);
     let gap = pairs.max_by_key(|it| it.end.saturating_sub(it.start))?;
     Some(Layout {
         function_shared: constant("class_JSFunction__shared__")?.checked_sub(1)?,
@@ -120,7 +124,15 @@ struct Text {
 }
 
 /// Finds the characters of a string. It has none if it is no string, or is in several pieces.
-fn find_characters(asm: &mut Assembler, Text { data, length, width, scratch: [form, start] }: Text) {
+fn find_characters(
+    asm: &mut Assembler,
+    Text {
+        data,
+        length,
+        width,
+        scratch: [form, start],
+    }: Text,
+) {
     let [each_string, not_slice, inside, external, placed, empty, done] = asm.labels();
     asm.set(start, 0);
     type_of(asm, width, data, empty);
@@ -221,9 +233,15 @@ fn add_line(asm: &mut Assembler, script: Reg, slot: Reg, text: Text) {
 
 fn recipe(layout: &Layout) -> Vec<Op> {
     let mut asm = Assembler::default();
-    let [index, place, fp, shared, script, scope, a, b, data, length, width, c, d] = asm.registers();
+    let [index, place, fp, shared, script, scope, a, b, data, length, width, c, d] =
+        asm.registers();
     let [next, is_v8s, built_in, named, no_function, end] = asm.labels();
-    let text = Text { data, length, width, scratch: [c, d] };
+    let text = Text {
+        data,
+        length,
+        width,
+        scratch: [c, d],
+    };
     asm.set(index, u64::MAX);
     asm.at(next);
     asm.add(index, index, 1);
@@ -295,18 +313,25 @@ fn decode(parts: &[&[u8]]) -> Option<Vec<Function>> {
     let pairs = parts.chunks_exact(2);
     let line = pairs.remainder().first().map_or(0, |it| number(it) as u32);
     let mut texts: Vec<_> = pairs.map(|it| widened(it[1], number(it[0]))).collect();
-    let script = texts.split_off(texts.len().min(2)).pop().unwrap_or_default();
+    let script = texts
+        .split_off(texts.len().min(2))
+        .pop()
+        .unwrap_or_default();
     let name = texts.iter().find(|it| !it.is_empty());
     let name = name.map_or(&b"<anonymous>"[..], |it| it);
     let path = script.strip_prefix(b"file://").unwrap_or(&script);
     let mut function = Function::in_file(name, path, line, Lines::Always(line));
     // Many functions have no name, or the same one.
-    if let Some(start) = function.name.strip_suffix(')').filter(|_| line != 0 && !path.is_empty()) {
+    if let Some(start) = function
+        .name
+        .strip_suffix(')')
+        .filter(|_| line != 0 && !path.is_empty())
+    {
         function.name = format!("{start}:{line})").into();
     }
     Some(vec![function])
 }
 
-fn describe(image: &Image) -> Option<(Vec<Op>, Decoder)> {
+fn describe(image: &Image) -> Option<Description> {
     Some((recipe(&layout(image)?), Box::new(decode)))
 }

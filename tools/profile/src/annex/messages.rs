@@ -210,7 +210,8 @@ impl StoredLanguages {
             is_inlined: it.is_inlined,
             ..StoredFrame::new(0, it)
         };
-        let stack = |(it, id): (&Step, u32)| [id - it.outer.0, it.depth, it.frame.map_or(0, |it| it + 1)];
+        let stack =
+            |(it, id): (&Step, u32)| [id - it.outer.0, it.depth, it.frame.map_or(0, |it| it + 1)];
         Self {
             frames: languages.frames.iter().map(frame).collect(),
             stacks: languages.steps.iter().zip(1..).flat_map(stack).collect(),
@@ -220,7 +221,10 @@ impl StoredLanguages {
 
     pub fn restore(self) -> io::Result<(LanguageStacks, Vec<StackId>)> {
         let mut languages = LanguageStacks::default();
-        let frames = self.frames.into_iter().map(|it| languages.frame(&it.restore()));
+        let frames = self
+            .frames
+            .into_iter()
+            .map(|it| languages.frame(&it.restore()));
         let (frames, mut ids) = (Vec::from_iter(frames), vec![StackId::NONE]);
         let add = |it: &[u32]| {
             let outer = *ids.get(ids.len().checked_sub(it[0] as usize)?)?;
@@ -229,8 +233,13 @@ impl StoredLanguages {
             Some(())
         };
         let is_sound = self.stacks.chunks_exact(3).try_for_each(add);
-        let of_notes = self.of_notes.iter().map(|&it| ids.get(it as usize).copied());
-        let of_notes = is_sound.and(of_notes.collect()).ok_or(io::ErrorKind::InvalidData)?;
+        let of_notes = self
+            .of_notes
+            .iter()
+            .map(|&it| ids.get(it as usize).copied());
+        let of_notes = is_sound
+            .and(of_notes.collect())
+            .ok_or(io::ErrorKind::InvalidData)?;
         Ok((languages, of_notes))
     }
 }

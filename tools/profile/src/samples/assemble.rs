@@ -60,7 +60,10 @@ impl NamedSites {
         let sites = callers.iter().rev().chain(&stack.sampled);
         let native = |&site: &u32| {
             let NamedSite { frames, file, .. } = &self.sites[site as usize];
-            Native { frames, file: *file }
+            Native {
+                frames,
+                file: *file,
+            }
         };
         sites.map(native).collect()
     }
@@ -110,7 +113,11 @@ pub fn profiles(
             let stack = Stack {
                 labels: owners[stack.owner as usize],
                 walk: named.walk(&stack),
-                frames: merge(&named.natives(&stack), &languages.steps_of(stack.language), shows_interpreters),
+                frames: merge(
+                    &named.natives(&stack),
+                    &languages.steps_of(stack.language),
+                    shows_interpreters,
+                ),
             };
             profile.add(stack, amount)
         });

@@ -25,7 +25,9 @@ impl Memory for Pattern {
     fn read_u64(&self, address: Address) -> Option<u64> {
         let offset = address.0.checked_sub(START).filter(|&it| it <= 0xfff8)? as usize;
         let byte = |index| self.0.get((offset + index) % self.0.len().max(1)).copied();
-        Some(u64::from_le_bytes(std::array::from_fn(|index| byte(index).unwrap_or(0))))
+        Some(u64::from_le_bytes(std::array::from_fn(|index| {
+            byte(index).unwrap_or(0)
+        })))
     }
 }
 
@@ -67,7 +69,10 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<(u8, u8, u8, u8, i32)>, Vec<u8>)| {
     let stack = Stack {
         pc: Address(START),
         callers: &[START + 8, 0, u64::MAX],
-        places: &[Place { sp: START, fp: START + 64 }; 2],
+        places: &[Place {
+            sp: START,
+            fp: START + 64,
+        }; 2],
         origin: Address(START),
         thread_pointer: START + 4090,
         process: [1, 2],

@@ -43,7 +43,11 @@ impl Runtime {
 
     /// The other builds for a language that can be found: Debian's, and then conda-forge's.
     pub fn others(language: &'static Language) -> Vec<Self> {
-        let arch = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+        let arch = if cfg!(target_arch = "x86_64") {
+            "amd64"
+        } else {
+            "arm64"
+        };
         let root = roots().join(format!("languages-{arch}"));
         let program = match language.program {
             "java" => format!("usr/lib/jvm/java-21-openjdk-{arch}/bin/java"),
@@ -55,7 +59,10 @@ impl Runtime {
             root: Some(root),
             ..Self::installed(language)
         };
-        let prefixes = fs::read_dir(roots().join("conda")).into_iter().flatten().flatten();
+        let prefixes = fs::read_dir(roots().join("conda"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut prefixes: Vec<_> = prefixes.filter(|_| arch == "amd64").collect();
         prefixes.sort_by_key(fs::DirEntry::path);
         let condas = prefixes.iter().map(|it| Self {
@@ -63,12 +70,19 @@ impl Runtime {
             program: it.path().join("bin").join(language.program),
             ..Self::installed(language)
         });
-        [debians].into_iter().chain(condas).filter(|it| it.program.exists()).collect()
+        [debians]
+            .into_iter()
+            .chain(condas)
+            .filter(|it| it.program.exists())
+            .collect()
     }
 
     /// Writes the program into `directory`, and returns the command that runs it with default flags.
     pub fn command(&self, directory: &Path) -> Result<Command> {
-        let (file, mut command) = (directory.join(self.language.file), Command::new(&self.program));
+        let (file, mut command) = (
+            directory.join(self.language.file),
+            Command::new(&self.program),
+        );
         fs::write(&file, self.language.source())?;
         if let Some(root) = &self.root {
             let libraries = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
@@ -102,7 +116,10 @@ pub struct Running {
 
 impl Running {
     pub fn next_round(&mut self) -> Result<()> {
-        ensure!(self.output.read_line(&mut String::new())? != 0, "the program has ended");
+        ensure!(
+            self.output.read_line(&mut String::new())? != 0,
+            "the program has ended"
+        );
         Ok(())
     }
 }
@@ -115,7 +132,11 @@ impl Drop for Running {
 
 /// The name that a frame's function has in the generated source, if it is one of those.
 pub fn generated_name(frame: &Frame) -> Option<&str> {
-    let name = frame.function.split(" (").next()?.trim_start_matches("Tree.");
+    let name = frame
+        .function
+        .split(" (")
+        .next()?
+        .trim_start_matches("Tree.");
     let path = name.strip_prefix('f').filter(|it| !it.is_empty())?;
     path.bytes().all(|it| b"01".contains(&it)).then_some(name)
 }
@@ -135,12 +156,17 @@ pub struct Tally {
 impl Tally {
     /// Counts samples with these frames, outermost first.
     pub fn add(&mut self, language: &Language, source: &[&str], frames: &[&Frame], samples: u64) {
-        let own: Vec<_> = frames.iter().filter_map(|it| Some((generated_name(it)?, *it))).collect();
+        let own: Vec<_> = frames
+            .iter()
+            .filter_map(|it| Some((generated_name(it)?, *it)))
+            .collect();
         let is_true = |(index, &(name, frame)): (usize, &(&str, &Frame))| {
             let callee = own.get(index + 1).map(|it| it.0);
             let before = source.get(..frame.line as usize).unwrap_or_default();
             let defined = before.iter().rev().find_map(|it| language.defined_in(it));
-            let call = callee.and_then(|it| it.get(..name.len() + 1)).filter(|_| language.has_lines);
+            let call = callee
+                .and_then(|it| it.get(..name.len() + 1))
+                .filter(|_| language.has_lines);
             // Of a compiled method that is running, the JVM does not know the line.
             let has_line = match before.last() {
                 Some(line) => defined == Some(name) && call.is_none_or(|it| line.contains(it)),
@@ -151,7 +177,9 @@ impl Tally {
         };
         if !own.iter().enumerate().all(is_true) {
             self.wrong += samples;
-            let shown = frames.iter().map(|it| format!("{}:{} ", it.function, it.line));
+            let shown = frames
+                .iter()
+                .map(|it| format!("{}:{} ", it.function, it.line));
             self.first_wrong.get_or_insert(shown.collect());
         } else if own.len() == programs::DEPTH {
             self.right += samples;
@@ -167,7 +195,10 @@ impl Tally {
     /// Fails unless enough are right, and under one in a thousand wrong.
     pub fn check(&self, language: &Language) -> Result<()> {
         let is_right = self.right * 100 >= self.all() * language.goal;
-        ensure!(self.all() >= 100 && is_right && self.wrong * 1000 < self.all(), "{self}");
+        ensure!(
+            self.all() >= 100 && is_right && self.wrong * 1000 < self.all(),
+            "{self}"
+        );
         Ok(())
     }
 }
@@ -175,7 +206,15 @@ impl Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let share = 100.0 * self.right as f64 / self.all() as f64;
-        write!(f, "{share:.1}% of {} right, {} short, {} wrong", self.all(), self.short, self.wrong)?;
-        self.first_wrong.iter().try_for_each(|it| write!(f, ", such as {it}"))
+        write!(
+            f,
+            "{share:.1}% of {} right, {} short, {} wrong",
+            self.all(),
+            self.short,
+            self.wrong
+        )?;
+        self.first_wrong
+            .iter()
+            .try_for_each(|it| write!(f, ", such as {it}"))
     }
 }

@@ -38,7 +38,7 @@ impl World {
     }
 
     pub fn register(&self, number: u16) -> u64 {
-        match number == self.machine.pc_number().into() {
+        match number == u16::from(self.machine.pc_number()) {
             true => self.pc,
             false => self.memory(number.into()),
         }

@@ -14,7 +14,7 @@ use std::{
 };
 
 /// The root files of the crates, from the top of the tree.
-const CRATES: [&str; 5] = [
+const CRATES: [&str; 6] = [
     "rust/unwind/lib.rs",
     "rust/framewalk.rs",
     "rust/sys/port/stock/kernel/lib.rs",

@@ -65,14 +65,22 @@ impl<'a> Stopped<'a> {
             memory,
             codes: Codes::default(),
             inode,
-            registers: Registers { machine, general, pc, thumb },
+            registers: Registers {
+                machine,
+                general,
+                pc,
+                thumb,
+            },
             thread_pointer: r.fs_base,
         })
     }
 
     fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
         let mut bytes = [0; N];
-        self.memory.read_exact_at(&mut bytes, address.0).ok().map(|()| bytes)
+        self.memory
+            .read_exact_at(&mut bytes, address.0)
+            .ok()
+            .map(|()| bytes)
     }
 }
 
@@ -130,7 +138,8 @@ impl recipe::Names for Sent {
     }
 
     fn send(&mut self, hash: u64, words: &[u64]) {
-        self.0.insert(hash, words.iter().flat_map(|it| it.to_le_bytes()).collect());
+        self.0
+            .insert(hash, words.iter().flat_map(|it| it.to_le_bytes()).collect());
     }
 }
 
@@ -138,7 +147,10 @@ impl recipe::Names for Sent {
 fn worker(process: &Process, language: &Language) -> Result<u32> {
     let mut threads: Vec<_> = process.threads().collect();
     threads.sort_by_key(|&it| it.wrapping_sub(process.pid()));
-    threads.get(usize::from(language.program == "java")).copied().context("no such thread")
+    threads
+        .get(usize::from(language.program == "java"))
+        .copied()
+        .context("no such thread")
 }
 
 fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
@@ -146,17 +158,31 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
     let mut running = runtime.start(directory.path())?;
     let (process, mut codes) = (Process::open(running.child.id())?, Codes::default());
     codes.refresh(&process)?;
-    let find = |code: &Code| Some((recognise(&process.open_mapped(&code.mapping).ok()?)?, code.mapping.inode));
-    let (known, inode) = match codes.0.iter().find_map(|it| find(it)).context("no runtime")? {
+    let find = |code: &Code| {
+        Some((
+            recognise(&process.open_mapped(&code.mapping).ok()?)?,
+            code.mapping.inode,
+        ))
+    };
+    let (known, inode) = match codes
+        .0
+        .iter()
+        .find_map(|it| find(it))
+        .context("no runtime")?
+    {
         (Found::Known(known), inode) => (known, inode),
         (Found::Unknown(name), _) => bail!("{name} is not known"),
     };
-    let (tid, memory) = (worker(&process, runtime.language)?, File::open(process.proc("mem"))?);
+    let (tid, memory) = (
+        worker(&process, runtime.language)?,
+        File::open(process.proc("mem"))?,
+    );
     let pipe = rustix::io::dup(running.output.get_mut())?;
     std::thread::spawn(|| io::copy(&mut File::from(pipe), &mut io::sink()));
 
     let (mut cache, mut space) = (Box::new(Cache::EMPTY), Box::new(Workspace::EMPTY));
-    let (mut sent, mut names, mut stacks) = (Sent::default(), Names::default(), LanguageStacks::default());
+    let (mut sent, mut names, mut stacks) =
+        (Sent::default(), Names::default(), LanguageStacks::default());
     let (mut tally, mut hint, mut random) = (Tally::default(), 0, fastrand::Rng::with_seed(1));
     let source = fs::read_to_string(directory.path().join(runtime.language.file))?;
     let source: Vec<_> = source.lines().collect();
@@ -179,9 +205,17 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
         };
         let (mut pcs, mut places) = (vec![thread.registers.pc.0; 256], Places(Vec::new()));
         let (count, end) = snapshot.walk(Some(&mut cache), &mut pcs[1..], &mut places);
-        let in_file = |pc: &u64| codes.at(Address(*pc)).filter(|it| it.mapping.inode == inode);
+        let in_file = |pc: &u64| {
+            codes
+                .at(Address(*pc))
+                .filter(|it| it.mapping.inode == inode)
+        };
         let anchor = pcs[..=count].iter().position(|it| in_file(it).is_some());
-        let mut all = codes.0.iter().map(|it| &**it).filter(|it| it.mapping.inode == inode);
+        let mut all = codes
+            .0
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| it.mapping.inode == inode);
         let code = anchor.and_then(|it| in_file(&pcs[it])).or(all.next());
         let stack = Stack {
             pc: thread.registers.pc,
@@ -191,10 +225,25 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
             thread_pointer: thread.thread_pointer,
             process: [1, 1],
         };
-        let (outcome, frames) = recipe::run((&known.recipe, 1), &thread, &stack, &mut sent, &mut hint, &mut space);
-        sent.0.iter().for_each(|(&hash, parts)| names.add(&known, hash, parts, 0));
+        let (outcome, frames) = recipe::run(
+            (&known.recipe, 1),
+            &thread,
+            &stack,
+            &mut sent,
+            &mut hint,
+            &mut space,
+        );
+        sent.0
+            .iter()
+            .for_each(|(&hash, parts)| names.add(&known, hash, parts, 0));
         let (natives, anchor) = (count as u32 + 1, anchor.map(|it| it as u32));
-        let list = List { outcome, frames, natives, end, anchor };
+        let list = List {
+            outcome,
+            frames,
+            natives,
+            end,
+            anchor,
+        };
         let stack = names.stack(&known, &list, &mut stacks).unwrap_or_default();
         tally.add(runtime.language, &source, &stacks.frames_of(stack), 1);
     }
@@ -219,7 +268,10 @@ fn debians_python_and_node() {
 #[test]
 #[ignore = "needs the runtimes of make test-long PARTS=languages"]
 fn other_builds() {
-    let all: Vec<_> = Language::ALL.into_iter().flat_map(Runtime::others).collect();
+    let all: Vec<_> = Language::ALL
+        .into_iter()
+        .flat_map(Runtime::others)
+        .collect();
     assert!(all.len() >= 3, "the runtimes are not there");
     check(all, 1200);
 }

@@ -56,7 +56,13 @@ impl Follower {
     }
 
     /// Follows all but perf in a thread, until the result is dropped.
-    pub fn beside(self, perf: u32, kept: Kept, perf_maps: PerfMaps, runtimes: Option<Arc<Runtimes>>) -> Arc<()> {
+    pub fn beside(
+        self,
+        perf: u32,
+        kept: Kept,
+        perf_maps: PerfMaps,
+        runtimes: Option<Arc<Runtimes>>,
+    ) -> Arc<()> {
         let alive = Arc::new(());
         let owner = Arc::downgrade(&alive);
         thread::spawn(move || {

@@ -30,7 +30,10 @@ pub fn attach(device: &Device, process: Option<&Process>, out: &mut Output) -> R
             Error::Permission { .. } => "they take the right to attach a debugger, so run as root",
             _ => "the loaded module is older than this program; run `rmmod framewalk` as root",
         };
-        out.note("warning", &format!("there will be no frames of Python, Java and the like: {cure}"));
+        out.note(
+            "warning",
+            &format!("there will be no frames of Python, Java and the like: {cure}"),
+        );
     }
     Ok(())
 }
@@ -60,7 +63,10 @@ impl Listener {
             device.try_clone()
         });
         let warn = |error: &_| {
-            out.note("warning", &format!("stacks will be judged by where they end: {error}"))
+            out.note(
+                "warning",
+                &format!("stacks will be judged by where they end: {error}"),
+            )
         };
         Some(Self {
             runtimes: Runtimes::new(started.inspect_err(warn).ok()?),
@@ -84,7 +90,12 @@ impl Listener {
         let (mut notes, runtimes) = (Vec::new(), self.runtimes.clone());
         // The samples whose notes are lost are judged by where they end, and `report` says so.
         runtimes.device.read_all_notes(|note| match note {
-            framewalk::Note::Name { tag, time, hash, parts } => {
+            framewalk::Note::Name {
+                tag,
+                time,
+                hash,
+                parts,
+            } => {
                 if let Some(runtime) = runtimes.by_tag(tag) {
                     self.names.add(&runtime, hash, parts, time);
                 }

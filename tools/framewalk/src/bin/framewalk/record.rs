@@ -170,7 +170,9 @@ fn run_perf(
     let (device, depth) = (&supplier.device, DeepStacks::ask());
     let named = attach(arguments, supplier, out)?;
     let wants_notes = file.is_some() && perf::is_monotonic(arguments);
-    let listener = wants_notes.then(|| Listener::start(device, NOTES, out)).flatten();
+    let listener = wants_notes
+        .then(|| Listener::start(device, NOTES, out))
+        .flatten();
     let runtimes = listener.as_ref().map(|it| it.runtimes.clone());
     let mut gatherer = Gatherer::start(listener);
     let scope = if arguments.is_system_wide() {
@@ -191,7 +193,11 @@ fn run_perf(
     });
 
     if let Some(runtimes) = &runtimes {
-        arguments.command.first().into_iter().for_each(|it| runtimes.expect(it));
+        arguments
+            .command
+            .first()
+            .into_iter()
+            .for_each(|it| runtimes.expect(it));
         runtimes.settle();
     }
 

@@ -103,7 +103,9 @@ fn process(device: &Device, process: &Process, out: &mut Output) -> Result {
     let bare: Vec<_> = bare.into_iter().map(|mapping| mapping.path).collect();
 
     let (pid, name, runtimes) = (process.pid(), process.name(), runtimes_in(process));
-    let listed = runtimes.iter().map(|(name, known)| json!({ "name": name, "known": known }));
+    let listed = runtimes
+        .iter()
+        .map(|(name, known)| json!({ "name": name, "known": known }));
     let value = json!({
         "pid": pid, "name": name, "attached": attached, "tables": found.tables,
         "without_table": bare, "runtimes": Vec::from_iter(listed),

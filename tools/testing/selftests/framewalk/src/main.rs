@@ -131,7 +131,8 @@ fn main() -> Result<ExitCode> {
         let is_hot = matches!(name, "storm.storm" | "hooks.unloading_under_sampling");
         let filters = &OPTIONS.filters;
         OPTIONS.hot_reloads.is_none_or(|hot| hot == is_hot)
-            && (OPTIONS.groups.is_empty() || OPTIONS.groups.iter().any(|group| name.starts_with(group)))
+            && (OPTIONS.groups.is_empty()
+                || OPTIONS.groups.iter().any(|group| name.starts_with(group)))
             && !OPTIONS.except.iter().any(|start| name.starts_with(start))
             && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     };

@@ -27,7 +27,10 @@ fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)
     let before = device.stats()?.all_walks();
     let options = format!("record --json -q -N --no-bpf-event -e cpu-clock -F {rate} -p {pid}");
     let mut command = Command::new("framewalk");
-    let record = command.args(options.split(' ')).stdout(Stdio::piped()).spawn()?;
+    let record = command
+        .args(options.split(' '))
+        .stdout(Stdio::piped())
+        .spawn()?;
     while device.stats()?.all_walks() < before + 50 {
         pace(&mut running.output, UNSAMPLED / 5)?;
     }
@@ -48,8 +51,14 @@ fn measure(runtime: &Runtime) -> Result<()> {
         let (sampled, summary) = recorded(&mut running, rate)?;
         let after = pace(&mut running.output, UNSAMPLED)?;
         let lost = 100.0 * (1.0 - 2.0 * sampled / (before + after));
-        println!("\n{} at {rate} Hz: {lost:.2}% lost; {}", runtime.label, summary["languages"]);
-        ensure!(summary["languages"]["listed"].as_u64() > Some(0), "{summary}");
+        println!(
+            "\n{} at {rate} Hz: {lost:.2}% lost; {}",
+            runtime.label, summary["languages"]
+        );
+        ensure!(
+            summary["languages"]["listed"].as_u64() > Some(0),
+            "{summary}"
+        );
         if rate == 99 {
             let has_jit = [JAVA.program, JAVASCRIPT.program].contains(&runtime.language.program);
             at_most("% of its throughput", lost, if has_jit { 3.0 } else { 1.0 });

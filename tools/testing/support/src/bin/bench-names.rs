@@ -9,6 +9,9 @@ use framewalk_testing::shell;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+/// Has `report` show the frames that perf does.
+const NATIVE: &str = r"--interpreter-frames --hide '\.py$|^<.*>$'";
+
 /// The goal for the frames that are neither named nor told apart as a function, in per cent.
 const GOAL: f64 = 1.0;
 
@@ -56,7 +59,7 @@ struct Options {
 /// How many of a program's frames have no name, and how many have only their file's, in per cent.
 fn unnamed(program: &str) -> Result<String> {
     let folded = shell(&format!(
-        "framewalk report --no-inline --only process={program} --folded - {program}.data"
+        "framewalk report --no-inline {NATIVE} --only process={program} --folded - {program}.data"
     ))?;
     let (mut all, mut apart, mut bare) = (0.0, 0.0, 0.0);
     for (stack, weight) in folded.lines().filter_map(|it| it.rsplit_once(' ')) {
@@ -83,7 +86,7 @@ fn unnamed(program: &str) -> Result<String> {
 /// For each thread, the functions of each sample from the innermost on.
 fn our_stacks(program: &str) -> Result<HashMap<String, Vec<Vec<String>>>> {
     let written = shell(&format!(
-        "framewalk report --no-inline --firefox - {program}.data"
+        "framewalk report --no-inline {NATIVE} --firefox - {program}.data"
     ))?;
     let (profile, mut threads) = (
         serde_json::from_str::<Value>(&written)?,

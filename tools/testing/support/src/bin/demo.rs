@@ -8,11 +8,14 @@ use framewalk_testing::{module, profile::Profile, shell};
 use inferno::flamegraph;
 use std::fs;
 
-const PYTHON: &str = r#"python3 -S -c '
+const SCRIPT: &str = r#"
 import json, re
-for _ in range(300):
-    words = json.loads(json.dumps([{"n": str(i * i)} for i in range(50)]))
-    sorted(re.sub("1+", "-", word["n"]) for word in words)'"#;
+def load(): return json.loads(json.dumps([{"n": str(i * i)} for i in range(50)], indent=1))
+def clean(word): return re.sub("1+", "-", word["n"])
+def rank(words): return sorted(words, key=clean)
+for _ in range(300): rank(load())
+"#;
+const PYTHON: &str = "python3 -S /tmp/words.py";
 const SQL: &str =
     "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n limit 150000)
     select count(distinct i % 977) from n'";
@@ -23,17 +26,12 @@ const SUBJECT: &str = match cfg!(target_arch = "arm") {
     false => "SFrame only",
 };
 
-fn draw(profile: &Profile, title: &str, file: &str) -> Result<()> {
-    let folded = profile
-        .stacks
-        .iter()
-        .map(|stack| stack.iter().rev().cloned().collect::<Vec<_>>().join(";") + " 1");
-    let folded: Vec<_> = folded.collect();
+fn draw(folded: &str, title: &str, file: &str) -> Result<()> {
     let mut options = flamegraph::Options::default();
     (options.title, options.deterministic, options.min_width) = (title.into(), true, 0.5);
     Ok(flamegraph::from_lines(
         &mut options,
-        folded.iter().map(String::as_str),
+        folded.lines(),
         fs::File::create(file)?,
     )?)
 }
@@ -41,6 +39,7 @@ fn draw(profile: &Profile, title: &str, file: &str) -> Result<()> {
 fn main() -> Result<()> {
     let sample = std::env::args().nth(1).unwrap_or_default() + " 150";
     shell("head -c 1500000 /usr/bin/python3 > /tmp/input")?;
+    fs::write("/tmp/words.py", SCRIPT)?;
     let programs = [
         ("python3", PYTHON),
         ("gzip", "gzip -9 -c /tmp/input"),
@@ -80,14 +79,11 @@ fn main() -> Result<()> {
             "framewalk has failed on {name}"
         );
         if name == "python3" {
-            pythons = vec![
-                ("before", "frame pointers", stock),
-                ("after", "framewalk", ours),
-            ];
+            pythons = vec![("frame pointers", stock), ("framewalk", ours)];
         }
     }
 
-    for (file, method, profile) in &pythons {
+    for (method, profile) in &pythons {
         let stack = profile
             .stacks
             .iter()
@@ -98,11 +94,12 @@ fn main() -> Result<()> {
             .into_iter()
             .flatten()
             .for_each(|function| println!("    {function}"));
-        draw(
-            profile,
-            &format!("python3, perf record -g, with {method}"),
-            &format!("{file}.svg"),
-        )?;
     }
-    Ok(())
+
+    let fold = |stack: &Vec<String>| Vec::from_iter(stack.iter().rev().cloned()).join(";") + " 1";
+    let before = Vec::from_iter(pythons[0].1.stacks.iter().map(fold)).join("\n");
+    draw(&before, "python3 under perf record -g", "before.svg")?;
+    let record = "framewalk record -q -N --no-bpf-event -o /tmp/perf.data -e cpu-clock:u -F 499";
+    let after = shell(&format!("{record} --folded - -- {PYTHON}"))?;
+    draw(&after, "python3 under framewalk record", "after.svg")
 }

@@ -146,7 +146,10 @@ impl Language {
         lines.push(format!("{before}{name}{after}"));
         lines.extend(callees.iter().map(|it| self.call.replace('@', it)));
         if callees.is_empty() {
-            let body = [start].into_iter().chain([statement; STATEMENTS]).chain([end]);
+            let body = [start]
+                .into_iter()
+                .chain([statement; STATEMENTS])
+                .chain([end]);
             lines.extend(body.map(String::from));
         }
         lines.push(last.into());
@@ -162,6 +165,7 @@ impl Language {
 
     /// The function that a line starts.
     pub(super) fn defined_in<'a>(&self, line: &'a str) -> Option<&'a str> {
-        line.strip_prefix(self.function[0])?.strip_suffix(self.function[1])
+        line.strip_prefix(self.function[0])?
+            .strip_suffix(self.function[1])
     }
 }

@@ -112,7 +112,10 @@ impl Machine {
 
     /// The counts since the start.
     pub fn language_counts(&self) -> LanguageCounts {
-        self.listener.as_ref().map(|it| it.counts).unwrap_or_default()
+        self.listener
+            .as_ref()
+            .map(|it| it.counts)
+            .unwrap_or_default()
     }
 
     /// Learns what no record has told: what was there at the start, or when records were lost.
@@ -121,7 +124,9 @@ impl Machine {
         for process in Process::all().into_iter().flatten() {
             let running = names::running(&process);
             self.samples.discover(&running, now);
-            self.listener.iter().for_each(|it| it.runtimes.observe_running(&running));
+            self.listener
+                .iter()
+                .for_each(|it| it.runtimes.observe_running(&running));
         }
         self.cgroups.discover();
     }
@@ -136,7 +141,11 @@ impl Machine {
         });
         // A note is in its ring before its sample is, so these cover all that was just fetched.
         let notes = &mut self.samples.notes;
-        match self.listener.as_mut().map(|it| it.drain(&mut notes.languages)) {
+        match self
+            .listener
+            .as_mut()
+            .map(|it| it.drain(&mut notes.languages))
+        {
             Some(Ok(new)) => new.into_iter().for_each(|it| notes.add(it)),
             Some(Err(error)) => self.failure = Some(error),
             None => {}
@@ -210,7 +219,10 @@ impl Machine {
             unit: NANOSECONDS.into(),
             start: end.saturating_sub(length),
             end,
-            ..self.samples.name(places, self.shows_interpreters, labels).remove(0)
+            ..self
+                .samples
+                .name(places, self.shows_interpreters, labels)
+                .remove(0)
         };
         self.samples.sweep(now);
         self.listener.iter_mut().for_each(|it| it.sweep(now));

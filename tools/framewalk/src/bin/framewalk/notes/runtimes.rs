@@ -69,7 +69,9 @@ pub fn runtimes_in(process: &Process) -> Vec<(String, bool)> {
     let mut mappings = process.mappings().unwrap_or_default();
     mappings.retain(|it| it.executable && it.inode != 0);
     let files = Map::from_iter(mappings.iter().map(|it| (&it.path, it)));
-    let found = files.values().filter_map(|it| recognise(&process.open_mapped(it).ok()?));
+    let found = files
+        .values()
+        .filter_map(|it| recognise(&process.open_mapped(it).ok()?));
     found
         .map(|found| match found {
             Found::Known(runtime) => (runtime.name, true),
@@ -84,15 +86,23 @@ fn in_path(command: &OsStr) -> Option<PathBuf> {
         return Some(command.into());
     }
     let list = env::var_os("PATH")?;
-    env::split_paths(&list).map(|it| it.join(command)).find(|it| it.is_file())
+    env::split_paths(&list)
+        .map(|it| it.join(command))
+        .find(|it| it.is_file())
 }
 
 /// The words after the `#!` of a script.
 fn interpreter_of(script: &Path) -> Option<Vec<PathBuf>> {
     let mut line = Vec::new();
-    BufReader::new(files::open(script, 0)?.take(256)).read_until(b'\n', &mut line).ok()?;
+    BufReader::new(files::open(script, 0)?.take(256))
+        .read_until(b'\n', &mut line)
+        .ok()?;
     let words = line.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
-    Some(words.filter_map(|it| in_path(OsStr::from_bytes(it))).collect())
+    Some(
+        words
+            .filter_map(|it| in_path(OsStr::from_bytes(it)))
+            .collect(),
+    )
 }
 
 impl Runtimes {
@@ -123,7 +133,9 @@ impl Runtimes {
         let (found, mut state) = (recognise(file)?, self.state());
         match found {
             _ if state.known.len() + state.unknown.len() >= MAX_RUNTIMES => None,
-            Found::Known(runtime) => Some(state.known.insert_full(identity, runtime.into()).0 as u32),
+            Found::Known(runtime) => {
+                Some(state.known.insert_full(identity, runtime.into()).0 as u32)
+            }
             Found::Unknown(name) if state.unknown.contains(&name) => None,
             Found::Unknown(name) => {
                 let text = format!(
@@ -194,7 +206,11 @@ impl Runtimes {
         self.offer(key, |path| {
             let directory = files::proc_directory(pid);
             let mapped = format!("map_files/{:x}-{:x}", addresses.start, addresses.end);
-            vec![directory.join(mapped), directory.join("root").join(inside), path.into()]
+            vec![
+                directory.join(mapped),
+                directory.join("root").join(inside),
+                path.into(),
+            ]
         });
     }
 
@@ -213,7 +229,11 @@ impl Runtimes {
             }
         };
         let key = (OsStr::from_bytes(&map.path.as_slice()).into(), id);
-        self.offer_mapping(map.pid, map.address..map.address.saturating_add(map.length), key);
+        self.offer_mapping(
+            map.pid,
+            map.address..map.address.saturating_add(map.length),
+            key,
+        );
     }
 
     pub fn observe_running(self: &Arc<Self>, process: &RunningProcess) {
@@ -236,6 +256,9 @@ impl Runtimes {
 
     /// Waits until all files so far have been looked at, or some have long failed to answer.
     pub fn settle(&self) {
-        drop(self.is_idle.wait_timeout_while(self.state(), PATIENCE, |it| it.threads != 0));
+        drop(
+            self.is_idle
+                .wait_timeout_while(self.state(), PATIENCE, |it| it.threads != 0),
+        );
     }
 }

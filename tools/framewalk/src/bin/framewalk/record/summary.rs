@@ -40,7 +40,12 @@ fn ending(walk: Walk) -> Option<&'static str> {
 impl Summary {
     /// `machine` has the module's counts for the time of the recording. They are the recording's
     /// too, unless another profiler was at work.
-    pub fn new(machine: Stats, languages: LanguageCounts, profiles: &[Profile], files: Vec<Text>) -> Self {
+    pub fn new(
+        machine: Stats,
+        languages: LanguageCounts,
+        profiles: &[Profile],
+        files: Vec<Text>,
+    ) -> Self {
         let mut own = machine.clone();
         let counts = own.walks.values_mut().chain(own.frames.values_mut());
         counts.for_each(|count| *count = 0);
@@ -57,7 +62,11 @@ impl Summary {
         } else {
             own
         };
-        Self { stats, languages, files }
+        Self {
+            stats,
+            languages,
+            files,
+        }
     }
 
     pub fn show(&self, out: &mut Output) -> Result {
@@ -68,10 +77,17 @@ impl Summary {
             if explained * 100 < stats.all_walks() * 99 {
                 text += "; `framewalk stats -- COMMAND` shows where the others broke";
             }
-            let LanguageCounts { listed, inconsistent, out_of_budget } = self.languages;
+            let LanguageCounts {
+                listed,
+                inconsistent,
+                out_of_budget,
+            } = self.languages;
             let lacking = inconsistent + out_of_budget;
             if lacking * 100 > listed {
-                text += &format!("\n{lacking} of {} stacks lack the frames of their language", lacking + listed);
+                text += &format!(
+                    "\n{lacking} of {} stacks lack the frames of their language",
+                    lacking + listed
+                );
                 if out_of_budget > inconsistent {
                     text += "; those may take an eighth of a CPU, so give -F a lower rate";
                 }

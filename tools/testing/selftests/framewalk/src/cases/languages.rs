@@ -44,7 +44,9 @@ fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     let (pid, seconds) = (running.child.id(), if OPTIONS.long { 12 } else { 3 });
     let status = json(&format!("framewalk status --json {pid}"))?;
     assert_eq!(status["runtimes"][0]["known"], true, "{status}");
-    shell(&format!("framewalk record {QUICKLY} -e cpu-clock -F 99 -p {pid} -- sleep {seconds}"))?;
+    shell(&format!(
+        "framewalk record {QUICKLY} -e cpu-clock -F 99 -p {pid} -- sleep {seconds}"
+    ))?;
     drop(running);
     fs::remove_file(runtime.language.file)?;
 
@@ -53,12 +55,21 @@ fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     for (stack, amount) in &profile.stacks {
         // The threads of compilers and collectors have other names, or no frame of the language.
         let frames: Vec<_> = profile.frames_of(stack).collect();
-        let is_helper = frames.iter().any(|it| it.function.contains("node::")) && frames.iter().all(|it| !it.function.contains("node::Start")) && frames.iter().all(|it| generated_name(it).is_none());
-        if profile.owner(stack).is_some_and(|it| it.starts_with(runtime.language.program)) && !is_helper {
+        let is_helper = frames.iter().any(|it| it.function.contains("node::"))
+            && frames.iter().all(|it| !it.function.contains("node::Start"))
+            && frames.iter().all(|it| generated_name(it).is_none());
+        if profile
+            .owner(stack)
+            .is_some_and(|it| it.starts_with(runtime.language.program))
+            && !is_helper
+        {
             tally.add(runtime.language, &source, &frames, amount.samples);
         }
     }
-    note(format!("{}, {}: {tally}", runtime.label, status["runtimes"][0]["name"]));
+    note(format!(
+        "{}, {}: {tally}",
+        runtime.label, status["runtimes"][0]["name"]
+    ));
     tally.check(runtime.language)
 }
 
@@ -67,21 +78,42 @@ fn agrees_with_its_backtraces(runtime: &Runtime) -> Result<()> {
     let (program, mut record) = (runtime.command(".".as_ref())?, Command::new("framewalk"));
     let filter = format!("id == {}", libc::SYS_write);
     record.arg("record").args(QUICKLY.split(' '));
-    record.args(["-e", "raw_syscalls:sys_enter", "--filter", &filter, "--", "env"]);
-    record.args(program.get_envs().map(|(name, value)| [name, value.unwrap_or_default()].join("=".as_ref())));
-    record.arg(program.get_program()).args(program.get_args()).arg("traces");
+    record.args([
+        "-e",
+        "raw_syscalls:sys_enter",
+        "--filter",
+        &filter,
+        "--",
+        "env",
+    ]);
+    record.args(
+        program
+            .get_envs()
+            .map(|(name, value)| [name, value.unwrap_or_default()].join("=".as_ref())),
+    );
+    record
+        .arg(program.get_program())
+        .args(program.get_args())
+        .arg("traces");
 
     let is_generated = |it: &&str| it.starts_with("f0");
     let printed = output(&mut record)?;
-    let printed = printed.lines().map(|it| Vec::from_iter(it.split(' ').filter(is_generated)).join(" "));
+    let printed = printed
+        .lines()
+        .map(|it| Vec::from_iter(it.split(' ').filter(is_generated)).join(" "));
     let profile = profile()?;
     let recorded = profile.stacks.keys().map(|stack| {
         let frames = profile.frames_of(stack);
-        Vec::from_iter(frames.filter_map(|it| Some(format!("{}:{}", generated_name(it)?, it.line)))).join(" ")
+        Vec::from_iter(frames.filter_map(|it| Some(format!("{}:{}", generated_name(it)?, it.line))))
+            .join(" ")
     });
     let printed: BTreeSet<_> = printed.filter(|it| !it.is_empty()).collect();
     let recorded: BTreeSet<_> = recorded.filter(|it| !it.is_empty()).collect();
-    ensure!(printed.len() == 8 && printed == recorded, "{}:\n{printed:#?}\n{recorded:#?}", runtime.label);
+    ensure!(
+        printed.len() == 8 && printed == recorded,
+        "{}:\n{printed:#?}\n{recorded:#?}",
+        runtime.label
+    );
     Ok(())
 }
 
@@ -99,7 +131,10 @@ fn node() -> Result<()> {
 
 fn check_others(language: &'static Language) -> Result<()> {
     let all = Runtime::others(language);
-    ensure!(!all.is_empty(), Skip("the runtimes of make test-long PARTS=languages"));
+    ensure!(
+        !all.is_empty(),
+        Skip("the runtimes of make test-long PARTS=languages")
+    );
     let failures: Vec<_> = all.iter().filter_map(|it| check(it).err()).collect();
     ensure!(failures.is_empty(), "{failures:#?}");
     Ok(())
@@ -132,14 +167,22 @@ fn write_mixed() -> io::Result<()> {
 /// For each stack in `spin`: the functions of `mixed.py` without their scopes, `bsearch`, and the
 /// number of its samples.
 fn callers_of_spin(folded: &str) -> Vec<(String, u64)> {
-    let lines = folded.lines().filter_map(|it| it.split_once(";spin (mixed.py)"));
-    let own = |frame: &'_ str| match frame.strip_suffix(" (mixed.py)").or(frame.strip_suffix(" (<string>)")) {
+    let lines = folded
+        .lines()
+        .filter_map(|it| it.split_once(";spin (mixed.py)"));
+    let own = |frame: &'_ str| match frame
+        .strip_suffix(" (mixed.py)")
+        .or(frame.strip_suffix(" (<string>)"))
+    {
         Some(name) => name.rsplit('.').next().map(String::from),
         None => frame.contains("bsearch").then(|| "bsearch".into()),
     };
     let stack = |(callers, rest): (&str, &str)| {
         let weight = rest.rsplit(' ').next().unwrap().parse().unwrap();
-        (Vec::from_iter(callers.split(';').filter_map(own)).join(" "), weight)
+        (
+            Vec::from_iter(callers.split(';').filter_map(own)).join(" "),
+            weight,
+        )
     };
     lines.map(stack).collect()
 }
@@ -147,7 +190,9 @@ fn callers_of_spin(folded: &str) -> Vec<(String, u64)> {
 fn ways_to_call_in_python() -> Result<()> {
     write_mixed()?;
     let cases = "through_c threads generators coroutines forks replaced odd_names";
-    shell(&format!("framewalk record {QUICKLY} -e cpu-clock -F 499 -- python3 mixed.py {cases}; rm mixed.py"))?;
+    shell(&format!(
+        "framewalk record {QUICKLY} -e cpu-clock -F 499 -- python3 mixed.py {cases}; rm mixed.py"
+    ))?;
     let folded = fold("--no-inline")?;
     let stacks = callers_of_spin(&folded);
     let mut expected = Vec::from(
@@ -166,24 +211,40 @@ fn ways_to_call_in_python() -> Result<()> {
         .map(String::from),
     );
     for stack in &expected {
-        assert!(stacks.iter().any(|it| it.0 == *stack), "no {stack} in {stacks:#?}");
+        assert!(
+            stacks.iter().any(|it| it.0 == *stack),
+            "no {stack} in {stacks:#?}"
+        );
     }
     expected.extend((0..50).map(|it| format!("<module> replaced maker{it} made{it}")));
     let (right, wrong): (Vec<_>, Vec<_>) = stacks.iter().partition(|it| expected.contains(&it.0));
-    let [right_weight, wrong_weight] = [&right, &wrong].map(|it| it.iter().map(|it| it.1).sum::<u64>());
-    note(format!("{} stacks in the true order, and {} not", right.len(), wrong.len()));
+    let [right_weight, wrong_weight] =
+        [&right, &wrong].map(|it| it.iter().map(|it| it.1).sum::<u64>());
+    note(format!(
+        "{} stacks in the true order, and {} not",
+        right.len(),
+        wrong.len()
+    ));
     assert!(wrong_weight * 1000 < right_weight, "{wrong:#?}");
 
     let in_loop = |folded: &str| weight_of(folded, "_PyEval_EvalFrameDefault;");
     assert!(in_loop(&folded) * 50 < right_weight, "{folded}");
     let all = fold("--no-inline --interpreter-frames")?;
     assert!(in_loop(&all) > right_weight * 9 / 10, "{all}");
-    assert_eq!(callers_of_spin(&all).iter().map(|it| it.1).sum::<u64>(), right_weight + wrong_weight);
+    assert_eq!(
+        callers_of_spin(&all).iter().map(|it| it.1).sum::<u64>(),
+        right_weight + wrong_weight
+    );
 
     let files = "--flamegraph flame.svg --firefox firefox.json";
-    shell(&format!("framewalk report --no-inline {files} && grep -q 'spin (mixed.py)' flame.svg"))?;
+    shell(&format!(
+        "framewalk report --no-inline {files} && grep -q 'spin (mixed.py)' flame.svg"
+    ))?;
     shell("! grep -q '<script>' flame.svg && gzip -dcf firefox.json | grep -c 'spin (mixed.py)'")?;
-    assert_eq!(json("framewalk report --no-inline --json")?["by_own"][0]["function"], "spin (mixed.py)");
+    assert_eq!(
+        json("framewalk report --no-inline --json")?["by_own"][0]["function"],
+        "spin (mixed.py)"
+    );
     Ok(())
 }
 
@@ -192,11 +253,20 @@ fn from_the_first_sample() -> Result<()> {
     write_mixed()?;
     let record = format!("framewalk record --json {QUICKLY} -e cpu-clock -F 499");
     let summary = json(&format!("{record} -- python3 -S mixed.py brief"))?;
-    assert!(summary["languages"]["listed"].as_u64() > Some(40), "{summary}");
+    assert!(
+        summary["languages"]["listed"].as_u64() > Some(40),
+        "{summary}"
+    );
     let folded = fold("--no-inline")?;
-    assert!(weight_of(&folded, "brief (mixed.py);spin (mixed.py)") > 100_000_000, "{folded}");
+    assert!(
+        weight_of(&folded, "brief (mixed.py);spin (mixed.py)") > 100_000_000,
+        "{folded}"
+    );
     // Only as the loop is entered or left is there no frame for it.
-    assert!(weight_of(&folded, "_PyEval_EvalFrameDefault") < 10_000_000, "{folded}");
+    assert!(
+        weight_of(&folded, "_PyEval_EvalFrameDefault") < 10_000_000,
+        "{folded}"
+    );
     Ok(())
 }
 
@@ -234,6 +304,9 @@ fn an_unknown_version_is_named_once() -> Result<()> {
     );
     assert_outcome(&format!("test $({script}) = 1"), 0, &[]);
     let folded = fold("--no-inline")?;
-    assert!(folded.contains("_PyEval_EvalFrameDefault") && !folded.contains("mixed.py"), "{folded}");
+    assert!(
+        folded.contains("_PyEval_EvalFrameDefault") && !folded.contains("mixed.py"),
+        "{folded}"
+    );
     Ok(())
 }

@@ -27,7 +27,7 @@ fn folded(options: &str, script: &str) -> Result<String> {
     shell(&format!(
         "export PERF_BUILDID_DIR=$PWD/cache; rm -f /tmp/perf-*.map
         framewalk record --no-bpf-event -e cpu-clock:u -F 199 {options} -- bash script >&2
-        rm -f /tmp/perf-*.map; framewalk report --no-inline --folded -"
+        rm -f /tmp/perf-*.map; framewalk report --no-inline --interpreter-frames --folded -"
     ))
 }
 
@@ -68,7 +68,7 @@ fn a_jitdump() -> Result<()> {
     let script = "node --perf-prof -e 'function hot(n) { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) | 0; return n }
         for (let i = 0; i < 1000; i++) hot(i)'";
     shell(&format!(
-        "framewalk collect -d kept -F 99 --interval 1 > said & trap 'kill $!; wait' EXIT
+        "framewalk collect -d kept -F 99 --interval 1 --interpreter-frames > said & trap 'kill $!; wait' EXIT
         until [ -s said ]; do sleep 0.1; done; {script}"
     ))?;
     let recorded = folded(QUICKLY, &format!("{script}; rm jit-*.dump"))?;

@@ -27,7 +27,13 @@ tests![
 ];
 
 fn op(code: Code, to: u32, a: u8, b: u8, immediate: u64) -> Op {
-    Op { code, a, b, to, immediate }
+    Op {
+        code,
+        a,
+        b,
+        to,
+        immediate,
+    }
 }
 
 /// One frame, whose name is the bytes at an address that is so far from the register `base`.
@@ -47,8 +53,10 @@ fn with_recipe(file: impl AsRef<std::path::Path>, recipe: &[Op]) -> Result<Devic
     Ok(device)
 }
 
+type Parts = Vec<u8>;
+
 /// What has been listed for each walk, and the parts of the names that have been sent.
-fn read(device: &Device) -> Result<(Vec<Option<Listed>>, Vec<Vec<u8>>)> {
+fn read(device: &Device) -> Result<(Vec<Option<Listed>>, Vec<Parts>)> {
     let (mut walks, mut names) = (Vec::new(), Vec::new());
     device.read_all_notes(|note| match note {
         Note::Walk(_, listed) => walks.push(listed),
@@ -84,7 +92,10 @@ fn names_are_sent_once_and_follow_the_memory() -> Result<()> {
     probe();
     let (walks, names) = read(&device)?;
     let hashes = Vec::from_iter(walks.iter().flatten().map(|it| (it.tag, it.frames[0].name)));
-    assert!(hashes[0] == hashes[1] && hashes[1] != hashes[2] && hashes[0].0 == 7, "{walks:?}");
+    assert!(
+        hashes[0] == hashes[1] && hashes[1] != hashes[2] && hashes[0].0 == 7,
+        "{walks:?}"
+    );
     let part = |text: &[u8]| [&14u64.to_le_bytes(), text, &[0; 2]].concat();
     // A name is sent again when a period ends, which can be between two samples.
     let names = std::collections::BTreeSet::from_iter(names);
@@ -92,10 +103,18 @@ fn names_are_sent_once_and_follow_the_memory() -> Result<()> {
 
     // The kernel's own memory, and a page that is not mapped.
     for address in [u64::MAX - (2 << 30), 0xffff_8000_8000_0000, 1 << 16] {
-        device.set_recipe(&File::open("/proc/self/exe")?, &reading(0, address, 64), 7, 1)?;
+        device.set_recipe(
+            &File::open("/proc/self/exe")?,
+            &reading(0, address, 64),
+            7,
+            1,
+        )?;
         probe();
         let (walks, names) = read(&device)?;
-        assert_eq!((walks[0].as_ref().unwrap().frames[0].name, names.len()), (UNREADABLE, 0));
+        assert_eq!(
+            (walks[0].as_ref().unwrap().frames[0].name, names.len()),
+            (UNREADABLE, 0)
+        );
     }
     Ok(())
 }
@@ -122,7 +141,10 @@ fn frames_go_to_the_holder_alone() -> Result<()> {
 
 fn access_is_checked_at_each_sample() -> Result<()> {
     // Its own user can run the copy but not read it, so the process is not dumpable.
-    shell(&format!("install -m 111 {} hidden", path("chain").display()))?;
+    shell(&format!(
+        "install -m 111 {} hidden",
+        path("chain").display()
+    ))?;
     let mut command = command("loader leaf leaf executes");
     command.env("PROGRAM", "./hidden").uid(NOBODY).gid(NOBODY);
     let mut subject = Subject::watched_by_cpu(command)?;
@@ -136,13 +158,19 @@ fn access_is_checked_at_each_sample() -> Result<()> {
     }
     for (user, target) in [(NOBODY - 1, Some(&process)), (NOBODY, None)] {
         let refused = as_user(user, || nobodys.attach_with_memory(target));
-        assert!(matches!(refused, Err(Error::Permission { .. })), "{refused:?}");
+        assert!(
+            matches!(refused, Err(Error::Permission { .. })),
+            "{refused:?}"
+        );
     }
     as_user(NOBODY, || nobodys.attach_with_memory(Some(&process)))?;
 
     subject.sample()?;
     subject.sample()?;
-    assert_eq!([has_frames(&nobodys)?, has_frames(&roots)?], [[true, false], [false, true]]);
+    assert_eq!(
+        [has_frames(&nobodys)?, has_frames(&roots)?],
+        [[true, false], [false, true]]
+    );
     Ok(())
 }
 
@@ -164,7 +192,12 @@ fn endless_and_random_recipes() -> Result<()> {
     let (device, _event) = on_ourselves(&[op(Code::IfEqual, 0, 0, 0, 0)])?;
     let outcome = || {
         probe();
-        read(&device).unwrap().0.pop().flatten().map(|it| it.outcome)
+        read(&device)
+            .unwrap()
+            .0
+            .pop()
+            .flatten()
+            .map(|it| it.outcome)
     };
     assert_eq!(outcome(), Some(Outcome::OutOfBudget));
 
@@ -173,11 +206,28 @@ fn endless_and_random_recipes() -> Result<()> {
     for _ in 0..if OPTIONS.long { 20_000 } else { 500 } {
         let mut any = || {
             let code = *random.choice(&Code::ALL[2..]).unwrap();
-            let numbers = [0, 1, 8, random.u64(..5000), random.u64(..), random.u64(..64).wrapping_neg()];
+            let numbers = [
+                0,
+                1,
+                8,
+                random.u64(..5000),
+                random.u64(..),
+                random.u64(..64).wrapping_neg(),
+            ];
             let registers = [(); 2].map(|()| random.u8(..=input::HINT + 2));
             let to = [random.u32(1..7), random.u32(..24)][usize::from(code.jumps())];
-            let new = op(code, to, registers[0], registers[1], random.choice(numbers).unwrap());
-            if new.is_valid(24) { new } else { Op { to: 0, ..new } }
+            let new = op(
+                code,
+                to,
+                registers[0],
+                registers[1],
+                random.choice(numbers).unwrap(),
+            );
+            if new.is_valid(24) {
+                new
+            } else {
+                Op { to: 0, ..new }
+            }
         };
         let mut recipe = [(); 24].map(|()| any());
         recipe[23] = op(Code::End, 0, 0, 0, 0);
@@ -190,7 +240,10 @@ fn endless_and_random_recipes() -> Result<()> {
 
 fn bad_requests() -> Result<()> {
     let raw = Raw::open()?;
-    let end = abi::framewalk_op { code: Code::End as u8, ..Default::default() };
+    let end = abi::framewalk_op {
+        code: Code::End as u8,
+        ..Default::default()
+    };
     let set = |ops: &[abi::framewalk_op], change: fn(&mut abi::framewalk_set_recipe)| {
         let mut request = abi::framewalk_set_recipe {
             address: bad_requests as usize as u64,
@@ -202,7 +255,10 @@ fn bad_requests() -> Result<()> {
         raw.send(abi::FRAMEWALK_NR_SET_RECIPE, &request)
     };
     assert_eq!(set(&[end], |_| {}), libc::ENODATA);
-    let notes = abi::framewalk_start_notes { flags: 0, size: 4096 };
+    let notes = abi::framewalk_start_notes {
+        flags: 0,
+        size: 4096,
+    };
     assert_eq!(raw.send(abi::FRAMEWALK_NR_START_NOTES, &notes), 0);
     assert_eq!(set(&[end; MAX_OPS], |_| {}), 0);
     assert_eq!(set(&[end; MAX_OPS + 1], |_| {}), libc::EFBIG);
@@ -211,11 +267,27 @@ fn bad_requests() -> Result<()> {
     assert_eq!(set(&[end], |it| it.ops = 8), libc::EFAULT);
     assert_eq!(set(&[end], |it| it.address = 0), libc::ENXIO);
     let [add, jump] = [Code::Add as u8, Code::IfEqual as u8];
-    for (code, a, to, reserved) in [(99, 0, 0, 0), (add, 32, 1, 0), (add, 0, 0, 0), (add, 0, 32, 0), (jump, 0, 1, 0), (add, 0, 1, 1)] {
-        let bad = abi::framewalk_op { code, a, to, reserved, ..end };
+    for (code, a, to, reserved) in [
+        (99, 0, 0, 0),
+        (add, 32, 1, 0),
+        (add, 0, 0, 0),
+        (add, 0, 32, 0),
+        (jump, 0, 1, 0),
+        (add, 0, 1, 1),
+    ] {
+        let bad = abi::framewalk_op {
+            code,
+            a,
+            to,
+            reserved,
+            ..end
+        };
         assert_eq!(set(&[bad], |_| {}), libc::EINVAL, "{bad:?}");
     }
-    let lasting = abi::framewalk_target { pidfd: abi::FRAMEWALK_SELF, flags: abi::FRAMEWALK_MEMORY };
+    let lasting = abi::framewalk_target {
+        pidfd: abi::FRAMEWALK_SELF,
+        flags: abi::FRAMEWALK_MEMORY,
+    };
     assert_eq!(raw.send(abi::FRAMEWALK_NR_ATTACH, &lasting), libc::EINVAL);
     Ok(())
 }
