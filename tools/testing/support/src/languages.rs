@@ -9,6 +9,7 @@ pub use programs::{Language, JAVA, JAVASCRIPT, PHP, PYTHON, RUBY};
 use anyhow::{ensure, Context, Result};
 use framewalk_profile::profile::Frame;
 use std::{
+    collections::BTreeMap,
     fmt, fs,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
@@ -115,7 +116,18 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn next_round(&mut self) -> Result<()> {
+    /// Empties its pipe now and then. A reader that waited there would stop it at each line.
+    pub fn ignore_output(&mut self) -> Result<()> {
+        let pipe = rustix::io::dup(self.output.get_mut())?;
+        std::thread::spawn(move || {
+            while rustix::io::read(&pipe, &mut [0; 1 << 16]).is_ok_and(|count| count != 0) {
+                std::thread::sleep(std::time::Duration::from_millis(500));
+            }
+        });
+        Ok(())
+    }
+
+    fn next_round(&mut self) -> Result<()> {
         ensure!(
             self.output.read_line(&mut String::new())? != 0,
             "the program has ended"
@@ -149,6 +161,8 @@ pub struct Tally {
     pub right: u64,
     /// Some or all are missing.
     pub short: u64,
+    /// How many of those have each number of the functions.
+    pub short_by_length: BTreeMap<usize, u64>,
     pub wrong: u64,
     pub first_wrong: Option<String>,
 }
@@ -185,6 +199,7 @@ impl Tally {
             self.right += samples;
         } else {
             self.short += samples;
+            *self.short_by_length.entry(own.len()).or_default() += samples;
         }
     }
 
@@ -208,9 +223,10 @@ impl fmt::Display for Tally {
         let share = 100.0 * self.right as f64 / self.all() as f64;
         write!(
             f,
-            "{share:.1}% of {} right, {} short, {} wrong",
+            "{share:.1}% of {} right, {} short {:?}, {} wrong",
             self.all(),
             self.short,
+            self.short_by_length,
             self.wrong
         )?;
         self.first_wrong

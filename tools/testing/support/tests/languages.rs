@@ -177,8 +177,7 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
         worker(&process, runtime.language)?,
         File::open(process.proc("mem"))?,
     );
-    let pipe = rustix::io::dup(running.output.get_mut())?;
-    std::thread::spawn(|| io::copy(&mut File::from(pipe), &mut io::sink()));
+    running.ignore_output()?;
 
     let (mut cache, mut space) = (Box::new(Cache::EMPTY), Box::new(Workspace::EMPTY));
     let (mut sent, mut names, mut stacks) =

@@ -39,8 +39,7 @@ fn profile() -> Result<Profile> {
 /// Samples a program that is running, and compares each stack with what its names spell.
 fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     let mut running = runtime.start(".".as_ref())?;
-    let pipe = rustix::io::dup(running.output.get_mut())?;
-    std::thread::spawn(|| io::copy(&mut fs::File::from(pipe), &mut io::sink()));
+    running.ignore_output()?;
     let (pid, seconds) = (running.child.id(), if OPTIONS.long { 12 } else { 3 });
     let status = json(&format!("framewalk status --json {pid}"))?;
     assert_eq!(status["runtimes"][0]["known"], true, "{status}");
