@@ -215,17 +215,8 @@ pub(super) fn run<'m>(
         mappings,
         file: recipe.object,
     };
-    // No listener may see what another's recipe has left.
-    let owner = core::ptr::from_ref(recipe).addr() as u64 ^ recipe.seed;
-    let key = [
-        stack.process[0],
-        stack.process[1],
-        stack.thread_pointer,
-        owner,
-    ];
-    let (hint, space) = (memory.hints.of(key), &mut memory.workspace);
     let program = (&*recipe.ops, recipe.seed);
-    let result = recipe::run(program, &thread, &stack, &mut names, hint, space);
+    let result = recipe::run(program, &thread, &stack, &mut names, &mut memory.workspace);
 
     // The host of a virtual machine can stop it for long, which is not the recipe's doing.
     let spent = sample.now().saturating_sub(start).min(BURST / 2);

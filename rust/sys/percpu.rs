@@ -60,27 +60,9 @@ pub(crate) struct ProcessHint {
     pub(crate) needs_places: u64,
 }
 
-/// What recipes have left for the next samples of their threads, each under its key.
-pub(crate) struct ThreadHints([([u64; 4], u64); HINTS]);
-
-impl ThreadHints {
-    #[expect(
-        clippy::indexing_slicing,
-        reason = "the index is a remainder of the length"
-    )]
-    pub(crate) fn of(&mut self, key: [u64; 4]) -> &mut u64 {
-        let slot = &mut self.0[hash::<HINTS>((key[0] ^ key[2] ^ key[3]) as usize) % HINTS];
-        if slot.0 != key {
-            *slot = (key, 0);
-        }
-        &mut slot.1
-    }
-}
-
 /// What recipes work in.
 pub(crate) struct RecipeMemory {
     pub(crate) workspace: Workspace,
-    pub(crate) hints: ThreadHints,
     processes: [ProcessHint; HINTS],
     /// The time on this CPU's clock until which its share for recipes is spent.
     pub(crate) paid_until: u64,

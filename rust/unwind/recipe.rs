@@ -42,7 +42,8 @@ macro_rules! check_recipes_against_header {
                 IfBelow = FRAMEWALK_OP_IF_BELOW, IfNotBelow = FRAMEWALK_OP_IF_NOT_BELOW,
                 Text = FRAMEWALK_OP_TEXT, Number = FRAMEWALK_OP_NUMBER,
                 Recall = FRAMEWALK_OP_RECALL, Frame = FRAMEWALK_OP_FRAME,
-                Mark = FRAMEWALK_OP_MARK, Pc = FRAMEWALK_OP_PC, Sp = FRAMEWALK_OP_SP,
+                Mark = FRAMEWALK_OP_MARK, Fetch = FRAMEWALK_OP_FETCH, Keep = FRAMEWALK_OP_KEEP,
+                Pc = FRAMEWALK_OP_PC, Sp = FRAMEWALK_OP_SP,
                 Fp = FRAMEWALK_OP_FP, Offset = FRAMEWALK_OP_OFFSET,
                 Register = FRAMEWALK_OP_REGISTER, Lines = FRAMEWALK_OP_LINES);
             $crate::check_against_header!($abi, Outcome: Whole = FRAMEWALK_RECIPE_WHOLE,
@@ -51,7 +52,6 @@ macro_rules! check_recipes_against_header {
             assert!(input::ORIGIN as u32 == $abi::FRAMEWALK_INPUT_ORIGIN);
             assert!(input::THREAD as u32 == $abi::FRAMEWALK_INPUT_THREAD);
             assert!(input::NATIVES as u32 == $abi::FRAMEWALK_INPUT_NATIVES);
-            assert!(input::HINT as u32 == $abi::FRAMEWALK_INPUT_HINT);
             assert!(REGISTERS as u32 == $abi::FRAMEWALK_RECIPE_REGISTERS);
             assert!(MAX_OPS as u32 == $abi::FRAMEWALK_RECIPE_MAX_OPS);
             assert!(UNREADABLE == $abi::FRAMEWALK_NAME_UNREADABLE as u64);

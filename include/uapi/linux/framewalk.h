@@ -348,18 +348,19 @@ struct framewalk_walk_note {
 #define FRAMEWALK_OP_RECALL		18	/* Name by (a, value); go to "to" if sent. */
 #define FRAMEWALK_OP_FRAME		19	/* A frame at position a, native frame value. */
 #define FRAMEWALK_OP_MARK		20	/* A frame for each pc in a ... a + value. */
-#define FRAMEWALK_OP_PC			21	/* to = the pc of the native frame value, */
-#define FRAMEWALK_OP_SP			22	/* its sp, */
-#define FRAMEWALK_OP_FP			23	/* or its frame pointer. */
-#define FRAMEWALK_OP_OFFSET		24	/* to = the address a, as the file's offset. */
-#define FRAMEWALK_OP_REGISTER		25	/* to = the register with that DWARF number. */
-#define FRAMEWALK_OP_LINES		26	/* to = the line feeds in b characters at a. */
+#define FRAMEWALK_OP_FETCH		21	/* to = what is kept for (a, value), or 0. */
+#define FRAMEWALK_OP_KEEP		22	/* Keep the value for the last fetch. */
+#define FRAMEWALK_OP_PC			23	/* to = the pc of the native frame value, */
+#define FRAMEWALK_OP_SP			24	/* its sp, */
+#define FRAMEWALK_OP_FP			25	/* or its frame pointer. */
+#define FRAMEWALK_OP_OFFSET		26	/* to = the address a, as the file's offset. */
+#define FRAMEWALK_OP_REGISTER		27	/* to = the register with that DWARF number. */
+#define FRAMEWALK_OP_LINES		28	/* to = the line feeds in b characters at a. */
 
 /* The registers that start with more than 0. Register 0 stays 0. */
 #define FRAMEWALK_INPUT_ORIGIN		1	/* The address of the file's offset 0. */
 #define FRAMEWALK_INPUT_THREAD		2	/* The thread pointer. */
 #define FRAMEWALK_INPUT_NATIVES		3	/* The number of native frames. */
-#define FRAMEWALK_INPUT_HINT		4	/* What an earlier run left here, or 0. */
 
 #define FRAMEWALK_RECIPE_REGISTERS	32
 #define FRAMEWALK_RECIPE_MAX_OPS	1024
@@ -386,7 +387,7 @@ struct framewalk_op {
  * struct framewalk_set_recipe - Have a language's frames listed in this file's notes
  * @address: Where the caller has mapped the runtime's file.
  * @ops: A pointer to an array of struct framewalk_op.
- * @seed: A random number, from which the hashes of names start.
+ * @seed: A secret random number, from which the hashes start.
  * @count: The elements of @ops.
  * @tag: Any number. The notes of this recipe have it.
  * @flags: 0.

@@ -6,7 +6,7 @@ use super::{
     address::Address,
     arch::Memory,
     isa::Reg,
-    name::{Name, Names, UNREADABLE},
+    name::{self, Name, Names, UNREADABLE},
     op::{input, Code, Op, REGISTERS},
     text::{self, LineFeeds},
     walk::Place,
@@ -20,6 +20,8 @@ const FUEL: u64 = 200_000;
 /// What a page fault takes, and the look-up of a mapping.
 const FAULT: u64 = 200;
 const MAPPING: u64 = 20;
+/// The values that [`Code::Keep`] has room for.
+const KEPT: usize = 2048;
 
 /// The thread that was sampled.
 pub trait Thread: Memory {
@@ -86,6 +88,8 @@ pub struct Workspace {
     name: Name,
     count: usize,
     frames: [Frame; MAX_FRAMES],
+    /// Each is a key and its value. They last from run to run.
+    kept: [[u64; 2]; KEPT],
 }
 
 impl Workspace {
@@ -99,6 +103,7 @@ impl Workspace {
             position: 0,
             native: 0,
         }; MAX_FRAMES],
+        kept: [[0; 2]; KEPT],
     };
 
     fn push(&mut self, name: u64, position: u64, native: u64) -> Result<(), Outcome> {
@@ -120,11 +125,25 @@ struct Machine<'a, T, N> {
     space: &'a mut Workspace,
     /// What has been spent beside the operations themselves, since the loop last looked.
     spent: u64,
+    /// The key of the last [`Code::Fetch`].
+    fetched: u64,
 }
 
 impl<T: Thread, N: Names> Machine<'_, T, N> {
     fn spend(&mut self, fuel: u64) {
         self.spent = self.spent.saturating_add(fuel);
+    }
+
+    /// What stands for two values in this process.
+    fn key(&self, a: u64, b: u64) -> u64 {
+        let [mm, birth] = self.stack.process;
+        name::key(self.seed, [mm, birth, a, b])
+    }
+
+    fn kept(&mut self) -> Option<&mut [u64; 2]> {
+        self.space
+            .kept
+            .get_mut((self.fetched >> 32) as usize % KEPT)
     }
 
     /// Ends the name, and sends it if it is new.
@@ -165,8 +184,8 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
             Code::Text => self.space.name.add_text(a, value),
             Code::Number => self.space.name.add_number(value),
             Code::Recall => {
-                let [mm, birth] = stack.process;
-                let key = self.space.name.set_key(self.seed, [mm, birth, a, value]);
+                let key = self.key(a, value);
+                self.space.name.key = key;
                 return Ok(self.names.is_known(key).then_some(0));
             }
             Code::Frame => {
@@ -181,6 +200,18 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
                         self.space.push(0, 0, index)?;
                     }
                 }
+            }
+            Code::Fetch => {
+                let key = self.key(a, value);
+                self.fetched = key;
+                let slot = self.kept().filter(|slot| slot[0] == key);
+                return Ok(Some(slot.map_or(0, |slot| slot[1])));
+            }
+            Code::Keep => {
+                let key = self.fetched;
+                self.kept()
+                    .into_iter()
+                    .for_each(|slot| *slot = [key, value]);
             }
             Code::Pc => return Ok(Some(stack.pc(index))),
             Code::Sp => return Ok(Some(place().sp)),
@@ -266,15 +297,14 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
     }
 }
 
-/// Runs a recipe, and returns its frames. `seed` starts the hashes of its names. `hint` is
-/// [`input::HINT`], before and after.
+/// Runs a recipe, and returns its frames. `seed` starts its hashes, so a recipe that does not know
+/// it can neither see nor change what this one keeps.
 #[inline(never)]
 pub fn run<'a>(
     (ops, seed): (&[Op], u64),
     thread: &impl Thread,
     stack: &Stack<'_>,
     names: &mut impl Names,
-    hint: &mut u64,
     space: &'a mut Workspace,
 ) -> (Outcome, &'a [Frame]) {
     space.registers.fill(0);
@@ -287,6 +317,7 @@ pub fn run<'a>(
         seed,
         space,
         spent: 0,
+        fetched: 0,
     };
     machine.set(input::ORIGIN.into(), stack.origin.0);
     machine.set(input::THREAD.into(), stack.thread_pointer);
@@ -294,9 +325,7 @@ pub fn run<'a>(
         input::NATIVES.into(),
         (stack.callers.len() as u64).wrapping_add(1),
     );
-    machine.set(input::HINT.into(), *hint);
     let Err(outcome) = machine.run(ops);
-    *hint = (space.registers.get(usize::from(input::HINT))).map_or(0, |value| *value);
     let count = match outcome {
         Outcome::Whole | Outcome::Cut => space.count,
         Outcome::Failed | Outcome::OutOfBudget => 0,

@@ -45,7 +45,7 @@ impl Part {
 /// All zeros are an empty one.
 pub(super) struct Name {
     /// The hash that stands for it in place of that of its parts, or 0.
-    key: u64,
+    pub(super) key: u64,
     /// The parts that were added and their words, of which some may not have found room.
     count: usize,
     length: u64,
@@ -56,6 +56,13 @@ pub(super) struct Name {
 /// Keeps a hash from looking like no name, or an unreadable one.
 fn finish(hash: Hash) -> u64 {
     hash.0 | 2
+}
+
+/// The hash of some words that stand for something.
+pub(super) fn key(seed: u64, words: [u64; 4]) -> u64 {
+    let mut hash = Hash(!seed);
+    words.into_iter().for_each(|word| hash.take(word));
+    finish(hash)
 }
 
 impl Name {
@@ -90,14 +97,6 @@ impl Name {
     pub(super) fn add_number(&mut self, value: u64) {
         let length = NUMBER;
         self.add(Part { value, length });
-    }
-
-    /// Lets these words stand for the name, and returns the hash that it then has.
-    pub(super) fn set_key(&mut self, seed: u64, words: [u64; 4]) -> u64 {
-        let mut hash = Hash(!seed);
-        words.into_iter().for_each(|word| hash.take(word));
-        self.key = finish(hash);
-        self.key
     }
 
     /// The words that [`Self::hash`] may read.

@@ -21,8 +21,6 @@ pub mod input {
     pub const THREAD: u8 = 2;
     /// The number of native frames.
     pub const NATIVES: u8 = 3;
-    /// What the recipe left here at an earlier sample of the thread, or 0.
-    pub const HINT: u8 = 4;
 }
 
 macro_rules! codes {
@@ -86,6 +84,11 @@ codes! {
     Frame,
     /// Adds a frame with no name for each native frame whose pc is at most the value above `a`.
     Mark,
+    /// `to` becomes what has been kept for `a` and the value in this process, or 0. Each CPU keeps
+    /// the last few thousand, so that a search need not be made at each sample.
+    Fetch,
+    /// Keeps the value for what was last fetched.
+    Keep,
     /// `to` becomes the pc of the native frame whose index is the value, or 0.
     Pc,
     /// `to` becomes its sp, or 0.
@@ -137,7 +140,7 @@ impl Op {
         let to = self.to as usize;
         let is_to_valid = match self.code {
             code if code.jumps() => to < length,
-            Fail | End | Text | Number | Frame | Mark => to == 0,
+            Fail | End | Text | Number | Frame | Mark | Keep => to == 0,
             _ => (1..REGISTERS).contains(&to),
         };
         is_to_valid && usize::from(self.a.max(self.b)) < REGISTERS

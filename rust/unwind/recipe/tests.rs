@@ -72,7 +72,7 @@ fn listed(
         process: [process, 0],
     };
     let mut space = Box::new(Workspace::EMPTY);
-    let (outcome, frames) = run((&ops, 1), page, &stack, sent, &mut 0, &mut space);
+    let (outcome, frames) = run((&ops, 1), page, &stack, sent, &mut space);
     (outcome, frames.into())
 }
 
@@ -121,6 +121,25 @@ fn a_recalled_name_serves_one_process() {
     let frames = [1, 1, 2].map(|process| listed(&page, process, &mut sent, &ops).1[0]);
     assert_eq!(frames.map(|it| it.position), [1, 0, 1]);
     assert_eq!(frames.map(|it| it.name), [sent[0].0, sent[0].0, sent[1].0]);
+}
+
+#[test]
+fn a_kept_value_serves_one_key() {
+    let fetch = |key| (Code::Fetch, 5, 0, 0, key);
+    let ops = [
+        fetch(1),
+        FRAME,
+        (Code::Keep, 0, 0, 0, 9),
+        fetch(2),
+        FRAME,
+        fetch(1),
+        FRAME,
+    ];
+    let frames = listed(&Page([0; 4096]), 1, &mut Sent::new(), &ops).1;
+    assert_eq!(
+        Vec::from_iter(frames.iter().map(|it| it.position)),
+        [0, 0, 9]
+    );
 }
 
 #[test]

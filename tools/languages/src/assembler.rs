@@ -14,8 +14,6 @@ pub const ORIGIN: Reg = Reg(input::ORIGIN);
 pub const THREAD_POINTER: Reg = Reg(input::THREAD);
 /// The number of native frames.
 pub const NATIVES: Reg = Reg(input::NATIVES);
-/// What the recipe left here at an earlier sample of the thread, or 0.
-pub const HINT: Reg = Reg(input::HINT);
 
 /// A register plus a constant.
 #[derive(Clone, Copy)]
@@ -99,7 +97,7 @@ impl Assembler {
     /// Registers that nothing else has. They start as 0.
     pub fn registers<const N: usize>(&mut self) -> [Reg; N] {
         [(); N].map(|()| {
-            self.registers = self.registers.max(input::HINT) + 1;
+            self.registers = self.registers.max(input::NATIVES) + 1;
             assert!(usize::from(self.registers) < REGISTERS);
             Reg(self.registers)
         })
@@ -122,7 +120,7 @@ impl Assembler {
     operations! {
         results: add Add, subtract Subtract, and And, multiply Multiply, shift_left ShiftLeft,
             shift_right ShiftRight, load_u8_at Load1, load_u16_at Load2, load_u32_at Load4,
-            load_at Load8;
+            load_at Load8, fetch Fetch;
         loads: set Add, load_u8 Load1, load_u16 Load2, load_u32 Load4, load Load8, pc Pc, sp Sp,
             fp Fp, sampled_register Register;
         jumps: if_equal IfEqual, if_not_equal IfNotEqual, if_below IfBelow,
@@ -148,6 +146,11 @@ impl Assembler {
     /// The line feeds among `count` characters of `width` bytes, or all ones.
     pub fn count_lines(&mut self, to: Reg, text: Reg, count: Reg, width: u64) {
         self.push(Code::Lines, to.0.into(), text, count + width);
+    }
+
+    /// Keeps a value for the two of the last `fetch`, which may give it at a later sample.
+    pub fn keep(&mut self, value: impl Into<Value>) {
+        self.push(Code::Keep, 0, ZERO, value.into());
     }
 
     /// Adds bytes to the name of the next frame.

@@ -6,7 +6,7 @@
 //! of frames. A name is a code object's name, file, first line and table of lines.
 
 use crate::{
-    assembler::{Assembler, Label, Reg, HINT, THREAD_POINTER, ZERO},
+    assembler::{Assembler, Label, Reg, THREAD_POINTER, ZERO},
     function::{moved, number, widened, Function, Lines},
     image::Image,
     runtime::{Description, Family},
@@ -175,14 +175,14 @@ fn published(image: &Image, is_3_14: bool) -> Option<Layout> {
     })
 }
 
-/// Sets `frame` to the newest of the thread state in [`HINT`], or goes to `other` if that is
+/// Sets `frame` to the newest of the thread state `thread`, or goes to `other` if that is
 /// another thread's or has none.
-fn newest_frame(asm: &mut Assembler, layout: &Layout, frame: Reg, other: Label) {
+fn newest_frame(asm: &mut Assembler, layout: &Layout, [thread, frame]: [Reg; 2], other: Label) {
     // A thread's id is the address of a struct that is at its thread pointer, or just below.
-    asm.load(frame, HINT + layout.thread_id);
+    asm.load(frame, thread + layout.thread_id);
     asm.subtract(frame, THREAD_POINTER, frame);
     asm.if_not_below(frame, 4096, other);
-    asm.load(frame, HINT + layout.thread_frame);
+    asm.load(frame, thread + layout.thread_frame);
     if let Some(offset) = layout.cframe_frame {
         asm.load(frame, frame + offset);
     }
@@ -193,22 +193,24 @@ fn newest_frame(asm: &mut Assembler, layout: &Layout, frame: Reg, other: Label) 
 fn find_thread(asm: &mut Assembler, layout: &Layout, runtime: Reg, frame: Reg, none: Label) {
     let [search, each_interpreter, each_thread, next_thread, next_interpreter, found] =
         asm.labels();
-    let [interpreter] = asm.registers();
-    asm.if_equal(HINT, 0, search);
-    newest_frame(asm, layout, frame, search);
+    let [interpreter, thread] = asm.registers();
+    asm.fetch(thread, THREAD_POINTER, 0);
+    asm.if_equal(thread, 0, search);
+    newest_frame(asm, layout, [thread, frame], search);
     asm.go_to(found);
 
     asm.at(search);
     asm.load(interpreter, runtime + layout.runtime_interpreters);
     asm.at(each_interpreter);
     asm.if_equal(interpreter, 0, none);
-    asm.load(HINT, interpreter + layout.interpreter_threads);
+    asm.load(thread, interpreter + layout.interpreter_threads);
     asm.at(each_thread);
-    asm.if_equal(HINT, 0, next_interpreter);
-    newest_frame(asm, layout, frame, next_thread);
+    asm.if_equal(thread, 0, next_interpreter);
+    newest_frame(asm, layout, [thread, frame], next_thread);
+    asm.keep(thread);
     asm.go_to(found);
     asm.at(next_thread);
-    asm.load(HINT, HINT + layout.thread_next);
+    asm.load(thread, thread + layout.thread_next);
     asm.go_to(each_thread);
     asm.at(next_interpreter);
     asm.load(interpreter, interpreter + layout.interpreter_next);

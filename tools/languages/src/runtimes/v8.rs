@@ -4,7 +4,7 @@
 //!
 //! Each JavaScript frame is a native frame, which has its function just below the frame pointer.
 //! Objects move, so that is read at the sample. A name is a function's, with its script and the
-//! line at which it starts. Functions that were inlined have no frame.
+//! line at which it starts. Optimised code has a table that says what is inlined at each pc.
 
 use crate::{
     assembler::{Assembler, Label, Reg, NATIVES, THREAD_POINTER, ZERO},
@@ -67,8 +67,57 @@ const FUNCTION_TYPES: u64 = 32;
 /// A function that starts further into its script gets no line.
 const MAX_POSITION: u64 = 1 << 20;
 
-/// What differs between versions. V8 exports it for debuggers.
+const CODE_FLAGS: u64 = 47;
+const CODE_KIND: u64 = 15;
+/// In the data for deoptimising some code.
+const DATA_INLINED_COUNT: u64 = 27;
+const DATA_FUNCTIONS: u64 = 31;
+const DATA_ID: u64 = 55;
+/// An array with 16 bytes for each inlined call: its position, and the index of its function.
+const DATA_CALLS: u64 = 71;
+const ARRAY_LENGTH: u64 = 11;
+const ARRAY_DATA: u64 = 15;
+/// Code with a longer table of positions shows no inlined functions.
+const MAX_TABLE: u64 = 8 << 10;
+
+/// Where a version has the fields of optimised code.
+#[derive(Clone, Copy)]
+struct Code {
+    in_function: u64,
+    kind: u64,
+    /// The offset of the instructions' address, or with `is_inside` of the instructions.
+    start: u64,
+    is_inside: bool,
+    size: u64,
+    /// The table of positions follows this pointer.
+    data: u64,
+}
+
+const CODE_11: Code = Code {
+    in_function: 47,
+    kind: 13,
+    start: 39,
+    is_inside: false,
+    size: 55,
+    data: 15,
+};
+const CODE_10: Code = Code {
+    start: 127,
+    is_inside: true,
+    size: 39,
+    ..CODE_11
+};
+const CODE_12: Code = Code {
+    in_function: 23,
+    kind: 12,
+    size: 51,
+    data: 7,
+    ..CODE_11
+};
+
+/// What differs between versions. V8 exports most of it for debuggers.
 struct Layout {
+    code: Code,
     function_shared: u64,
     function_type: u64,
     shared_type: u64,
@@ -86,9 +135,14 @@ fn version(image: &Image) -> Option<[u64; 2]> {
 fn layout(image: &Image) -> Option<Layout> {
     let constant =
         |name: &str| image.integer(image.symbols_like(&format!("v8dbg_{name}")).next()?, 4);
+    let code = match version(image)? {
+        [10, 2] => CODE_10,
+        [11, 3] => CODE_11,
+        [12, 4] => CODE_12,
+        _ => return None,
+    };
     // With compressed pointers, all offsets differ.
-    let is_known = matches!(version(image)?, [10, 2] | [11, 3] | [12, 4]);
-    (is_known && constant("SmiShiftSize")? == 31).then_some(())?;
+    (constant("SmiShiftSize")? == 31).then_some(())?;
     // That code is far longer than anything else that has no unwind entry.
     let pairs = image
         .functions()
@@ -96,6 +150,7 @@ fn layout(image: &Image) -> Option<Layout> {
         .map(|it| it[0].end..it[1].start);
     let gap = pairs.max_by_key(|it| it.end.saturating_sub(it.start))?;
     Some(Layout {
+        code,
         function_shared: constant("class_JSFunction__shared__")?.checked_sub(1)?,
         function_type: constant("type_JSFunction__")?,
         shared_type: constant("type_SharedFunctionInfo__")?,
@@ -231,48 +286,18 @@ fn add_line(asm: &mut Assembler, script: Reg, slot: Reg, text: Text) {
     asm.at(done);
 }
 
-fn recipe(layout: &Layout) -> Vec<Op> {
-    let mut asm = Assembler::default();
-    let [index, place, fp, shared, script, scope, a, b, data, length, width, c, d] =
-        asm.registers();
-    let [next, is_v8s, built_in, named, no_function, end] = asm.labels();
-    let text = Text {
-        data,
-        length,
-        width,
-        scratch: [c, d],
-    };
-    asm.set(index, u64::MAX);
-    asm.at(next);
-    asm.add(index, index, 1);
-    asm.if_not_below(index, NATIVES, end);
-    asm.pc(a, index);
-    asm.file_offset(place, a);
-    asm.if_equal(place, ANONYMOUS, is_v8s);
-    asm.subtract(a, place, layout.built_ins.start);
-    asm.if_not_below(a, layout.built_ins.end - layout.built_ins.start, next);
-
-    // Code that has no frame, or only part of one, must not take its caller's function.
-    asm.at(is_v8s);
-    asm.fp(fp, index);
-    asm.fp(a, index + 1);
-    asm.if_equal(fp, a, no_function);
-    asm.sp(a, index);
-    asm.if_below(fp, a + 16, no_function);
-    // Frames of other kinds have a small integer in place of the context.
-    asm.load_u8(a, fp - 8);
-    asm.and(a, a, 1);
-    asm.if_equal(a, 0, no_function);
-    asm.load(shared, fp - 16);
-    type_of(&mut asm, a, shared, no_function);
-    asm.subtract(a, a, layout.function_type);
-    asm.if_not_below(a, FUNCTION_TYPES, no_function);
-    asm.load(shared, shared + layout.function_shared);
-    type_of(&mut asm, a, shared, no_function);
-    asm.if_not_equal(a, layout.shared_type, no_function);
+/// Adds the name of a `SharedFunctionInfo`, or goes to `other`.
+fn add_function(asm: &mut Assembler, layout: &Layout, shared: Reg, text: Text, other: Label) {
+    let ([script, scope, a, b], [built_in, named]) = (asm.registers(), asm.labels());
+    type_of(asm, a, shared, other);
+    asm.if_not_equal(a, layout.shared_type, other);
+    asm.load(scope, shared + SHARED_NAME);
+    type_of(asm, a, scope, other);
+    asm.if_below(a, STRING_TYPES, built_in);
+    asm.if_not_equal(a, layout.scope_type, other);
     asm.load(script, shared + SHARED_SCRIPT);
-    type_of(&mut asm, a, script, no_function);
-    asm.if_not_equal(a, layout.script_type, built_in);
+    type_of(asm, a, script, other);
+    asm.if_not_equal(a, layout.script_type, other);
 
     // An isolate never gives a script's number again. A worker's has its own numbers and thread,
     // and the length of the source tells apart two workers that have followed each other.
@@ -284,28 +309,180 @@ fn recipe(layout: &Layout) -> Vec<Op> {
     asm.shift_left(b, b, 40);
     asm.add(b, b, THREAD_POINTER);
     asm.recall(a, b, named);
-    asm.load(scope, shared + SHARED_NAME);
-    type_of(&mut asm, a, scope, no_function);
-    asm.if_not_equal(a, layout.scope_type, no_function);
-    add_names(&mut asm, scope, [a, b], text);
-    asm.load(data, script + SCRIPT_NAME);
-    add_string(&mut asm, text);
-    add_line(&mut asm, script, a, text);
+    add_names(asm, scope, [a, b], text);
+    asm.load(text.data, script + SCRIPT_NAME);
+    add_string(asm, text);
+    add_line(asm, script, a, text);
     asm.go_to(named);
 
     asm.at(built_in);
-    asm.load(data, shared + SHARED_NAME);
-    type_of(&mut asm, a, data, no_function);
-    asm.if_not_below(a, STRING_TYPES, no_function);
-    add_string(&mut asm, text);
+    asm.set(text.data, scope);
+    add_string(asm, text);
     asm.at(named);
+}
+
+/// Reads a number of seven bits to a byte at `stream`, and moves that past it.
+fn read_number(asm: &mut Assembler, to: Reg, stream: Reg, [byte, term, shift]: [Reg; 3]) {
+    let [each_byte] = asm.labels();
+    asm.set(to, 0);
+    asm.set(shift, 0);
+    asm.at(each_byte);
+    asm.load_u8(byte, stream);
+    asm.add(stream, stream, 1);
+    asm.and(term, byte, 127);
+    asm.shift_left(term, term, shift);
+    asm.add(to, to, term);
+    asm.add(shift, shift, 7);
+    asm.if_not_below(byte, 128, each_byte);
+}
+
+/// Turns a position into the number of the inlined call that it is in, from 1 on, or 0.
+fn call_of_position(asm: &mut Assembler, position: Reg) {
+    asm.shift_right(position, position, 31);
+    asm.and(position, position, 0xffff);
+}
+
+/// If the frame at `pc` runs the optimised code of `function`: sets `data` to that code's, and `call`
+/// to the innermost inlined call. `call` starts as 0.
+fn find_call(
+    asm: &mut Assembler,
+    code: Code,
+    [function, pc]: [Reg; 2],
+    [data, call]: [Reg; 2],
+    text: Text,
+) {
+    let [search, each_entry, is_back, found, done] = asm.labels();
+    let ([stream, end], a) = (asm.registers(), text.data);
+    let scratch = [text.length, text.width, text.scratch[0]];
+    asm.load(stream, function + code.in_function);
+    asm.load_u8(a, stream + CODE_FLAGS);
+    asm.and(a, a, CODE_KIND);
+    asm.if_not_equal(a, code.kind, done);
+    match code.is_inside {
+        true => asm.set(a, stream + code.start),
+        false => asm.load(a, stream + code.start),
+    }
+    asm.load(data, stream + code.data);
+    asm.load_u32(end, data + DATA_INLINED_COUNT);
+    asm.if_equal(end, 0, done);
+    asm.subtract(a, pc, a);
+    asm.load_u32(end, stream + code.size);
+    asm.if_not_below(a, end, done);
+    asm.load(end, data + DATA_ID);
+    asm.fetch(end, pc, end);
+    asm.set(pc, a);
+    asm.if_equal(end, 0, search);
+    asm.subtract(call, end, 1);
+    asm.go_to(done);
+
+    // An entry has twice the distance from the last in the code, and the change of the position,
+    // whose lowest bit is its sign.
+    asm.at(search);
+    asm.load(stream, stream + (code.data + 8));
+    asm.load_u32(end, stream + ARRAY_LENGTH);
+    asm.if_not_below(end, MAX_TABLE, done);
+    asm.add(stream, stream, ARRAY_DATA);
+    asm.add(end, end, stream);
+    asm.at(each_entry);
+    asm.if_not_below(stream, end, found);
+    read_number(asm, a, stream, scratch);
+    asm.shift_right(a, a, 1);
+    asm.if_below(pc, a, found);
+    asm.subtract(pc, pc, a);
+    read_number(asm, a, stream, scratch);
+    asm.and(scratch[0], a, 1);
+    asm.shift_right(a, a, 1);
+    asm.if_not_equal(scratch[0], 0, is_back);
+    asm.add(call, call, a);
+    asm.go_to(each_entry);
+    asm.at(is_back);
+    asm.subtract(call, call, a + 1);
+    asm.go_to(each_entry);
+    asm.at(found);
+    call_of_position(asm, call);
+    asm.keep(call + 1);
+    asm.at(done);
+}
+
+fn recipe(layout: &Layout) -> Vec<Op> {
+    let mut asm = Assembler::default();
+    let [index, pc, place, function, shared, code_data, call, more, a] = asm.registers();
+    let [next, is_v8s, is_running, each_function, outermost, chosen, no_function, end] =
+        asm.labels();
+    let [data, length, width, c, d] = asm.registers();
+    let text = Text {
+        data,
+        length,
+        width,
+        scratch: [c, d],
+    };
+    asm.set(index, u64::MAX);
+    asm.at(next);
+    asm.add(index, index, 1);
+    asm.if_not_below(index, NATIVES, end);
+    asm.pc(pc, index);
+    asm.file_offset(place, pc);
+    asm.if_equal(place, ANONYMOUS, is_v8s);
+    asm.subtract(a, place, layout.built_ins.start);
+    asm.if_not_below(a, layout.built_ins.end - layout.built_ins.start, next);
+
+    // Code that has no frame, or only part of one, must not take its caller's function.
+    asm.at(is_v8s);
+    let fp = function;
+    asm.fp(fp, index);
+    asm.fp(a, index + 1);
+    asm.if_equal(fp, a, no_function);
+    asm.sp(a, index);
+    asm.if_below(fp, a + 16, no_function);
+    // Frames of other kinds have a small integer in place of the context.
+    asm.load_u8(a, fp - 8);
+    asm.and(a, a, 1);
+    asm.if_equal(a, 0, no_function);
+    asm.load(function, fp - 16);
+    type_of(&mut asm, a, function, no_function);
+    asm.subtract(a, a, layout.function_type);
+    asm.if_not_below(a, FUNCTION_TYPES, no_function);
+    asm.if_equal(index, 0, is_running);
+    asm.subtract(pc, pc, 1);
+    asm.at(is_running);
+    asm.set(call, 0);
+    find_call(
+        &mut asm,
+        layout.code,
+        [function, pc],
+        [code_data, call],
+        text,
+    );
+
+    asm.at(each_function);
+    asm.set(more, call);
+    asm.if_equal(call, 0, outermost);
+    asm.multiply(call, call, 16);
+    asm.load(a, code_data + DATA_CALLS);
+    asm.add(a, a, call - (16 - ARRAY_DATA));
+    asm.load(call, a);
+    call_of_position(&mut asm, call);
+    // A function that is inlined into itself has no index. Others are weak references.
+    asm.load_u32(a, a + 8);
+    asm.if_equal(a, u64::from(u32::MAX), outermost);
+    asm.multiply(a, a, 8);
+    asm.load(shared, code_data + DATA_FUNCTIONS);
+    asm.load_at(shared, shared, a + ARRAY_DATA);
+    asm.and(shared, shared, !2);
+    asm.go_to(chosen);
+    asm.at(outermost);
+    asm.load(shared, function + layout.function_shared);
+    asm.at(chosen);
+    add_function(&mut asm, layout, shared, text, no_function);
     asm.frame_at(ZERO, index);
+    asm.if_not_equal(more, 0, each_function);
     asm.go_to(next);
 
     // Regular expressions and WebAssembly are anonymous code too, and keep their native frames.
     asm.at(no_function);
     asm.if_equal(place, ANONYMOUS, next);
-    asm.go_to(named);
+    asm.frame_at(ZERO, index);
+    asm.go_to(next);
     asm.finish(end, None)
 }
 

@@ -77,9 +77,9 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<(u8, u8, u8, u8, i32)>, Vec<u8>)| {
         thread_pointer: START + 4090,
         process: [1, 2],
     };
-    let (memory, mut sent, mut hint) = (Pattern(input.1), Sent::default(), 0);
+    let (memory, mut sent) = (Pattern(input.1), Sent::default());
     let mut space = Box::new(Workspace::EMPTY);
     for _ in 0..2 {
-        run((&ops, 1), &memory, &stack, &mut sent, &mut hint, &mut space);
+        run((&ops, 1), &memory, &stack, &mut sent, &mut space);
     }
 });

@@ -182,7 +182,7 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
     let (mut cache, mut space) = (Box::new(Cache::EMPTY), Box::new(Workspace::EMPTY));
     let (mut sent, mut names, mut stacks) =
         (Sent::default(), Names::default(), LanguageStacks::default());
-    let (mut tally, mut hint, mut random) = (Tally::default(), 0, fastrand::Rng::with_seed(1));
+    let (mut tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(1));
     let source = fs::read_to_string(directory.path().join(runtime.language.file))?;
     let source: Vec<_> = source.lines().collect();
     for _ in 0..stops {
@@ -224,14 +224,8 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
             thread_pointer: thread.thread_pointer,
             process: [1, 1],
         };
-        let (outcome, frames) = recipe::run(
-            (&known.recipe, 1),
-            &thread,
-            &stack,
-            &mut sent,
-            &mut hint,
-            &mut space,
-        );
+        let (outcome, frames) =
+            recipe::run((&known.recipe, 1), &thread, &stack, &mut sent, &mut space);
         sent.0
             .iter()
             .for_each(|(&hash, parts)| names.add(&known, hash, parts, 0));

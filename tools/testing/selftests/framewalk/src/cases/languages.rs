@@ -41,10 +41,16 @@ fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     let mut running = runtime.start(".".as_ref())?;
     running.ignore_output()?;
     let (pid, seconds) = (running.child.id(), if OPTIONS.long { 12 } else { 3 });
+    // The program runs in the first thread, but for the JVM, whose other threads have other names.
+    let target = if runtime.language.program == "java" {
+        "-p"
+    } else {
+        "-t"
+    };
     let status = json(&format!("framewalk status --json {pid}"))?;
     assert_eq!(status["runtimes"][0]["known"], true, "{status}");
     shell(&format!(
-        "framewalk record {QUICKLY} -e cpu-clock -F 99 -p {pid} -- sleep {seconds}"
+        "framewalk record {QUICKLY} -e cpu-clock -F 99 {target} {pid} -- sleep {seconds}"
     ))?;
     drop(running);
     fs::remove_file(runtime.language.file)?;
@@ -52,16 +58,11 @@ fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     let (profile, source, mut tally) = (profile()?, runtime.language.source(), Tally::default());
     let source: Vec<_> = source.lines().collect();
     for (stack, amount) in &profile.stacks {
-        // The threads of compilers and collectors have other names, or no frame of the language.
-        let frames: Vec<_> = profile.frames_of(stack).collect();
-        let is_helper = frames.iter().any(|it| it.function.contains("node::"))
-            && frames.iter().all(|it| !it.function.contains("node::Start"))
-            && frames.iter().all(|it| generated_name(it).is_none());
         if profile
             .owner(stack)
             .is_some_and(|it| it.starts_with(runtime.language.program))
-            && !is_helper
         {
+            let frames: Vec<_> = profile.frames_of(stack).collect();
             tally.add(runtime.language, &source, &frames, amount.samples);
         }
     }
@@ -293,7 +294,7 @@ fn an_unknown_version_is_named_once() -> Result<()> {
     write_mixed()?;
     let mut bytes = fs::read("/usr/bin/python3")?;
     // The start of the table of offsets.
-    let table = bytes.windows(8).position(|it| it == b"xdebugpy").unwrap();
+    let table = bytes.windows(8).rposition(|it| it == b"xdebugpy").unwrap();
     bytes[table] = b'y';
     fs::write("python3", bytes)?;
     let run = "PYTHONHOME=/usr ./python3 -S mixed.py brief";

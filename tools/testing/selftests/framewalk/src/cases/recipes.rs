@@ -183,7 +183,7 @@ fn a_changed_file_loses_its_recipe() -> Result<()> {
         subject.sample()?;
         assert_eq!(has_frames(&device)?.last(), Some(&is_the_same));
         drop(subject);
-        shell(&format!("cat {} >program", path("chain-dwarf").display()))?;
+        shell(&format!("cat {} >program", path("chain-bare").display()))?;
     }
     Ok(())
 }
@@ -214,7 +214,7 @@ fn endless_and_random_recipes() -> Result<()> {
                 random.u64(..),
                 random.u64(..64).wrapping_neg(),
             ];
-            let registers = [(); 2].map(|()| random.u8(..=input::HINT + 2));
+            let registers = [(); 2].map(|()| random.u8(..=input::NATIVES + 3));
             let to = [random.u32(1..7), random.u32(..24)][usize::from(code.jumps())];
             let new = op(
                 code,

@@ -23,7 +23,7 @@ def through_c():
 
     # This one is called by C too, but by the interpreter's own.
     def searches(_):
-        ctypes.CDLL(None).bsearch(None, b" ", 1, 1, compare)
+        return ctypes.CDLL(None).bsearch(None, b" ", 1, 1, compare)
 
     sorted(range(100), key=searches)
 
