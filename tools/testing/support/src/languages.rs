@@ -104,7 +104,7 @@ impl Runtime {
         let mut child = self.command(directory)?.stdout(Stdio::piped()).spawn()?;
         let output = BufReader::new(child.stdout.take().context("no pipe")?);
         let mut running = Running { child, output };
-        (0..20).try_for_each(|_| running.next_round())?;
+        (0..8).try_for_each(|_| running.next_round())?;
         Ok(running)
     }
 }

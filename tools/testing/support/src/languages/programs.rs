@@ -47,7 +47,7 @@ pub const PYTHON: Language = Language {
     frame, text = sys._getframe(1), '\\n'
     while frame: frame, text = frame.f_back, f'{frame.f_code.co_name}:{frame.f_lineno} {text}'
     return text.encode()",
-        "while f0(1) + 1 and not TRACES: os.write(1, b'\\n')",
+        "while f0(f0(1)) + 1 and not TRACES: os.write(1, b'\\n')",
     ],
 };
 
@@ -68,7 +68,7 @@ pub const JAVA: Language = Language {
 for (var it : new Throwable().getStackTrace()) text = it.getMethodName() + ":" + it.getLineNumber() + " " + text;
 return text; }"#,
         "public static void main(String[] words) { traces = words.length > 0; int x = 1;
-do { x = f0(x); if (!traces) System.out.println(); } while (!traces); } }",
+do { for (int i = 0; i < 4; i++) x = f0(x); if (!traces) System.out.println(); } while (!traces); } }",
     ],
 };
 
@@ -88,7 +88,7 @@ pub const JAVASCRIPT: Language = Language {
         r"const fs = require('fs'), traces = process.argv.length > 2;
 Error.stackTraceLimit = 100; Error.prepareStackTrace = (_, sites) => sites.reverse();
 const trace = () => Error().stack.map(it => `${it.getFunctionName()}:${it.getEnclosingLineNumber()}`).join(' ') + '\n';",
-        r"while (f0(1) + 1 && !traces) fs.writeSync(1, '\n');",
+        r"while (f0(f0(f0(f0(1)))) + 1 && !traces) fs.writeSync(1, '\n');",
     ],
 };
 
@@ -107,7 +107,7 @@ pub const RUBY: Language = Language {
     around: [
         r##"$stdout.sync = true; TRACES = ARGV.any?
 def trace = caller_locations.reverse.map { |it| "#{it.base_label}:#{it.lineno}" }.join(" ") + "\n""##,
-        "puts while f0(1) && !TRACES",
+        "puts while f0(f0(f0(1))) && !TRACES",
     ],
 };
 
@@ -128,7 +128,7 @@ pub const PHP: Language = Language {
 function trace() { $text = "\n"; $calls = debug_backtrace();
 for ($i = 1; $i < count($calls); $i++) $text = "{$calls[$i]['function']}:{$calls[$i - 1]['line']} $text";
 return $text; }"#,
-        r#"while (f0(1) + 1 && !TRACES) echo "\n";"#,
+        r#"while (f0(f0(1)) + 1 && !TRACES) echo "\n";"#,
     ],
 };
 
