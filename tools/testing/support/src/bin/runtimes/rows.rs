@@ -14,7 +14,7 @@ pub struct Row {
     pub truth: Truth,
 }
 
-/// Debian builds its Ruby without YJIT, so `tools/vm/ruby` installs another.
+/// Debian builds its Ruby without YJIT, so `tools/vm/conda` installs another.
 pub const RUBY: &str = "{}/ruby/bin/ruby";
 const LIBC: &str = "*@libc.so.6";
 /// Outside the function that calls `main`.
