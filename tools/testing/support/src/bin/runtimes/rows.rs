@@ -228,10 +228,15 @@ const fn candid_only(name: &'static str, command: &'static [&'static str], names
 
 /// `{}` in a command stands for the root that has the packages.
 pub const ROWS: &[Row] = &[
+    // Formatting, parsing and sorting, by GCC at `-O2` with glibc.
     row("c", &["./c"], 99.0, Truth::Returns(GLIBC)),
+    // The same with `-fno-omit-frame-pointer`.
     row("c-fp", &["./c-fp"], 99.0, Truth::Returns(GLIBC)),
+    // Streams, a map, virtual calls and sorting, with libstdc++.
     row("c++", &["./c++"], 99.0, Truth::Returns(GLIBC)),
+    // Formatting, a hash map and sorting, by `rustc -O`.
     row("rust", &["./rust"], 99.0, Truth::Returns(GLIBC)),
+    // Go that allocates and calls C, which has no frame pointers and calls libc.
     Row {
         name: "go-cgo",
         command: &["./go-cgo"],
@@ -239,6 +244,8 @@ pub const ROWS: &[Row] = &[
         candid: true,
         truth: Truth::Names(GO_CGO),
     },
+    // OpenJDK 21: an interpreted `main`, compiled methods and the class library. Its only flags
+    // keep the known chain from being inlined.
     Row {
         name: "jvm",
         command: &["java", KEEP_METHODS[0], KEEP_METHODS[1], "Chain"],
@@ -246,8 +253,11 @@ pub const ROWS: &[Row] = &[
         candid: true,
         truth: Truth::Names(JVM),
     },
+    // Copies of 128 to 960 bytes, by `runtime.duffcopy`.
     row("go-copy", &["./go-copy"], 99.0, Truth::Names(GO_COPY)),
+    // OCaml 5 on a fiber, with allocation, calls to C, and effects.
     row("ocaml", &["./ocaml"], 99.0, Truth::Names(OCAML)),
+    // Optimised functions, with inlining off, and the builtins of maps and strings.
     Row {
         name: "node",
         command: &[
@@ -262,6 +272,7 @@ pub const ROWS: &[Row] = &[
         candid: false,
         truth: Truth::Names(NODE),
     },
+    // `jvm` with frame pointers.
     Row {
         name: "jvm-fp",
         command: &[
@@ -275,25 +286,35 @@ pub const ROWS: &[Row] = &[
         candid: false,
         truth: Truth::Names(JVM),
     },
+    // `python3 -X perf`, with `json` and `re`.
     row(
         "python",
         &["python3", "-X", "perf", "chain.py"],
         99.0,
         Truth::Returns(GLIBC),
     ),
+    // LuaJIT in a C program: traces, their helpers and the interpreter.
     row("luajit", &["./luajit"], 90.0, Truth::Returns(GLIBC)),
+    // `c` on musl's shared library.
     row("musl", &["./musl"], 97.0, Truth::Returns(&["_start"])),
+    // Decoding at 256×144, in one thread.
     row("dav1d", &["./dav1d"], 98.0, Truth::Returns(GLIBC)),
+    // Encoding at 96×64, in one thread: `medium`, `zerolatency`.
     row("x264", &["./x264"], 98.0, Truth::Returns(GLIBC)),
+    // Decompressing Huffman-coded text. Debian's assembly decoder has no CFI.
     row("zstd", &["./zstd"], 98.0, Truth::Returns(GLIBC)),
     // With AVX-512, small matrices go to a kernel in C.
+    // `dgemm` at 64×64, with the Haswell kernel.
     row(
         "openblas",
         &["env", "OPENBLAS_CORETYPE=Haswell", "./openblas"],
         98.0,
         Truth::Returns(GLIBC),
     ),
+    // `c`, linked statically with glibc and packed.
     row("upx", &["./upx"], 95.0, Truth::Returns(GLIBC)),
+    // OpenJDK 21 with no flags: 64 filters around library work. Any method may be inlined, so the
+    // known chain is `main` alone.
     Row {
         name: "jvm-plain",
         command: &["java", "Filters"],
@@ -301,44 +322,54 @@ pub const ROWS: &[Row] = &[
         candid: true,
         truth: Truth::Names(JVM_PLAIN),
     },
+    // conda-forge's Ruby 3.4 with `--yjit`. It takes `micromamba` on the host.
     row(
         "yjit",
         &[RUBY, "--yjit", "--disable-gems", "work.rb"],
         98.0,
         Truth::Returns(GLIBC),
     ),
+    // The same on a fiber.
     row(
         "yjit-fiber",
         &[RUBY, "--yjit", "--disable-gems", "work.rb", "fiber"],
         98.0,
         Truth::Returns(&["fiber_entry"]),
     ),
+    // PHP 8.4's tracing JIT.
     row(
         "php-jit",
         &["./with", "{}", "php"],
         98.0,
         Truth::Returns(EXITS_IN_MAIN),
     ),
+    // `c` on a Boost.Context fiber whose stack is full of stale return addresses.
     row(
         "boost",
         &["./boost"],
         98.0,
         Truth::Returns(&["make_fcontext"]),
     ),
+    // Erlang's JIT, without frame pointers as by default.
     candid_only(
         "erlang",
         &["./with", "{}", "erl", "+JPperf", "no_fp"],
         ERLANG,
     ),
+    // The same with `+JPperf map`, which turns them on.
     candid_only("erlang-fp", &["./with", "{}", "erl"], ERLANG),
+    // Haskell by `ghc -O`, and its collector.
     candid_only("ghc", &["./ghc"], GHC),
+    // The same with `-g`.
     candid_only("ghc-g", &["./ghc-g"], GHC),
     // Controls. All of their code has CFI, so a miss here casts doubt on the measurement.
+    // `python` without `-X perf`.
     row(
         "plain-py",
         &["python3", "chain.py"],
         99.0,
         Truth::Returns(GLIBC),
     ),
+    // `upx` before it is packed.
     row("unpacked", &["./upx.unpacked"], 99.0, Truth::Returns(GLIBC)),
 ];
