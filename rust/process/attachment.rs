@@ -58,21 +58,24 @@ pub(crate) enum Holder<'a> {
     File(&'a Arc<Lease>, Right),
 }
 
+/// An open file that has a process attached.
+type Grant = (Arc<Lease>, Right);
+
 /// A process's reasons. Its descendants get a copy.
 #[derive(Clone, Default)]
 pub(crate) struct Attachment {
     lasting: bool,
-    leases: Option<Arc<KVec<(Arc<Lease>, Right)>>>,
+    leases: Option<Arc<KVec<Grant>>>,
 }
 
 impl Attachment {
     #[inline]
-    fn all_leases(&self) -> impl Iterator<Item = &(Arc<Lease>, Right)> {
+    fn all_leases(&self) -> impl Iterator<Item = &Grant> {
         self.leases.iter().flat_map(|leases| leases.iter())
     }
 
     #[inline]
-    fn open_leases(&self) -> impl Iterator<Item = &(Arc<Lease>, Right)> {
+    fn open_leases(&self) -> impl Iterator<Item = &Grant> {
         self.all_leases()
             .filter(|(lease, _)| !lease.closed.load(Relaxed))
     }

@@ -9,7 +9,7 @@ use crate::{
     },
     state::ModuleState,
     sys::{
-        mm::{MappedRange, Object},
+        mm::Object,
         percpu::{ProcessHint, RecipeMemory},
         sample::Sample,
         time::Instant,
@@ -29,10 +29,29 @@ const SHARE: u64 = 8;
 /// The nanoseconds that a CPU can save up for a burst of new names.
 const BURST: u64 = 20_000_000;
 
+const RECENT: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Mapping {
+    start: Address,
+    size: u64,
+    origin: Address,
+    object: Object,
+}
+
+impl Mapping {
+    const NONE: Self = Self {
+        start: Address(0),
+        size: 0,
+        origin: Address(0),
+        object: Object::ANONYMOUS,
+    };
+}
+
 /// The mappings that this sample has looked up last. A stack tends to go back and forth among few.
 pub(super) struct Mappings<'a> {
     sample: &'a Sample<'a>,
-    recent: [Cell<Option<MappedRange>>; 3],
+    recent: [Cell<Mapping>; RECENT],
     next: Cell<usize>,
 }
 
@@ -40,26 +59,26 @@ impl<'a> Mappings<'a> {
     pub(super) fn new(sample: &'a Sample<'a>) -> Self {
         Self {
             sample,
-            recent: Default::default(),
+            recent: [const { Cell::new(Mapping::NONE) }; RECENT],
             next: Cell::new(0),
         }
     }
 
     #[inline(never)]
-    fn at(&self, address: Address) -> Option<MappedRange> {
-        for slot in &self.recent {
-            let known = slot.take();
-            slot.set(known.clone());
-            if known
-                .as_ref()
-                .is_some_and(|it| it.addresses.contains(&address))
-            {
-                return known;
-            }
+    fn at(&self, address: Address) -> Option<Mapping> {
+        let mut known = self.recent.iter().map(Cell::get);
+        if let Some(known) = known.find(|it| address.since(it.start) < it.size) {
+            return Some(known);
         }
         let (found, index) = (self.sample.mapping(address)?, self.next.get());
-        self.next.set(index.wrapping_add(1) % self.recent.len());
-        self.recent.get(index)?.set(Some(found.clone()));
+        self.next.set(index.wrapping_add(1) % RECENT);
+        let found = Mapping {
+            start: found.addresses.start,
+            size: found.addresses.end.since(found.addresses.start),
+            origin: found.origin(),
+            object: found.object,
+        };
+        self.recent.get(index)?.set(found);
         Some(found)
     }
 }
@@ -82,11 +101,11 @@ pub(super) fn find<'a>(
     callers: &[u64],
     hint: &mut ProcessHint,
 ) -> Option<Match<'a>> {
-    let (sample, mut last) = (mappings.sample, Address(0)..Address(0));
+    let (sample, mut last) = (mappings.sample, Mapping::NONE);
     let earlier = (hint.process == sample.process()).then_some(hint.address);
     let pcs = Iterator::chain([sample.pc().0].into_iter(), callers.iter().copied());
     for (index, pc) in (0..usize::MAX).zip(Iterator::chain(pcs, earlier)) {
-        if last.contains(&Address(pc)) {
+        if Address(pc).since(last.start) < last.size {
             continue;
         }
         let Some(mapping) = mappings.at(Address(pc)) else {
@@ -101,10 +120,10 @@ pub(super) fn find<'a>(
             return Some(Match {
                 recipe,
                 anchor: (index <= callers.len()).then_some(index),
-                origin: mapping.origin(),
+                origin: mapping.origin,
             });
         }
-        last = mapping.addresses;
+        last = mapping;
     }
     None
 }
@@ -143,7 +162,7 @@ impl Thread for Sampled<'_> {
 
     fn offset(&self, address: Address) -> u64 {
         match self.mappings.at(address) {
-            Some(mapping) if mapping.object == self.file => address.since(mapping.origin()),
+            Some(mapping) if mapping.object == self.file => address.since(mapping.origin),
             Some(mapping) if mapping.object == Object::ANONYMOUS => recipe::ANONYMOUS,
             _ => recipe::OTHER_FILE,
         }
@@ -209,7 +228,7 @@ pub(super) fn run<'m>(
             tag: recipe.tag,
             ..Default::default()
         },
-        period: (Instant::now().0 >> 16),
+        period: Instant::now().0 >> 16,
     };
     let thread = Sampled {
         mappings,

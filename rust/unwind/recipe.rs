@@ -10,17 +10,20 @@
 //! read. The frame holds a hash of them, and the parts are copied out once. The hash is made anew at
 //! each sample, so a function that was freed cannot lend its name to the next one at its address.
 
+mod inner;
 mod machine;
 mod name;
 mod op;
+mod stack;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use self::{
-    machine::{run, Frame, Outcome, Stack, Thread, Workspace, MAX_FRAMES},
+    machine::{run, Frame, Outcome, Thread, Workspace, MAX_FRAMES},
     name::{Names, MAX_NAME_WORDS, UNREADABLE},
     op::{input, Code, Op, ANONYMOUS, MAX_OPS, NO_NATIVE, OTHER_FILE, REGISTERS},
+    stack::Stack,
 };
 use super::{address, arch, machine as isa, walk};
 

@@ -5,11 +5,12 @@
 use super::{
     address::Address,
     arch::Memory,
+    inner::{Inner, Progress, Registers},
     isa::Reg,
     name::{self, Name, Names, UNREADABLE},
     op::{input, Code, Op, REGISTERS},
+    stack::Stack,
     text::{self, LineFeeds},
-    walk::Place,
 };
 
 /// The most frames that a recipe can give.
@@ -20,6 +21,8 @@ const FUEL: u64 = 200_000;
 /// What a page fault takes, and the look-up of a mapping.
 const FAULT: u64 = 200;
 const MAPPING: u64 = 20;
+/// What an operation takes if the inner loop lacks it.
+const SLOWER: u64 = 4;
 /// The values that [`Code::Keep`] has room for.
 const KEPT: usize = 2048;
 
@@ -30,31 +33,6 @@ pub trait Thread: Memory {
 
     /// What [`Code::Offset`] gives.
     fn offset(&self, address: Address) -> u64;
-}
-
-/// What the native walk has found, and what else a recipe is told.
-pub struct Stack<'a> {
-    /// The sampled pc.
-    pub pc: Address,
-    /// The return addresses, innermost first.
-    pub callers: &'a [u64],
-    /// For the sampled frame and then for each caller, as far as they are known.
-    pub places: &'a [Place],
-    /// As in [`input::ORIGIN`].
-    pub origin: Address,
-    /// The thread pointer.
-    pub thread_pointer: u64,
-    /// Names the address space, and never another.
-    pub process: [u64; 2],
-}
-
-impl Stack<'_> {
-    fn pc(&self, index: usize) -> u64 {
-        match index.checked_sub(1) {
-            None => self.pc.0,
-            Some(caller) => self.callers.get(caller).copied().unwrap_or(0),
-        }
-    }
 }
 
 /// A frame of the language, as `struct framewalk_frame`.
@@ -84,7 +62,7 @@ pub enum Outcome {
 
 /// The memory that a recipe runs in. It may be all zeros.
 pub struct Workspace {
-    registers: [u64; REGISTERS],
+    registers: Registers,
     name: Name,
     count: usize,
     frames: [Frame; MAX_FRAMES],
@@ -95,7 +73,7 @@ pub struct Workspace {
 impl Workspace {
     /// One that has not been used.
     pub const EMPTY: Self = Self {
-        registers: [0; REGISTERS],
+        registers: Registers([0; 256]),
         name: Name::EMPTY,
         count: 0,
         frames: [Frame {
@@ -123,15 +101,14 @@ struct Machine<'a, T, N> {
     names: &'a mut N,
     seed: u64,
     space: &'a mut Workspace,
-    /// What has been spent beside the operations themselves, since the loop last looked.
-    spent: u64,
+    progress: Progress,
     /// The key of the last [`Code::Fetch`].
     fetched: u64,
 }
 
 impl<T: Thread, N: Names> Machine<'_, T, N> {
     fn spend(&mut self, fuel: u64) {
-        self.spent = self.spent.saturating_add(fuel);
+        self.progress.fuel = self.progress.fuel.saturating_sub(fuel);
     }
 
     /// What stands for two values in this process.
@@ -174,125 +151,85 @@ impl<T: Thread, N: Names> Machine<'_, T, N> {
         Ok(feeds.map_or(u64::MAX, |feeds| feeds.count))
     }
 
-    /// Carries out one of the rarer operations. Returns what `to` becomes, or for
-    /// [`Code::Recall`] whether to jump.
-    #[inline(never)]
-    fn special(&mut self, op: &Op, a: u64, value: u64) -> Result<Option<u64>, Outcome> {
-        let (stack, index) = (self.stack, usize::try_from(value).unwrap_or(usize::MAX));
-        let place = || stack.places.get(index).copied().unwrap_or_default();
-        match op.code {
-            Code::Text => self.space.name.add_text(a, value),
-            Code::Number => self.space.name.add_number(value),
+    /// Carries out an operation at which the inner loop has stopped.
+    #[inline(always)]
+    fn step(&mut self, op: &Op) -> Result<(), Outcome> {
+        let (stack, (a, value)) = (self.stack, self.space.registers.operands(op));
+        let result = match op.code {
+            Code::Load1 | Code::Load2 | Code::Load4 | Code::Load8 => {
+                let size = 1u64.wrapping_shl((op.code as u32).wrapping_sub(Code::Load1 as u32));
+                let loaded = text::load(self.thread, a.wrapping_add(value), size);
+                self.spend(loaded.map_or(FAULT, |_| 2));
+                loaded.unwrap_or(0)
+            }
             Code::Recall => {
-                let key = self.key(a, value);
-                self.space.name.key = key;
-                return Ok(self.names.is_known(key).then_some(0));
+                self.space.name.key = self.key(a, value);
+                if self.names.is_known(self.space.name.key) {
+                    self.progress.next = op.to as usize;
+                }
+                return Ok(());
             }
             Code::Frame => {
                 let name = self.take_name();
-                self.space.push(name, a, value)?;
+                return self.space.push(name, a, value);
             }
             Code::Mark => {
-                self.spend(stack.callers.len() as u64 / 4);
-                let pcs = Iterator::chain([&stack.pc.0].into_iter(), stack.callers);
-                for (index, pc) in (0..u64::MAX).zip(pcs) {
-                    if pc.wrapping_sub(a) <= value {
-                        self.space.push(0, 0, index)?;
-                    }
-                }
+                self.spend(stack.callers.len() as u64 / 2);
+                let mut marked = (0..=stack.callers.len() as u64)
+                    .filter(|&index| stack.pc(index).wrapping_sub(a) <= value);
+                return marked.try_for_each(|index| self.space.push(0, 0, index));
             }
             Code::Fetch => {
                 let key = self.key(a, value);
                 self.fetched = key;
                 let slot = self.kept().filter(|slot| slot[0] == key);
-                return Ok(Some(slot.map_or(0, |slot| slot[1])));
+                slot.map_or(0, |slot| slot[1])
             }
             Code::Keep => {
                 let key = self.fetched;
                 self.kept()
                     .into_iter()
                     .for_each(|slot| *slot = [key, value]);
+                return Ok(());
             }
-            Code::Pc => return Ok(Some(stack.pc(index))),
-            Code::Sp => return Ok(Some(place().sp)),
-            Code::Fp => return Ok(Some(place().fp)),
             Code::Offset => {
                 self.spend(MAPPING);
-                return Ok(Some(self.thread.offset(Address(a))));
+                self.thread.offset(Address(a))
             }
             Code::Register => {
                 let reg = u8::try_from(value).ok().map(Reg);
-                return Ok(Some(
-                    reg.and_then(|it| self.thread.register(it)).unwrap_or(0),
-                ));
+                reg.and_then(|it| self.thread.register(it)).unwrap_or(0)
             }
-            Code::Lines => {
-                let count = value.wrapping_sub(op.immediate);
-                return self.lines(a, count, op.immediate == 2).map(Some);
-            }
+            Code::Lines => self.lines(a, value.wrapping_sub(op.immediate), op.immediate == 2)?,
             Code::End => return Err(Outcome::Whole),
             _ => return Err(Outcome::Failed),
-        }
-        Ok(None)
+        };
+        self.space.registers.set(op.to as u8, result);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_inner(&mut self, ops: &[Op]) {
+        let inner = Inner {
+            ops,
+            stack: self.stack,
+            registers: &mut self.space.registers,
+            name: &mut self.space.name,
+            progress: self.progress,
+        };
+        self.progress = text::peeking(self.thread, inner);
     }
 
     #[inline(always)]
     fn run(&mut self, ops: &[Op]) -> Result<core::convert::Infallible, Outcome> {
-        let (mut next, mut fuel) = (0, FUEL);
         loop {
-            fuel = fuel.checked_sub(1).ok_or(Outcome::OutOfBudget)?;
-            let op: &Op = ops.get(next).ok_or(Outcome::Failed)?;
-            next = next.wrapping_add(1);
-            let get = |number: u8| self.space.registers.get(usize::from(number) % REGISTERS);
-            let a = get(op.a).copied().unwrap_or(0);
-            let value = get(op.b).copied().unwrap_or(0).wrapping_add(op.immediate);
-
-            // A kernel's indirect jumps are slow or forbidden, so the codes are told apart by range.
-            let code = op.code as u8;
-            let result = if (Code::Load1 as u8..=Code::Load8 as u8).contains(&code) {
-                let size = 1u64.wrapping_shl(code.wrapping_sub(Code::Load1 as u8).into());
-                let address = a.wrapping_add(value);
-                text::load(self.thread, address, size).unwrap_or_else(|| {
-                    fuel = fuel.saturating_sub(FAULT);
-                    0
-                })
-            } else if (Code::IfEqual as u8..=Code::IfNotBelow as u8).contains(&code) {
-                let jumps = match op.code {
-                    Code::IfEqual => a == value,
-                    Code::IfNotEqual => a != value,
-                    Code::IfBelow => a < value,
-                    _ => a >= value,
-                };
-                next = if jumps { op.to as usize } else { next };
-                continue;
-            } else {
-                match op.code {
-                    Code::Add => a.wrapping_add(value),
-                    Code::Subtract => a.wrapping_sub(value),
-                    Code::And => a & value,
-                    Code::Multiply => a.wrapping_mul(value),
-                    Code::ShiftLeft => a.wrapping_shl(value as u32),
-                    Code::ShiftRight => a.wrapping_shr(value as u32),
-                    _ => {
-                        let result = self.special(op, a, value)?;
-                        fuel = fuel.saturating_sub(core::mem::take(&mut self.spent));
-                        match result {
-                            Some(_) if op.code == Code::Recall => next = op.to as usize,
-                            Some(result) => self.set(op.to, result),
-                            None => {}
-                        }
-                        continue;
-                    }
-                }
+            self.run_inner(ops);
+            let Progress { next, fuel } = self.progress;
+            self.progress = Progress {
+                next: next.wrapping_add(1),
+                fuel: fuel.checked_sub(SLOWER).ok_or(Outcome::OutOfBudget)?,
             };
-            self.set(op.to, result);
-        }
-    }
-
-    #[inline(always)]
-    fn set(&mut self, number: u32, value: u64) {
-        if let Some(register) = self.space.registers.get_mut(number as usize % REGISTERS) {
-            *register = value;
+            self.step(ops.get(next).ok_or(Outcome::Failed)?)?;
         }
     }
 }
@@ -307,7 +244,16 @@ pub fn run<'a>(
     names: &mut impl Names,
     space: &'a mut Workspace,
 ) -> (Outcome, &'a [Frame]) {
-    space.registers.fill(0);
+    let natives = (stack.callers.len() as u64).wrapping_add(1);
+    space
+        .registers
+        .0
+        .iter_mut()
+        .take(REGISTERS)
+        .for_each(|it| *it = 0);
+    space.registers.set(input::ORIGIN, stack.origin.0);
+    space.registers.set(input::THREAD, stack.thread_pointer);
+    space.registers.set(input::NATIVES, natives);
     space.name.clear();
     space.count = 0;
     let mut machine = Machine {
@@ -316,15 +262,12 @@ pub fn run<'a>(
         names,
         seed,
         space,
-        spent: 0,
+        progress: Progress {
+            next: 0,
+            fuel: FUEL,
+        },
         fetched: 0,
     };
-    machine.set(input::ORIGIN.into(), stack.origin.0);
-    machine.set(input::THREAD.into(), stack.thread_pointer);
-    machine.set(
-        input::NATIVES.into(),
-        (stack.callers.len() as u64).wrapping_add(1),
-    );
     let Err(outcome) = machine.run(ops);
     let count = match outcome {
         Outcome::Whole | Outcome::Cut => space.count,

@@ -3,8 +3,9 @@
 //! The name that a recipe is putting together: its hash, and its parts at first sight.
 
 use super::{
-    arch::Memory,
-    text::{self, Fold, Hash},
+    address::Address,
+    arch::{Memory, Peek, Peeker},
+    text::{self, Fold, Hash, Words, PAGE},
 };
 
 /// The most words in a name. Each part takes one for its length, and then its bytes.
@@ -34,11 +35,55 @@ struct Part {
 const NUMBER: u64 = u64::MAX;
 
 impl Part {
-    fn words(&self) -> u64 {
-        match self.length {
-            NUMBER => 2,
-            length => length.div_ceil(8).wrapping_add(1),
+    /// Takes it into `hash` as [`text::fold`] would, if it is a number, or lies well inside a page
+    /// that is seen to be readable.
+    #[inline(always)]
+    fn hash_quickly(&self, memory: &impl Peek, hash: &mut Hash) -> Option<()> {
+        let Self {
+            value: start,
+            length,
+        } = *self;
+        if length == NUMBER {
+            hash.take(8);
+            hash.take(start);
+            return Some(());
         }
+        hash.take(length);
+        let is_inside = start >= PAGE && (start % PAGE).wrapping_add(length) < PAGE - 8;
+        if length != 0 && (!is_inside || memory.peek(Address(start)) == 0) {
+            return None;
+        }
+        *hash = Words {
+            start,
+            count: length / 8,
+            fold: *hash,
+        }
+        .run(memory);
+        if length % 8 != 0 {
+            let last = memory.peek(Address(start.wrapping_add(length & !7)));
+            hash.take(last & !u64::MAX.wrapping_shl((length as u32).wrapping_mul(8)));
+        }
+        Some(())
+    }
+}
+
+/// Hashes the first of some parts, and counts those.
+struct Quickly<'a>(&'a [Part], Hash);
+
+impl Peeker for Quickly<'_> {
+    type Output = (usize, Hash);
+
+    #[inline(always)]
+    fn run(self, memory: &impl Peek) -> (usize, Hash) {
+        let (mut done, Self(parts, mut hash)) = (0, self);
+        while let Some(part) = parts.get(done) {
+            let mut longer = hash;
+            let Some(()) = part.hash_quickly(memory, &mut longer) else {
+                break;
+            };
+            (done, hash) = (done.wrapping_add(1), longer);
+        }
+        (done, hash)
     }
 }
 
@@ -81,22 +126,25 @@ impl Name {
         (self.key, self.count, self.length) = (0, 0, 0);
     }
 
-    fn add(&mut self, part: Part) {
+    #[inline(always)]
+    fn add(&mut self, part: Part, bytes: u64) {
         if let Some(slot) = self.parts.get_mut(self.count) {
             *slot = part;
         }
         self.count = self.count.wrapping_add(1);
-        self.length = self.length.saturating_add(part.words());
+        self.length = self.length.wrapping_add(bytes.wrapping_add(15) / 8);
     }
 
+    #[inline(always)]
     pub(super) fn add_text(&mut self, value: u64, length: u64) {
-        let length = length.min(u32::MAX.into());
-        self.add(Part { value, length });
+        let length = if length >> 32 == 0 { length } else { 1 << 32 };
+        self.add(Part { value, length }, length);
     }
 
+    #[inline(always)]
     pub(super) fn add_number(&mut self, value: u64) {
         let length = NUMBER;
-        self.add(Part { value, length });
+        self.add(Part { value, length }, 8);
     }
 
     /// The words that [`Self::hash`] may read.
@@ -110,21 +158,21 @@ impl Name {
     }
 
     /// Its hash, which is 0 if it has no parts.
+    #[inline(never)]
     pub(super) fn hash(&self, memory: &impl Memory, seed: u64) -> Option<u64> {
         if self.key != 0 || self.count == 0 {
             return Some(self.key);
         }
-        let mut hash = Hash(seed);
-        for part in self.parts()? {
-            if part.length == NUMBER {
-                hash.take(8);
-                hash.take(part.value);
-            } else {
-                hash.take(part.length);
-                hash = text::fold(memory, part.value, part.length, hash)?;
-            }
+        let (mut parts, mut hash) = (self.parts()?, Hash(seed));
+        loop {
+            let done;
+            (done, hash) = text::peeking(memory, Quickly(parts, hash));
+            let Some([text, rest @ ..]) = parts.get(done..) else {
+                return Some(finish(hash));
+            };
+            hash.take(text.length);
+            (parts, hash) = (rest, text::fold(memory, text.value, text.length, hash)?);
         }
-        Some(finish(hash))
     }
 
     /// Its words, unless another thread has changed them since they gave `expected`.

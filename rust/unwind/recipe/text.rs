@@ -8,7 +8,7 @@ use super::{
 };
 
 /// No architecture's page is smaller.
-const PAGE: u64 = 4096;
+pub(super) const PAGE: u64 = 4096;
 
 /// The `size` bytes at `address`, from 1 to 8. It touches no page that holds none of them.
 #[inline(always)]
@@ -22,6 +22,15 @@ pub(super) fn load(memory: &impl Memory, address: u64, size: u64) -> Option<u64>
         _ => memory.read_u64(Address(address.wrapping_sub(spare)))?,
     };
     Some(word.wrapping_shr(bits))
+}
+
+/// Runs a loop that calls nothing, with the cheapest reads that there are.
+#[inline(always)]
+pub(super) fn peeking<P: Peeker>(memory: &impl Memory, peeker: P) -> P::Output {
+    match memory.can_peek() {
+        true => memory.peeking(peeker),
+        false => peeker.run(&Checked(memory)),
+    }
 }
 
 /// Takes in words. Like a [`Peeker`], it must be inlined with all that it calls.
@@ -77,10 +86,11 @@ impl Fold for LineFeeds {
     }
 }
 
-struct Words<F> {
-    start: u64,
-    count: u64,
-    fold: F,
+/// So many words, of which each page has been tried.
+pub(super) struct Words<F> {
+    pub(super) start: u64,
+    pub(super) count: u64,
+    pub(super) fold: F,
 }
 
 impl<F: Fold> Peeker for Words<F> {
@@ -108,10 +118,7 @@ pub(super) fn fold<F: Fold>(memory: &impl Memory, start: u64, length: u64, fold:
     }
     let count = length / 8;
     let words = Words { start, count, fold };
-    let mut fold = match memory.can_peek() {
-        true => memory.peeking(words),
-        false => words.run(&Checked(memory)),
-    };
+    let mut fold = peeking(memory, words);
     if rest != 0 {
         fold.take(load(memory, end, rest)?);
     }

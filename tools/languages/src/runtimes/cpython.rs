@@ -7,7 +7,7 @@
 
 use crate::{
     assembler::{Assembler, Label, Reg, THREAD_POINTER, ZERO},
-    function::{moved, number, widened, Function, Lines},
+    function::{moved, widened, Function, Lines},
     image::Image,
     runtime::{Description, Family},
 };
@@ -218,31 +218,38 @@ fn find_thread(asm: &mut Assembler, layout: &Layout, runtime: Reg, frame: Reg, n
     asm.at(found);
 }
 
-/// Adds two parts for the `str` in `text`: the bytes of a character, and the characters.
-fn add_text(asm: &mut Assembler, layout: &Layout, [text, width, length]: [Reg; 3]) {
+/// Adds the characters of the `str` in `text`. Unless that is ASCII, it adds the bytes of a character,
+/// times `scale`, to `widths`.
+fn add_text(
+    asm: &mut Assembler,
+    layout: &Layout,
+    [text, width, length]: [Reg; 3],
+    (widths, scale): (Reg, u64),
+) {
     const COMPACT: u64 = 8;
     const ASCII: u64 = 16;
-    let [placed, is_compact] = asm.labels();
+    let ([placed, is_compact], shift) = (asm.labels(), layout.text_state_shift);
     asm.load(length, text + layout.text_length);
     asm.load_u16(width, text + layout.text_state);
-    asm.shift_right(width, width, layout.text_state_shift);
-    asm.and(width, width, 7 | COMPACT | ASCII);
+    asm.and(width, width, (7 | COMPACT | ASCII) << shift);
     asm.add(text, text, layout.text_data[0]);
-    asm.if_equal(width, 1 | COMPACT | ASCII, placed);
+    asm.if_equal(width, (1 | COMPACT | ASCII) << shift, placed);
 
     asm.add(
         text,
         text,
         layout.text_data[1].wrapping_sub(layout.text_data[0]),
     );
+    asm.shift_right(width, width, shift);
     asm.and(width, width, 7 | COMPACT);
     asm.if_not_below(width, COMPACT, is_compact);
     asm.load(text, text);
     asm.at(is_compact);
     asm.and(width, width, 7);
     asm.multiply(length, length, width);
+    asm.multiply(width, width, scale);
+    asm.add(widths, widths, width);
     asm.at(placed);
-    asm.number(width);
     asm.text(text, length);
 }
 
@@ -270,7 +277,7 @@ fn find_position(
 
 fn recipe(image: &Image, layout: &Layout) -> Option<Vec<Op>> {
     let asm = &mut Assembler::default();
-    let [frame, code, code_type, a, b, c] = asm.registers();
+    let [frame, code, code_type, line, a, b, c] = asm.registers();
     let [each_frame, has_table, ends_call, next, end, fail] = asm.labels();
     asm.address_of(code_type, image.variable("PyCode_Type")?);
     asm.address_of(a, image.variable("_PyRuntime")?);
@@ -287,12 +294,13 @@ fn recipe(image: &Image, layout: &Layout) -> Option<Vec<Op>> {
     asm.and(code, code, !1);
     asm.load(a, code + layout.object_type);
     asm.if_not_equal(a, code_type, fail);
-    for field in [layout.code_name, layout.code_file] {
+    // Each part takes time to hash, so the widths of the two texts go above the first line.
+    asm.load_u32(line, code + layout.code_first_line);
+    for (field, scale) in [(layout.code_name, 1 << 32), (layout.code_file, 1 << 40)] {
         asm.load(a, code + field);
-        add_text(asm, layout, [a, b, c]);
+        add_text(asm, layout, [a, b, c], (line, scale));
     }
-    asm.load_u32(a, code + layout.code_first_line);
-    asm.number(a);
+    asm.number(line);
     asm.load(a, code + layout.code_line_table);
     asm.load(b, a + layout.bytes_size);
     asm.add(a, a, layout.bytes_data);
@@ -359,17 +367,17 @@ fn lines_of_3_11(table: &[u8], mut line: u32) -> Vec<(u32, u32)> {
 }
 
 fn decode(parts: &[&[u8]], is_3_10: bool) -> Option<Vec<Function>> {
-    let [name_width, name, file_width, file, first_line, table] = *parts else {
+    let [name, file, &[a, b, c, d, name_width, file_width, ..], table] = *parts else {
         return None;
     };
     // Python has no surrogate pairs, but a lone one is as unreadable in UTF-16.
     let [name, file] =
-        [(name, name_width), (file, file_width)].map(|it| widened(it.0, number(it.1) & 7));
+        [(name, name_width), (file, file_width)].map(|it| widened(it.0, it.1.into()));
     // From 3.13 on, a frame that no traceback shows checks what `__init__` returns.
     if name == b"__init__" && file == name {
         return Some(Vec::new());
     }
-    let first_line = number(first_line) as u32;
+    let first_line = u32::from_le_bytes([a, b, c, d]);
     let lines = if is_3_10 {
         lines_of_3_10
     } else {

@@ -175,6 +175,8 @@ struct Text {
     data: Reg,
     length: Reg,
     width: Reg,
+    /// What follows it in a joined string.
+    rest: Reg,
     scratch: [Reg; 2],
 }
 
@@ -186,6 +188,7 @@ fn find_characters(
         length,
         width,
         scratch: [form, start],
+        ..
     }: Text,
 ) {
     let [each_string, not_slice, inside, external, placed, empty, done] = asm.labels();
@@ -211,6 +214,7 @@ fn find_characters(
     asm.if_equal(form, length, each_string);
     asm.at(empty);
     asm.set(length, 0);
+    asm.set(width, 1);
     asm.go_to(done);
 
     asm.at(external);
@@ -227,12 +231,26 @@ fn find_characters(
     asm.at(done);
 }
 
-/// Adds two parts for the string in `text.data`: the bytes of a character, and the characters.
+/// Adds the string in `text.data`: for each of its pieces the bytes of a character and the characters,
+/// and then a 0. V8 joins a name such as `a.b` from its pieces, each with all that follows.
 fn add_string(asm: &mut Assembler, text: Text) {
+    let ([each_piece, is_last, done], form) = (asm.labels(), text.scratch[0]);
+    asm.at(each_piece);
+    asm.set(text.rest, 0);
+    type_of(asm, form, text.data, done);
+    asm.and(form, form, !(STRING_TYPES - 1) | FORM);
+    asm.if_not_equal(form, JOINED, is_last);
+    asm.load(text.rest, text.data + STRING_SECOND);
+    asm.load(text.data, text.data + STRING_DATA);
+    asm.at(is_last);
     find_characters(asm, text);
     asm.number(text.width);
     asm.multiply(text.length, text.length, text.width);
     asm.text(text.data, text.length);
+    asm.set(text.data, text.rest);
+    asm.go_to(each_piece);
+    asm.at(done);
+    asm.number(0);
 }
 
 /// Adds the name of a function of a script and the one that V8 has inferred, and sets `slot` to the
@@ -409,11 +427,12 @@ fn recipe(layout: &Layout) -> Vec<Op> {
     let [index, pc, place, function, shared, code_data, call, more, a] = asm.registers();
     let [next, is_v8s, is_running, each_function, outermost, chosen, no_function, end] =
         asm.labels();
-    let [data, length, width, c, d] = asm.registers();
+    let [data, length, width, rest, c, d] = asm.registers();
     let text = Text {
         data,
         length,
         width,
+        rest,
         scratch: [c, d],
     };
     asm.set(index, u64::MAX);
@@ -486,10 +505,38 @@ fn recipe(layout: &Layout) -> Vec<Op> {
     asm.finish(end, None)
 }
 
-fn decode(parts: &[&[u8]]) -> Option<Vec<Function>> {
-    let pairs = parts.chunks_exact(2);
-    let line = pairs.remainder().first().map_or(0, |it| number(it) as u32);
-    let mut texts: Vec<_> = pairs.map(|it| widened(it[1], number(it[0]))).collect();
+/// Takes the parts of one string off `parts`. It is empty if a piece of it could not be read.
+fn take_string(parts: &mut &[&[u8]]) -> Option<Vec<u8>> {
+    let mut pieces = Vec::new();
+    loop {
+        match **parts {
+            [[0, ..], ref rest @ ..] => {
+                *parts = rest;
+                let is_whole = pieces
+                    .iter()
+                    .rev()
+                    .skip(1)
+                    .all(|it: &Vec<u8>| !it.is_empty());
+                return Some(if is_whole {
+                    pieces.concat()
+                } else {
+                    Vec::new()
+                });
+            }
+            [width, text, ref rest @ ..] => {
+                *parts = rest;
+                pieces.push(widened(text, number(width)));
+            }
+            _ => return None,
+        }
+    }
+}
+
+fn decode(mut parts: &[&[u8]]) -> Option<Vec<Function>> {
+    let mut texts: Vec<_> = std::iter::from_fn(|| take_string(&mut parts))
+        .take(3)
+        .collect();
+    let line = parts.first().map_or(0, |it| number(it) as u32);
     let script = texts
         .split_off(texts.len().min(2))
         .pop()

@@ -6,10 +6,11 @@
 //! With the argument `java`, it prints that program, for a compiler.
 
 use anyhow::{ensure, Result};
-use framewalk::Device;
+use framewalk::{Device, Process};
 use framewalk_testing::{
     languages::{Language, Running, Runtime, JAVA, JAVASCRIPT, PYTHON},
     module, pace,
+    perf::{Event, Mode, Scope, Trigger},
     target::at_most,
 };
 use rustix::process::{kill_process, Pid, Signal};
@@ -20,6 +21,16 @@ use std::{
 
 const UNSAMPLED: Duration = Duration::from_millis(500);
 const SAMPLED: Duration = Duration::from_millis(1500);
+
+/// The pace while the kernel takes native stacks, and nobody reads them.
+fn walked(running: &mut Running, rate: u32) -> Result<f64> {
+    let device = Device::open()?;
+    device.attach_while_open(Some(&Process::open(running.child.id())?))?;
+    let timer = Trigger::Timer(1_000_000_000 / u64::from(rate));
+    let _event = Event::open(timer, Scope::Cpu(0), Mode::Immediate)?;
+    pace(&mut running.output, UNSAMPLED)?;
+    pace(&mut running.output, UNSAMPLED)
+}
 
 /// The pace while `record` runs, and its summary.
 fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)> {
@@ -34,7 +45,9 @@ fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)
     while device.stats()?.all_walks() < before + 50 {
         pace(&mut running.output, UNSAMPLED / 5)?;
     }
+    eprintln!("SCHED {}", framewalk_testing::shell("grep . /proc/*/task/*/schedstat | awk -F[/:] '{split($NF,a,\" \"); getline c < (\"/proc/\" $3 \"/task/\" $5 \"/comm\"); if (c ~ /framew|perf/) printf \"%s %d; \", c, a[1]/1000}' || true")?);
     let sampled = pace(&mut running.output, SAMPLED)?;
+    eprintln!("SCHED {}", framewalk_testing::shell("grep . /proc/*/task/*/schedstat | awk -F[/:] '{split($NF,a,\" \"); getline c < (\"/proc/\" $3 \"/task/\" $5 \"/comm\"); if (c ~ /framew|perf/) printf \"%s %d; \", c, a[1]/1000}' || true")?);
     kill_process(Pid::from_child(&running.child), Signal::STOP)?;
     kill_process(Pid::from_child(&record), Signal::INT)?;
     let summary = serde_json::from_slice(&record.wait_with_output()?.stdout)?;
@@ -48,11 +61,13 @@ fn measure(runtime: &Runtime) -> Result<()> {
     let mut before = 0.0;
     while std::mem::replace(&mut before, pace(&mut running.output, UNSAMPLED)?) * 1.002 < before {}
     for rate in [99, 4000] {
+        let walked = walked(&mut running, rate)?;
         let (sampled, summary) = recorded(&mut running, rate)?;
         let after = pace(&mut running.output, UNSAMPLED)?;
-        let lost = 100.0 * (1.0 - 2.0 * sampled / (before + after));
+        let [lost, to_walks] =
+            [sampled, walked].map(|it| 100.0 * (1.0 - 2.0 * it / (before + after)));
         println!(
-            "\n{} at {rate} Hz: {lost:.2}% lost; {}",
+            "\n{} at {rate} Hz: {lost:.2}% lost, and {to_walks:.2}% with no recipe; {}",
             runtime.label, summary["languages"]
         );
         ensure!(
