@@ -154,10 +154,14 @@ impl<A: Arch, T: Task, O: Observer> Fast<'_, '_, '_, '_, A, T, O> {
     #[inline(never)]
     fn step_as_read(&mut self, span: &Span) -> Result<(), Stop> {
         let question = Question::forward(self.cursor.pc, self.cursor.pc_is_exact);
-        match self.view.kept(&question).map(|kept| kept.step) {
-            Some(step) if step.kind != Kind::Slow => self.step(span, &step, true),
-            _ => Err(None),
+        let kept = self.view.kept(&question).ok_or(None)?;
+        let (step, distance) = (kept.step, u64::from(kept.record_distance));
+        let has_moved =
+            || self.cursor.fp::<A>(self.view.task()) != Some(self.cursor.sp.plus(distance).0);
+        if step.kind == Kind::Slow || (distance != 0 && has_moved()) {
+            return Err(None);
         }
+        self.step(span, &step, true)
     }
 
     #[inline(always)]

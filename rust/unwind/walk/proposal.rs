@@ -37,6 +37,9 @@ pub(super) enum Lifetime {
     EpochOrCode,
     /// Only while that code is unchanged.
     Code,
+    /// Until the epoch ends if the code cannot change, or else while the code at the pc is unchanged
+    /// and the frame record is as far from sp.
+    EpochOrShape,
 }
 
 #[derive(Clone, Copy)]

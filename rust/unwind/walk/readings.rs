@@ -13,6 +13,8 @@ use super::{
 const ENTRIES: usize = 2048;
 /// The places among which an entry can be. Their keys fill a cache line.
 const WAYS: usize = 8;
+/// The least code on each side of a return address on which a kept frame record rests.
+const AROUND_CALL: u64 = 16;
 
 /// What was asked of the code.
 #[derive(Clone, Copy)]
@@ -66,6 +68,8 @@ pub(super) struct Kept {
     digest: u64,
     /// The short form of the rule, once a walk has verified it.
     pub(super) step: Step,
+    /// Unless it is 0, that holds only for a frame whose record is so many bytes above sp.
+    pub(super) record_distance: u16,
     pub(super) footprint: Footprint,
     /// If not, the search has failed, and the next two mean nothing.
     pub(super) has_rule: bool,
@@ -91,6 +95,7 @@ impl Kept {
     const FAILURE: Self = Self {
         digest: 0,
         step: Step::SLOW,
+        record_distance: 0,
         footprint: Footprint::EMPTY,
         has_rule: false,
         answer: Answer {
@@ -137,7 +142,29 @@ impl Readings {
         step: Step,
     ) -> Option<()> {
         let (set, way) = self.find(task, question)?;
-        self.kept.get_mut(set)?.get_mut(way)?.step = step;
+        let kept = self.kept.get_mut(set)?.get_mut(way)?;
+        (kept.step, kept.record_distance) = (step, 0);
+        Some(())
+    }
+
+    /// Lets the fast path follow the frame record for `question`, where that is `distance` above sp.
+    /// This takes the place of a rule, so the code is not searched while it is there.
+    #[inline(never)]
+    pub(super) fn confirm_record(
+        &mut self,
+        task: &impl Task,
+        question: &Question,
+        step: Step,
+        distance: u64,
+    ) -> Option<()> {
+        let distance = u16::try_from(distance).ok().filter(|&it| it != 0)?;
+        let mut footprint = Footprint::EMPTY;
+        footprint.add(
+            question.pc.minus(AROUND_CALL),
+            question.pc.plus(AROUND_CALL),
+        );
+        let kept = self.add(task, question, &footprint)?;
+        (kept.step, kept.record_distance) = (step, distance);
         Some(())
     }
 

@@ -3,6 +3,7 @@
 //! The slow path: propose, verify, keep and apply, for each frame that the fast path gives up on.
 
 use super::{
+    address::Address,
     apply::apply,
     arch::Arch,
     chain::{Chain, Observer},
@@ -128,10 +129,13 @@ fn keep<A: Arch, T: Task>(
     let class = memo.layout.span(&mut view.regions, address)?.class;
     (class.seeks_evidence && !class.has_second_table).then_some(())?;
 
+    let question = Question::forward(frame.pc, frame.pc_is_exact);
     if lifetime != Lifetime::Code && task.is_constant(address) {
         memo.remember::<A>(address, step)?;
-    } else if lifetime != Lifetime::Epoch {
-        let question = Question::forward(frame.pc, frame.pc_is_exact);
+    } else if lifetime == Lifetime::EpochOrShape && !frame.pc_is_exact {
+        let distance = Address(frame.fp_value::<A>(task).ok()?).since(frame.sp);
+        (view.readings.as_mut()?).confirm_record(task, &question, step, distance)?;
+    } else if matches!(lifetime, Lifetime::Code | Lifetime::EpochOrCode) {
         view.readings.as_mut()?.confirm(task, &question, step)?;
     }
     Some(())

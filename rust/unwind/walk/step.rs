@@ -22,6 +22,7 @@ enum Source {
     LostSp,
     HotSpot,
     V8,
+    JavaScript,
     Code,
     LuaJit,
     Idiom,
@@ -36,7 +37,7 @@ use Source::*;
 
 /// For a frame that has no rule, or one that needs an sp which is not known.
 const WITHOUT_RULE: &[Source] = &[
-    LostSp, HotSpot, V8, Code, LuaJit, Idiom, Go, Entry, Leaf, OwnRecord, AnyRecord,
+    LostSp, HotSpot, V8, JavaScript, Code, LuaJit, Idiom, Go, Entry, Leaf, OwnRecord, AnyRecord,
 ];
 /// For a frame whose rule leads to no code.
 const AFTER_WRONG_RULE: &[Source] = &[Code, LuaJit, Entry, Leaf, OwnRecord];
@@ -56,6 +57,7 @@ impl Source {
             LostSp => lost_sp::propose(view, frame, rule),
             HotSpot => frame_pointer::propose_interpreted(view, frame, rule),
             V8 => v8::propose(view, frame, rule),
+            JavaScript => frame_pointer::propose_javascript(view, frame, rule),
             Code => code::propose(view, frame, rule),
             LuaJit => luajit::propose(view, frame, frame.rule_address(), rule),
             Idiom => idiom::propose(view, frame, rule),

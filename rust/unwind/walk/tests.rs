@@ -354,6 +354,23 @@ fn replaced_code_never_gets_the_old_rule() {
     }
 }
 
+#[test]
+fn a_record_in_unreadable_code_is_kept_for_frames_of_its_size() {
+    let stack = [ra(1), 1, 1, 0, ra(2)];
+    let mut task = Made::new(&[LEAF, HALT, HALT], &stack, slot(3)).with_rules(&[(2, None)]);
+    task.is_constant = false;
+    let mut cache = Box::new(Cache::EMPTY);
+    let whole = (vec![ra(1), ra(2)], "cf".into(), End::Complete);
+    assert_eq!(task.walk_with(Some(&mut cache)), whole);
+    // A stale return address would mislead a search of the frame, so none is made.
+    task.stack[1] = ra(2);
+    assert_eq!(task.walk_with(Some(&mut cache)), whole);
+    // The same bytes are now part of a function that has no record, and the caller's is further up.
+    task.stack[3..7].copy_from_slice(&[ra(1), 1, 0, ra(2)]);
+    task.fp = slot(5);
+    assert_ne!(task.walk_with(Some(&mut cache)).2, End::Complete);
+}
+
 /// A JIT's leaf, whose return follows so many nops.
 fn long_leaf(nops: usize) -> Made {
     let mut task = Made::new(&[&[], HALT, HALT], &[ra(1), ra(2)], 1);

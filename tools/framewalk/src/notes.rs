@@ -8,7 +8,7 @@ use framewalk_unwind::recipe::{Frame, Op, Outcome, NO_NATIVE};
 use std::fs::File;
 
 /// The bytes that one ioctl reads. No note takes half as many.
-const BATCH: usize = 128 << 10;
+const BATCH: usize = 96 << 10;
 
 const OLDER_MODULE: &str =
     "the loaded module is older than this program; run `rmmod framewalk` as root";

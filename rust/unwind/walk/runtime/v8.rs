@@ -24,6 +24,8 @@ const ARM64_DISPATCH: u64 = 0xd63f_0040_f861_6aa2;
 const ENTRY_SIZE: u64 = 4096;
 /// The least that an interpreter's frame has below its record.
 const FIXED_FRAME: u64 = 48;
+/// No frame that is recognised has so many bytes or arguments, and no object is at so low an address.
+const LARGEST_FRAME: u64 = 1 << 16;
 /// On AArch64 it has the bytecodes, whose place in the frame is this far below the record.
 const BYTECODES: (Reg, u64) = (Reg(20), 32);
 
@@ -33,6 +35,26 @@ pub(in super::super) fn drops_arguments<A: Arch>(rule: &Rule) -> bool {
     A::MACHINE == Machine::X86_64
         && rule.cfa.base == Base::Reg(Reg(15))
         && Some(rule.ra) == Expr::reg(A::MACHINE.fp(), 8).deref()
+}
+
+/// Whether the frame pointer of `frame` is at the frame of a JavaScript function, which may be a
+/// caller's. Below the record, such a frame has a context, a function and a count of arguments.
+pub(in super::super) fn has_function_frame<A: Arch>(task: &impl Task, frame: &Frame) -> bool {
+    // A pointer to an object is odd. The first word of each is its map, and the map of maps its own.
+    let map_of = |object: u64| {
+        task.read_u64(Address(
+            Some(object).filter(|it| it % 8 == 1 && *it > LARGEST_FRAME)? & !1,
+        ))
+    };
+    let check = || {
+        let fp = Address(frame.fp_value::<A>(task).ok()?);
+        (A::WORD == 8 && (24..LARGEST_FRAME).contains(&fp.since(frame.sp))).then_some(())?;
+        let word = |below| task.read_u64(fp.minus(below));
+        (word(8)? % 8 == 1 && word(24)? < LARGEST_FRAME).then_some(())?;
+        let map_of_maps = map_of(map_of(word(16)?)?)?;
+        Some(map_of(map_of_maps)? == map_of_maps)
+    };
+    check() == Some(true)
 }
 
 /// For a running handler that has pushed nothing.

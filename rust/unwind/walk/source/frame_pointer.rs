@@ -10,7 +10,7 @@ use super::{
     record,
     regions::{Regions, LARGEST_FUNCTION},
     rule::Rule,
-    runtime::hotspot,
+    runtime::{hotspot, v8},
     scan,
     view::View,
     Task,
@@ -63,12 +63,25 @@ pub(in super::super) fn propose_own<A: Arch, T: Task>(
     let lasts = fp >= frame.sp && !view.meter.has_run_out;
     Some(Proposal {
         lifetime: if lasts {
-            Lifetime::Epoch
+            Lifetime::EpochOrShape
         } else {
             Lifetime::Once
         },
         ..Proposal::of_record::<A>(frame, (fp, record), Evidence::Recognised, rule)
     })
+}
+
+/// Follows it out of a JavaScript function. Reading the code of V8's baseline compiler takes millions of
+/// instructions and finds nothing, since shared routines make and drop its frames.
+#[inline(never)]
+pub(in super::super) fn propose_javascript<A: Arch, T: Task>(
+    view: &mut View<'_, A, T>,
+    frame: &Frame,
+    rule: &mut Rule,
+) -> Option<Proposal> {
+    (view.regions.is_generated(frame.pc) && v8::has_function_frame::<A>(view.task(), frame))
+        .then_some(())?;
+    propose_own(view, frame, rule)
 }
 
 /// Follows it out of a frame of HotSpot's interpreter.

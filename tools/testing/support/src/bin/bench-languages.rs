@@ -45,9 +45,7 @@ fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)
     while device.stats()?.all_walks() < before + 50 {
         pace(&mut running.output, UNSAMPLED / 5)?;
     }
-    eprintln!("SCHED {}", framewalk_testing::shell("grep . /proc/*/task/*/schedstat | awk -F[/:] '{split($NF,a,\" \"); getline c < (\"/proc/\" $3 \"/task/\" $5 \"/comm\"); if (c ~ /framew|perf/) printf \"%s %d; \", c, a[1]/1000}' || true")?);
     let sampled = pace(&mut running.output, SAMPLED)?;
-    eprintln!("SCHED {}", framewalk_testing::shell("grep . /proc/*/task/*/schedstat | awk -F[/:] '{split($NF,a,\" \"); getline c < (\"/proc/\" $3 \"/task/\" $5 \"/comm\"); if (c ~ /framew|perf/) printf \"%s %d; \", c, a[1]/1000}' || true")?);
     kill_process(Pid::from_child(&running.child), Signal::STOP)?;
     kill_process(Pid::from_child(&record), Signal::INT)?;
     let summary = serde_json::from_slice(&record.wait_with_output()?.stdout)?;
