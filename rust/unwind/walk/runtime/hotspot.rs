@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! HotSpot's interpreter, on x86-64.
+//! HotSpot's interpreter, on x86-64 and AArch64.
 //!
 //! It calls a method by pushing an address and jumping, so its return addresses follow no call. Its
 //! frames have a record, but the caller's sp is in the word below that: an adapter may have made a
@@ -17,18 +17,29 @@ use super::{
 };
 
 /// From fp down to the word that has the end of the frame's fixed part and its monitors.
-const FIXED_PART: u64 = 72;
+fn fixed_part(machine: Machine) -> Option<u64> {
+    match machine {
+        Machine::X86_64 => Some(72),
+        Machine::Arm64 => Some(80),
+        _ => None,
+    }
+}
+
 /// The most bytes that a frame's monitors, locals or operands are taken to have.
 const LARGEST: u64 = 1 << 16;
 
 /// Whether `pc` is where the interpreter goes on after a call. There it loads its sp from its frame.
 pub(in super::super) fn is_return_entry<A: Arch>(memory: &impl Memory, pc: Address) -> bool {
-    // mov -16(%rbp), %rsp; movq $0, -16(%rbp). From JDK 22: mov -16(%rbp), %rcx; lea (%rbp,%rcx,8), %rsp
-    A::MACHINE == Machine::X86_64
-        && matches!(
-            memory.read_u64(pc),
-            Some(0xf045_c748_f065_8b48 | 0xcd64_8d48_f04d_8b48)
-        )
+    match (
+        A::MACHINE,
+        fixed_part(A::MACHINE).and_then(|_| memory.read_u64(pc)),
+    ) {
+        // mov -16(%rbp), %rsp; movq $0, -16(%rbp). From JDK 22: mov -16(%rbp), %rcx; lea (%rbp,%rcx,8), %rsp
+        (Machine::X86_64, Some(0xf045_c748_f065_8b48 | 0xcd64_8d48_f04d_8b48)) => true,
+        // ldur x20, [x29, #-16]; stur xzr, [x29, #-16]
+        (Machine::Arm64, Some(0xf81f_03bf_f85f_03b4)) => true,
+        _ => false,
+    }
 }
 
 /// The frame pointer of `frame`, if it points at a frame of the interpreter.
@@ -36,9 +47,9 @@ pub(in super::super) fn interpreter_frame<A: Arch>(
     task: &impl Task,
     frame: &Frame,
 ) -> Option<Address> {
-    (A::MACHINE == Machine::X86_64).then_some(())?;
+    let fixed_part = fixed_part(A::MACHINE)?;
     let fp = Address(frame.fp_value::<A>(task).ok()?);
-    let slot = Some(fp.minus(FIXED_PART)).filter(|slot| slot.since(frame.sp) < LARGEST)?;
+    let slot = Some(fp.minus(fixed_part)).filter(|slot| slot.since(frame.sp) < LARGEST)?;
     // An address, or from JDK 22 a count of words from fp.
     let end = task.read_u64(slot)?;
     let ends = [Address(end), fp.plus(end.wrapping_mul(8))];

@@ -68,7 +68,7 @@ pub const JAVA: Language = Language {
 for (var it : new Throwable().getStackTrace()) text = it.getMethodName() + ":" + it.getLineNumber() + " " + text;
 return text; }"#,
         "public static void main(String[] words) { traces = words.length > 0; int x = 1;
-do { for (int i = 0; i < 4; i++) x = f0(x); if (!traces) System.out.println(); } while (!traces); } }",
+do { for (int i = 0; i < 16; i++) x = f0(x); if (!traces) System.out.println(); } while (!traces); } }",
     ],
 };
 
@@ -88,7 +88,8 @@ pub const JAVASCRIPT: Language = Language {
         r"const fs = require('fs'), traces = process.argv.length > 2;
 Error.stackTraceLimit = 100; Error.prepareStackTrace = (_, sites) => sites.reverse();
 const trace = () => Error().stack.map(it => `${it.getFunctionName()}:${it.getEnclosingLineNumber()}`).join(' ') + '\n';",
-        r"while (f0(f0(f0(f0(1)))) + 1 && !traces) fs.writeSync(1, '\n');",
+        r"const round = () => { for (let i = 0; i < 12; i++) f0(i); return !traces; };
+while (round()) fs.writeSync(1, '\n');",
     ],
 };
 

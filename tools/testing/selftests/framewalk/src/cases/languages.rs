@@ -9,7 +9,7 @@ use crate::{
     Skip, OPTIONS,
 };
 use anyhow::{ensure, Result};
-use framewalk_profile::{format::pprof, profile::Profile};
+use framewalk_profile::{format::pprof, profile::Profile, verdict::Verdict};
 use framewalk_testing::{
     languages::{generated_name, Language, Runtime, Tally, JAVA, JAVASCRIPT, PHP, PYTHON, RUBY},
     output, shell,
@@ -70,6 +70,12 @@ fn is_right_while_running(runtime: &Runtime) -> Result<()> {
         "{}, {}: {tally}",
         runtime.label, status["runtimes"][0]["name"]
     ));
+    let (whole, all) = (
+        profile.samples_that(Verdict::Whole),
+        profile.total().samples,
+    );
+    note(format!("{whole} of {all} native stacks are whole"));
+    ensure!(whole * 10 >= all * 9, "too few stacks are whole");
     tally.check(runtime.language)
 }
 
