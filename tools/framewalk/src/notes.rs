@@ -193,13 +193,13 @@ impl Device {
 
     /// The same, for notes of all kinds.
     pub fn read_all_notes(&self, mut take: impl FnMut(Note<'_>)) -> Result<u64> {
-        let mut buffer = vec![0; BATCH];
+        let mut buffer = Vec::with_capacity(BATCH);
         loop {
-            let read = sys::read_notes(&self.0, &mut buffer).map_err(Process::current().error())?;
-            notes(&buffer[..read.size as usize]).for_each(&mut take);
+            let lost = sys::read_notes(&self.0, &mut buffer).map_err(Process::current().error())?;
+            notes(&buffer).for_each(&mut take);
             // To wait for an empty read could take for ever on a busy machine.
-            if (read.size as usize) < BATCH / 2 {
-                return Ok(read.lost);
+            if buffer.len() < BATCH / 2 {
+                return Ok(lost);
             }
         }
     }

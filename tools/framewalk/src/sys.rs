@@ -126,15 +126,25 @@ pub(crate) fn start_notes(device: &File, mut request: framewalk_start_notes) -> 
     unsafe { ioctl(device, Direction::Write, number, &mut request) }.map(drop)
 }
 
-pub(crate) fn read_notes(device: &File, buffer: &mut [u8]) -> Raw<framewalk_read_notes> {
+/// Puts notes in place of what `buffer` holds, up to its capacity. Returns how many were lost.
+pub(crate) fn read_notes(device: &File, buffer: &mut Vec<u8>) -> Raw<u64> {
     let mut request = framewalk_read_notes {
         buffer: buffer.as_mut_ptr() as u64,
-        size: buffer.len() as u32,
+        size: buffer.capacity() as u32,
         ..Default::default()
     };
-    let number = FRAMEWALK_NR_READ_NOTES;
-    // SAFETY: The type matches, and its pointer is to at least that many bytes.
-    unsafe { ioctl(device, Direction::ReadWrite, number, &mut request) }.map(|_| request)
+    // SAFETY: The type matches, and its pointer is to at least that many bytes. The kernel says how
+    // many of them it has written.
+    unsafe {
+        ioctl(
+            device,
+            Direction::ReadWrite,
+            FRAMEWALK_NR_READ_NOTES,
+            &mut request,
+        )?;
+        buffer.set_len(buffer.capacity().min(request.size as usize));
+    }
+    Ok(request.lost)
 }
 
 /// Sets a recipe for `runtime`, which is mapped meanwhile.

@@ -11,6 +11,7 @@ use framewalk_profile::{
     languages::{LanguageStacks, StackId},
     profile::{Frame, Name},
 };
+use framewalk_unwind::recipe;
 use rustc_hash::FxHashMap;
 
 /// The module sends a name again after 66 s, if it is still in use. In nanoseconds.
@@ -34,6 +35,9 @@ pub struct Dropped;
 pub struct Names {
     known: FxHashMap<u64, Known>,
     bytes: usize,
+    /// The entries of the last stack, as far as they had names, each with the stack that it ends.
+    /// The next is likely to start the same way.
+    last: Vec<((u32, recipe::Frame), StackId)>,
 }
 
 impl Names {
@@ -62,9 +66,20 @@ impl Names {
         list: &List<'_>,
         stacks: &mut LanguageStacks,
     ) -> Result<StackId, Dropped> {
-        let (mut stack, mut has_frames) = (StackId::NONE, false);
+        let arranged = arrange(list).ok_or(Dropped)?;
+        if arranged.iter().all(|it| it.1.name == 0) {
+            return Ok(StackId::NONE);
+        }
+        let same = self
+            .last
+            .iter()
+            .zip(&arranged)
+            .take_while(|(old, new)| old.0 == **new)
+            .count();
+        self.last.truncate(same);
+        let (mut stack, mut is_named) = (self.last.last().map_or(StackId::NONE, |it| it.1), true);
         let file = || Name::from(format!("[{}]", runtime.language));
-        for (depth, listed) in arrange(list).ok_or(Dropped)? {
+        for &(depth, listed) in &arranged[same..] {
             let (position, stand_in);
             let frames = match self.known.get_mut(&listed.name) {
                 _ if listed.name == 0 => &[][..],
@@ -83,6 +98,7 @@ impl Names {
                     frames.entry(position).or_insert_with(new)
                 }
                 None => {
+                    is_named = false;
                     let (function, file) = (file(), file());
                     stand_in = [stacks.frame(&Frame {
                         function,
@@ -92,14 +108,16 @@ impl Names {
                     &stand_in
                 }
             };
-            has_frames |= !frames.is_empty();
             stack = stacks.push(stack, depth, frames);
+            self.last
+                .extend(is_named.then_some(((depth, listed), stack)));
         }
-        Ok(if has_frames { stack } else { StackId::NONE })
+        Ok(stack)
     }
 
     /// Forgets the names that are not in use at this time, and all that was added to any stacks.
     pub fn sweep(&mut self, now: u64) {
+        self.last.clear();
         self.known.retain(|_, known| {
             known.frames = FxHashMap::default();
             now.saturating_sub(known.sent_at) < LIFE

@@ -27,7 +27,11 @@ pub struct List<'a> {
 /// was caught half-updated.
 pub fn arrange(list: &List<'_>) -> Option<Vec<(u32, Frame)>> {
     let depth = |native: u32| list.natives.saturating_sub(native);
-    let (mut arranged, mut calls, mut loops) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut arranged, mut calls, mut loops) = (
+        Vec::with_capacity(list.frames.len() + 1),
+        Vec::new(),
+        Vec::new(),
+    );
     let mut call = Vec::new();
     for &frame in list.frames {
         match (frame.name, frame.native) {

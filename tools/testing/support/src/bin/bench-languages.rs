@@ -19,8 +19,19 @@ use std::{
     time::Duration,
 };
 
-const UNSAMPLED: Duration = Duration::from_millis(500);
-const SAMPLED: Duration = Duration::from_millis(1500);
+/// In Hz: the rate that has targets, and perf's default.
+const LOW_RATE: u32 = 99;
+const HIGH_RATE: u32 = 4000;
+
+/// The median of three paces, since a JIT compiles something now and then. Each spans the periods of
+/// the command's own work.
+fn steady_pace(running: &mut Running, rate: u32) -> Result<f64> {
+    let time = Duration::from_millis(if rate == LOW_RATE { 1000 } else { 200 });
+    let paces = (0..3).map(|_| pace(&mut running.output, time));
+    let mut paces = paces.collect::<Result<Vec<_>>>()?;
+    paces.sort_by(f64::total_cmp);
+    Ok(paces[1])
+}
 
 /// The pace while the kernel takes native stacks, and nobody reads them.
 fn walked(running: &mut Running, rate: u32) -> Result<f64> {
@@ -28,8 +39,7 @@ fn walked(running: &mut Running, rate: u32) -> Result<f64> {
     device.attach_while_open(Some(&Process::open(running.child.id())?))?;
     let timer = Trigger::Timer(1_000_000_000 / u64::from(rate));
     let _event = Event::open(timer, Scope::Cpu(0), Mode::Immediate)?;
-    pace(&mut running.output, UNSAMPLED)?;
-    pace(&mut running.output, UNSAMPLED)
+    steady_pace(running, 0)
 }
 
 /// The pace while `record` runs, and its summary.
@@ -43,9 +53,9 @@ fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)
         .stdout(Stdio::piped())
         .spawn()?;
     while device.stats()?.all_walks() < before + 50 {
-        pace(&mut running.output, UNSAMPLED / 5)?;
+        pace(&mut running.output, Duration::from_millis(100))?;
     }
-    let sampled = pace(&mut running.output, SAMPLED)?;
+    let sampled = steady_pace(running, rate)?;
     kill_process(Pid::from_child(&running.child), Signal::STOP)?;
     kill_process(Pid::from_child(&record), Signal::INT)?;
     let summary = serde_json::from_slice(&record.wait_with_output()?.stdout)?;
@@ -57,11 +67,11 @@ fn measure(runtime: &Runtime) -> Result<()> {
     let mut running = runtime.start(".".as_ref())?;
     // It is warm once its pace has stopped rising.
     let mut before = 0.0;
-    while std::mem::replace(&mut before, pace(&mut running.output, UNSAMPLED)?) * 1.002 < before {}
-    for rate in [99, 4000] {
+    while std::mem::replace(&mut before, steady_pace(&mut running, 0)?) * 1.002 < before {}
+    for rate in [LOW_RATE, HIGH_RATE] {
         let walked = walked(&mut running, rate)?;
         let (sampled, summary) = recorded(&mut running, rate)?;
-        let after = pace(&mut running.output, UNSAMPLED)?;
+        let after = steady_pace(&mut running, 0)?;
         let [lost, to_walks] =
             [sampled, walked].map(|it| 100.0 * (1.0 - 2.0 * it / (before + after)));
         println!(
@@ -72,7 +82,7 @@ fn measure(runtime: &Runtime) -> Result<()> {
             summary["languages"]["listed"].as_u64() > Some(0),
             "{summary}"
         );
-        if rate == 99 {
+        if rate == LOW_RATE {
             let has_jit = [JAVA.program, JAVASCRIPT.program].contains(&runtime.language.program);
             at_most("% of its throughput", lost, if has_jit { 3.0 } else { 1.0 });
         }

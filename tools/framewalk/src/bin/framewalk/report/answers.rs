@@ -2,12 +2,12 @@
 
 //! What `--peek`, `--list` and `--tags` print.
 
-use super::text::headline;
+use super::text::{headline, in_file};
 use crate::output::{share, Output, BOLD};
 use framewalk::Result;
 use framewalk_profile::{
     filter::Regex,
-    profile::{file_name, Profile},
+    profile::Profile,
     questions::{self, Detail, Share},
     summary::Totals,
 };
@@ -67,9 +67,13 @@ fn show_functions(
             text += "\nno function matches";
         }
         for it in &answer.functions {
-            let (file, own, total) = (file_name(it.file), share(it.own, all), share(it.total, all));
+            let (file, own, total) = (
+                in_file(it.function, it.file),
+                share(it.own, all),
+                share(it.total, all),
+            );
             text += &format!(
-                "\n\n{BOLD}{}{BOLD:#}  ({file}): {own} own, {total} total",
+                "\n\n{BOLD}{}{BOLD:#}{file}: {own} own, {total} total",
                 it.function
             );
             text += &body(it, all);

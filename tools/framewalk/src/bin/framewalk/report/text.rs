@@ -66,6 +66,15 @@ fn reasons(totals: &Totals<'_>) -> String {
     text
 }
 
+/// What follows a function to name its file, unless its own name does that.
+pub fn in_file(function: &str, file: &str) -> String {
+    let file = file_name(file);
+    match function.contains(&format!(" ({file}")) {
+        true => String::new(),
+        false => format!("  ({file})"),
+    }
+}
+
 /// Prints the totals, and the first `top` of each list.
 pub fn show(profile: &Profile, top: usize, out: &mut Output) -> Result {
     let hottest = Hottest::of(profile, top);
@@ -81,11 +90,11 @@ pub fn show(profile: &Profile, top: usize, out: &mut Output) -> Result {
             text += &format!("\n\n{BOLD}    own   total  functions by {kind} {what}{BOLD:#}");
             for it in list {
                 text += &format!(
-                    "\n{:>7} {:>7}  {}  ({})",
+                    "\n{:>7} {:>7}  {}{}",
                     of_all(it.own),
                     of_all(it.total),
                     it.function,
-                    file_name(it.file)
+                    in_file(it.function, it.file)
                 );
             }
         }
@@ -132,9 +141,9 @@ pub fn compare(old: &Profile, new: &Profile, top: usize, out: &mut Output) -> Re
                 };
                 let (then, now) = (share(then, all.old.weight), share(now, all.new.weight));
                 text += &format!(
-                    "\n{then:>7} {now:>7} {change:>+7.1}  {}  ({})",
+                    "\n{then:>7} {now:>7} {change:>+7.1}  {}{}",
                     it.function,
-                    file_name(it.file)
+                    in_file(it.function, it.file)
                 );
             }
         }
