@@ -6,6 +6,7 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make demo            profile some programs with and without framewalk
   make run [CMD=...] [SHARE=dir] [MEMORY=256M] [SERVER=1] [ICOUNT=1] [TIMEOUT=seconds]
                        run a command in the guest, or get a shell there
+  make check           the unit tests, which need no guest
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
   make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1] [UPDATE=1]
@@ -56,6 +57,9 @@ demo:
 
 test:
 	@$(ENTER) tools/vm/test $(if $(TESTS),selftests -- $(TESTS),$(PARTS))
+
+check:
+	@$(ENTER) tools/vm/test units
 
 test-long:
 	@$(if $(filter packages,$(or $(PARTS),packages)),tools/vm/bootstrap system trixie && tools/vm/bootstrap system bookworm)
@@ -110,4 +114,4 @@ clean:
 help:
 	@:$(info $(HELP))
 
-.PHONY: all module run demo test test-long lint stress bench runtimes fuzz series docs deb rpm install clean help
+.PHONY: all module run demo check test test-long lint stress bench runtimes fuzz series docs deb rpm install clean help

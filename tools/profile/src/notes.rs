@@ -28,20 +28,34 @@ pub struct Notes {
     /// The notes of each thread, in the order of time.
     threads: FxHashMap<u32, Vec<Note>>,
     pub languages: LanguageStacks,
+    /// Where [`Self::of`] last looked, in the notes of some thread.
+    last_found: usize,
 }
 
 impl Notes {
     /// Adds a note. They may come in any order, but that of time is the fastest.
     pub fn add(&mut self, note: Note) {
         let notes = self.threads.entry(note.tid).or_default();
-        notes.insert(notes.partition_point(|it| it.time <= note.time), note);
+        match notes.last() {
+            Some(last) if last.time > note.time => {
+                notes.insert(notes.partition_point(|it| it.time <= note.time), note)
+            }
+            _ => notes.push(note),
+        }
     }
 
     /// The note of a sample, which is the one just before or after it that has as many frames.
     /// Other profilers' walks leave notes too, so some are never asked for.
-    pub fn of(&self, tid: u32, time: u64, frames: u32) -> Option<Note> {
+    pub fn of(&mut self, tid: u32, time: u64, frames: u32) -> Option<Note> {
         let notes = self.threads.get(&tid)?;
-        let after = notes.partition_point(|it| it.time < time);
+        // Samples come in the order of time, most often several of one thread.
+        let is_first_after = |&index: &usize| {
+            let pair = notes.get(index - 1..=index);
+            matches!(pair, Some([before, after]) if before.time < time && time <= after.time)
+        };
+        let likely = Some(self.last_found + 1).filter(is_first_after);
+        let after = likely.unwrap_or_else(|| notes.partition_point(|it| it.time < time));
+        self.last_found = after;
         let neighbours = notes[after.saturating_sub(1)..].iter().take(3);
         let fitting = neighbours.filter(|it| it.frames == frames);
         // The kernel dates a sample before it walks the stack, except with PEBS, where the walk
@@ -90,14 +104,14 @@ fn a_sample_gets_its_own_note() {
         frames,
         language: StackId::NONE,
     };
-    let notes = Notes::from_iter([
+    let mut notes = Notes::from_iter([
         // A slow walk, which ends nearer to the next sample than to its own.
         note(1, 1200, End::Uncertain, 5),
         note(1, 1450, End::Complete, 5),
         note(1, 1705, End::NoRule, 2),
         note(2, 1001, End::BadSp, 5),
     ]);
-    let end =
+    let mut end =
         |tid, microseconds: u64, frames| Some(notes.of(tid, microseconds * 1000, frames)?.end);
     assert_eq!(end(1, 1000, 5), Some(End::Uncertain));
     assert_eq!(end(1, 1250, 5), Some(End::Complete));

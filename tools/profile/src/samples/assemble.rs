@@ -77,11 +77,12 @@ pub fn profiles(
     (languages, shows_interpreters): (&LanguageStacks, bool),
     label: impl Fn(&Owner) -> Labels,
 ) -> Vec<Profile> {
+    let (sites, count) = counter.take_sites();
     let mut named = NamedSites {
         frames: languages.frames.clone(),
-        sites: vec![NamedSite::default(); take(&mut counter.site_count) as usize],
+        sites: vec![NamedSite::default(); count as usize],
     };
-    for ((&code, sites), places) in take(&mut counter.sites).iter().zip(places) {
+    for ((&code, sites), places) in sites.iter().zip(places) {
         for (&site, place) in sites.indices.values().zip(places) {
             named.sites[site as usize] = NamedSite {
                 frames: place

@@ -14,6 +14,7 @@ use crate::{
     verdict::{Verdict, Walk},
 };
 use linux_perf_data::linux_perf_event_reader::constants::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
+use std::mem::take;
 
 /// Who was sampled.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,15 +47,29 @@ pub struct Tally {
     pub unwound: u64,
 }
 
+/// The addresses whose sites are remembered. It is a power of two.
+const RECENT: usize = 1 << 12;
+
+/// The site of an address, and the index in [`Counter::sites`] of its code.
+#[derive(Clone, Copy, Default)]
+struct RecentSite {
+    /// The address, its context, and the [`Space::version`] of its process.
+    key: [u64; 3],
+    site: u32,
+    code: u32,
+}
+
 #[derive(Default)]
 pub struct Counter {
     /// By event.
     pub tallies: Vec<Tally>,
     pub sites: Map<CodeId, Sites>,
-    pub site_count: u32,
+    site_count: u32,
     pub owners: Set<Owner>,
     /// The index in `sites` of the code that was last used.
     last: usize,
+    /// By a hash of the address. It must be emptied with `sites`.
+    recent: Vec<RecentSite>,
     /// The stack that is being made. Only a new one is copied.
     stack: SiteStack,
 }
@@ -71,7 +86,36 @@ fn jit_time(perf_maps: &PerfMaps, process: JitProcess, time: u64) -> u64 {
 }
 
 impl Counter {
+    /// Takes out the sites so far, and their number.
+    pub fn take_sites(&mut self) -> (Map<CodeId, Sites>, u32) {
+        self.recent.clear();
+        (take(&mut self.sites), take(&mut self.site_count))
+    }
+
+    #[inline]
     fn site(
+        &mut self,
+        space: &mut Space<'_>,
+        (context, address): (u64, u64),
+        time_of: &mut impl FnMut(JitProcess) -> u64,
+    ) -> u32 {
+        let key = [address, context, space.version];
+        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
+        if let Some(known) = self.recent.get(slot).filter(|it| it.key == key) {
+            self.last = known.code as usize;
+            return known.site;
+        }
+        let site = self.look_up(space, (context, address), time_of);
+        // In generated code, a site depends on the time too.
+        if !matches!(self.sites[self.last].code, Code::Jit(_)) {
+            let code = self.last as u32;
+            self.recent.resize(RECENT, RecentSite::default());
+            self.recent[slot] = RecentSite { key, site, code };
+        }
+        site
+    }
+
+    fn look_up(
         &mut self,
         space: &mut Space<'_>,
         (context, address): (u64, u64),

@@ -31,6 +31,8 @@ pub struct Memory {
     pub kernel: RecordedKernel,
     /// The code that the kernel has generated.
     kernel_symbols: Ranges<CodeId>,
+    /// How often anything here may have changed.
+    changes: u32,
 }
 
 struct NewMapping {
@@ -49,6 +51,7 @@ impl Memory {
 
     /// Takes any record but a sample.
     pub fn take(&mut self, record: &EventRecord<'_>, misc: u16, time: u64) -> io::Result<()> {
+        self.changes = self.changes.wrapping_add(1);
         let file = |path: &[u8]| MappedFile {
             path: OsStr::from_bytes(path).into(),
             ..Default::default()
@@ -161,6 +164,7 @@ impl Memory {
 
     /// Learns of a process that no record has told of, as it is at some time.
     pub fn discover(&mut self, process: &RunningProcess, time: u64) {
+        self.changes = self.changes.wrapping_add(1);
         let pid = process.pid;
         self.tasks.set_threads(pid, &process.threads);
         if !process.name.is_empty() {
@@ -188,6 +192,7 @@ impl Memory {
 
     /// Forgets the processes that are gone, and then the code that nobody has.
     pub fn sweep(&mut self, now: u64) {
+        self.changes = self.changes.wrapping_add(1);
         self.tasks.sweep(now);
         let user = self.tasks.programs().flat_map(|program| {
             program
@@ -202,6 +207,7 @@ impl Memory {
 
     pub fn space(&mut self, pid: i32) -> Space<'_> {
         Space {
+            version: (u64::from(self.changes) << 32) | u64::from(pid as u32 ^ (1 << 31)),
             program: self.tasks.program(pid),
             codes: &mut self.codes,
             kernel_symbols: &self.kernel_symbols,
@@ -212,6 +218,8 @@ impl Memory {
 
 /// The addresses as one process sees them.
 pub struct Space<'a> {
+    /// It is the same only while each address has the same code. For any process it is not 0.
+    pub version: u64,
     program: &'a mut Program,
     codes: &'a mut Codes,
     kernel_symbols: &'a Ranges<CodeId>,

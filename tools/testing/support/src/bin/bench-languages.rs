@@ -42,8 +42,8 @@ fn walked(running: &mut Running, rate: u32) -> Result<f64> {
     steady_pace(running, 0)
 }
 
-/// The pace while `record` runs, and its summary.
-fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)> {
+/// The pace while `record` runs, the pace while only the kernel does its work, and its summary.
+fn recorded(running: &mut Running, rate: u32) -> Result<(f64, f64, serde_json::Value)> {
     let (device, pid) = (Device::open()?, running.child.id());
     let before = device.stats()?.all_walks();
     let options = format!("record --json -q -N --no-bpf-event -e cpu-clock -F {rate} -p {pid}");
@@ -56,11 +56,14 @@ fn recorded(running: &mut Running, rate: u32) -> Result<(f64, serde_json::Value)
         pace(&mut running.output, Duration::from_millis(100))?;
     }
     let sampled = steady_pace(running, rate)?;
+    kill_process(Pid::from_child(&record), Signal::STOP)?;
+    let in_kernel = steady_pace(running, 0)?;
     kill_process(Pid::from_child(&running.child), Signal::STOP)?;
+    kill_process(Pid::from_child(&record), Signal::CONT)?;
     kill_process(Pid::from_child(&record), Signal::INT)?;
     let summary = serde_json::from_slice(&record.wait_with_output()?.stdout)?;
     kill_process(Pid::from_child(&running.child), Signal::CONT)?;
-    Ok((sampled, summary))
+    Ok((sampled, in_kernel, summary))
 }
 
 fn measure(runtime: &Runtime) -> Result<()> {
@@ -70,12 +73,12 @@ fn measure(runtime: &Runtime) -> Result<()> {
     while std::mem::replace(&mut before, steady_pace(&mut running, 0)?) * 1.002 < before {}
     for rate in [LOW_RATE, HIGH_RATE] {
         let walked = walked(&mut running, rate)?;
-        let (sampled, summary) = recorded(&mut running, rate)?;
+        let (sampled, in_kernel, summary) = recorded(&mut running, rate)?;
         let after = steady_pace(&mut running, 0)?;
-        let [lost, to_walks] =
-            [sampled, walked].map(|it| 100.0 * (1.0 - 2.0 * it / (before + after)));
+        let [lost, to_kernel, to_walks] =
+            [sampled, in_kernel, walked].map(|it| 100.0 * (1.0 - 2.0 * it / (before + after)));
         println!(
-            "\n{} at {rate} Hz: {lost:.2}% lost, and {to_walks:.2}% with no recipe; {}",
+            "\n{} at {rate} Hz: {lost:.2}% lost, {to_kernel:.2}% to the kernel, {to_walks:.2}% with no recipe; {}",
             runtime.label, summary["languages"]
         );
         ensure!(
