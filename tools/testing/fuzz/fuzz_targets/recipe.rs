@@ -57,8 +57,11 @@ impl Names for Sent {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<(u8, u8, u8, u8, i32)>, Vec<u8>)| {
-    let op = |(code, to, a, b, immediate): (u8, u8, u8, u8, i32)| Op {
+/// A code, three registers and an immediate.
+type RawOp = (u8, u8, u8, u8, i32);
+
+libfuzzer_sys::fuzz_target!(|input: (Vec<RawOp>, Vec<u8>)| {
+    let op = |(code, to, a, b, immediate): RawOp| Op {
         code: Code::ALL[usize::from(code) % Code::ALL.len()],
         a,
         b,

@@ -17,10 +17,11 @@ use std::{
     fs::File,
     hash::BuildHasher,
     io::{BufRead, BufReader, Read},
+    iter,
     ops::Range,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -28,6 +29,7 @@ use std::{
 const THREADS: usize = 8;
 /// How long the start of a recording waits for them.
 const PATIENCE: Duration = Duration::from_secs(10);
+const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 /// The kernel forgets a file that nobody maps, and with it the recipe. So a new mapping sets that
 /// again, but at most this often.
 const RENEWAL: Duration = Duration::from_secs(1);
@@ -68,16 +70,26 @@ pub struct Runtimes {
 pub fn runtimes_in(process: &Process) -> Vec<(String, bool)> {
     let mut mappings = process.mappings().unwrap_or_default();
     mappings.retain(|it| it.executable && it.inode != 0);
-    let files = Map::from_iter(mappings.iter().map(|it| (&it.path, it)));
-    let found = files
-        .values()
-        .filter_map(|it| recognise(&process.open_mapped(it).ok()?));
-    found
-        .map(|found| match found {
-            Found::Known(runtime) => (runtime.name, true),
-            Found::Unknown(name) => (name, false),
-        })
-        .collect()
+    let files = Map::from_iter(mappings.into_iter().map(|it| (it.path.clone(), it)));
+    let (queue, pid) = (Arc::new(Mutex::new(files.into_values())), process.pid());
+    let (sender, found) = mpsc::channel();
+    for sender in vec![sender; THREADS] {
+        let queue = queue.clone();
+        let _ = thread::Builder::new().spawn(move || {
+            let process = Process::open(pid).ok()?;
+            let files = iter::from_fn(|| queue.lock().ok()?.next());
+            let mut found = files.filter_map(|it| recognise(&process.open_mapped(&it).ok()?));
+            found.try_for_each(|it| sender.send(it).ok())
+        });
+    }
+    let end = Instant::now() + STATUS_PATIENCE;
+    let next = || found.recv_timeout(end.saturating_duration_since(Instant::now()));
+    let mut names = Vec::from_iter(iter::from_fn(|| next().ok()).map(|found| match found {
+        Found::Known(runtime) => (runtime.name, true),
+        Found::Unknown(name) => (name, false),
+    }));
+    names.sort();
+    names
 }
 
 /// The file that a shell would run for a command.
