@@ -26,9 +26,10 @@ const SUBJECT: &str = match cfg!(target_arch = "arm") {
     false => "SFrame only",
 };
 
-fn draw(folded: &str, title: &str, file: &str) -> Result<()> {
+fn draw(folded: &str, unit: &str, title: &str, file: &str) -> Result<()> {
     let mut options = flamegraph::Options::default();
     (options.title, options.deterministic, options.min_width) = (title.into(), true, 0.5);
+    options.count_name = unit.into();
     Ok(flamegraph::from_lines(
         &mut options,
         folded.lines(),
@@ -98,8 +99,13 @@ fn main() -> Result<()> {
 
     let fold = |stack: &Vec<String>| Vec::from_iter(stack.iter().rev().cloned()).join(";") + " 1";
     let before = Vec::from_iter(pythons[0].1.stacks.iter().map(fold)).join("\n");
-    draw(&before, "python3 under perf record -g", "before.svg")?;
+    draw(
+        &before,
+        "samples",
+        "python3 under perf record -g",
+        "before.svg",
+    )?;
     let record = "framewalk record -q -N --no-bpf-event -o /tmp/perf.data -e cpu-clock:u -F 499";
     let after = shell(&format!("{record} --folded - -- {PYTHON}"))?;
-    draw(&after, "python3 under framewalk record", "after.svg")
+    draw(&after, "ns", "python3 under framewalk record", "after.svg")
 }

@@ -40,7 +40,7 @@ fn profile() -> Result<Profile> {
 fn is_right_while_running(runtime: &Runtime) -> Result<()> {
     let mut running = runtime.start(".".as_ref())?;
     running.ignore_output()?;
-    let (pid, seconds) = (running.child.id(), if OPTIONS.long { 12 } else { 3 });
+    let (pid, seconds) = (running.child.id(), if OPTIONS.long { 12 } else { 8 });
     // The program runs in the first thread, but for the JVM, whose other threads have other names.
     let target = if runtime.language.program == "java" {
         "-p"
