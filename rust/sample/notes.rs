@@ -60,12 +60,16 @@ pub(super) fn need_places(
     memory: &mut RecipeMemory,
 ) -> bool {
     let (mappings, hint) = (Mappings::new(sample), memory.process_hint(sample));
-    audience(state, sample)
-        .filter_map(|(_, recipes)| {
-            recipes.filter(|recipes| recipes.iter().any(|it| it.needs_places))
-        })
-        .filter_map(|recipes| recipe::find(state, recipes, &mappings, callers, hint))
-        .any(|found| found.recipe.needs_places)
+    // As a chain of adapters, this has a symbol whose name is too long for objtool.
+    for (_, recipes) in audience(state, sample) {
+        let found = recipes
+            .filter(|recipes| recipes.iter().any(|it| it.needs_places))
+            .and_then(|recipes| recipe::find(state, recipes, &mappings, callers, hint));
+        if found.is_some_and(|found| found.recipe.needs_places) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Leaves a note of a walk for each file that has attached the sampled process.
