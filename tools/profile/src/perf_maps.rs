@@ -24,7 +24,7 @@ use std::{
     fs::{self, File},
     os::unix::ffi::OsStrExt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread,
+    thread::{self, Thread},
     time::Duration,
 };
 
@@ -48,7 +48,10 @@ struct Watched {
 
 /// A handle to the maps of a set of samples. Its clones share them.
 #[derive(Clone, Default)]
-pub struct PerfMaps(Arc<Mutex<Map<i32, Vec<Watched>>>>);
+pub struct PerfMaps {
+    by_pid: Arc<Mutex<Map<i32, Vec<Watched>>>>,
+    watcher: Option<Thread>,
+}
 
 /// The process that maps a jitdump in this record, and that.
 fn mapped_dump(record: &EventRecord<'_>) -> Option<(i32, MappedDump)> {
@@ -68,19 +71,28 @@ impl PerfMaps {
     /// Starts a thread that looks at the maps this often, until the last handle is dropped. Only
     /// that thread waits for a `/tmp` that has stalled.
     pub fn watching(period: Duration) -> Self {
-        let maps = Self::default();
-        let handle = Arc::downgrade(&maps.0);
-        thread::spawn(move || {
-            while let Some(maps) = handle.upgrade() {
-                Self(maps).look();
-                thread::sleep(period);
+        let by_pid = Arc::default();
+        let handle = Arc::downgrade(&by_pid);
+        let watcher = thread::spawn(move || {
+            while let Some(by_pid) = handle.upgrade() {
+                let watcher = None;
+                let maps = Self { by_pid, watcher };
+                maps.look();
+                let is_needed = maps.all().values().flatten().any(|it| !it.has_ended);
+                drop(maps);
+                match is_needed {
+                    true => thread::sleep(period),
+                    // Each waking takes time from the program, so `watch` ends this pause.
+                    false => thread::park_timeout(Duration::from_nanos(LONGEST_PAUSE)),
+                }
             }
         });
-        maps
+        let watcher = Some(watcher.thread().clone());
+        Self { by_pid, watcher }
     }
 
     fn all(&self) -> MutexGuard<'_, Map<i32, Vec<Watched>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_pid.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn is_watched(&self, pid: i32) -> bool {
@@ -98,6 +110,7 @@ impl PerfMaps {
                 until: now,
                 ..Default::default()
             });
+            self.watcher.iter().for_each(Thread::unpark);
         }
     }
 
