@@ -60,7 +60,6 @@ pub(super) fn need_places(
     memory: &mut RecipeMemory,
 ) -> bool {
     let (mappings, hint) = (Mappings::new(sample), memory.process_hint(sample));
-    // As a chain of adapters, this has a symbol whose name is too long for objtool.
     for (_, recipes) in audience(state, sample) {
         let found = recipes
             .filter(|recipes| recipes.iter().any(|it| it.needs_places))

@@ -118,8 +118,14 @@ impl<V: Send + Sync + 'static, const BUCKETS: usize> RcuMap<V, BUCKETS> {
     /// All keys and values. Any context.
     #[inline]
     pub(crate) fn iter<'a>(&'a self, rcu: InRcu<'a>) -> impl Iterator<Item = (usize, &'a V)> {
-        let nodes = (0..BUCKETS).flat_map(move |bucket| self.nodes(bucket, rcu));
-        nodes.map(|(_, node)| (node.key, &*node.value))
+        // With `flat_map`, its users get symbols whose names are too long for objtool.
+        let (mut nodes, mut buckets) = (self.nodes(0, rcu), 1..BUCKETS);
+        core::iter::from_fn(move || loop {
+            match nodes.next() {
+                Some((_, node)) => return Some((node.key, &*node.value)),
+                None => nodes = self.nodes(buckets.next()?, rcu),
+            }
+        })
     }
 
     /// A reference of one's own to the value for `key`.

@@ -30,12 +30,14 @@ const NARROW: Bounds = Bounds {
 /// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 24] = [
+const MAY_CALL: [&str; 25] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
     "__x86_",
+    // A kernel's hardening adds these two to the C. They run only once a bug has struck.
     "__stack_chk_fail",
+    "__ubsan_handle_",
     "vma_snapshot_current",
     "local_clock",
     "__task_pid_nr_ns",
