@@ -215,8 +215,8 @@ fn assert_agreement(data: &str) -> Result<()> {
 }
 
 fn verdicts_are_the_modules() -> Result<()> {
-    let programs = ["chain 40", "chain-frame-pointers 40", "chain-bare 40"];
-    let programs = programs.map(subject_line).join("; ") + "; " + &subject_line("profiled jit=200");
+    let programs = ["chain 120", "chain-frame-pointers 120", "chain-bare 120"];
+    let programs = programs.map(subject_line).join("; ") + "; " + &subject_line("profiled jit=600");
     module::reload("code=0")?;
     shell(&record(&format!("-F 499 sh -c '{programs}'")))?;
     assert_agreement("perf.data")?;
