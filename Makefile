@@ -11,8 +11,10 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
   make test-long       full windows for the judge, the whole census, every kernel, and each way to install
   make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1] [UPDATE=1]
                        the share of right stacks in Go, the JVM, Python and others
+  make bench [PARTS=...] [UPDATE=1]
+                       what it costs. UPDATE=1 writes the figures of both into the manual
   make series          write the patches as one would send them, with framewalk, into out/series
-  make lint | bench | fuzz | stress | docs | deb | rpm
+  make lint | fuzz | stress | docs | deb | rpm
 These take ARCH=arm64, and KERNEL=debian, bookworm, bullseye, backports, cloud, 16k or patched. demo and deb
 default to debian, the others to patched, whose source KERNEL_SRC=tree-or-tarball gives in place of Debian's Linux 7.3.
 run, test and demo also take ARCH=arm, which is always patched, and with it THUMB=1.
@@ -75,7 +77,7 @@ stress:
 	@DEBUG=1 TIMEOUT=0 $(ENTER) tools/vm/test selftests -- --long --storm $$(($(or $(MINUTES),30) * 60)) storm. hostile.
 
 bench:
-	@$(ENTER) tools/vm/bench $(PARTS)
+	@$(ENTER) tools/vm/bench $(if $(UPDATE),--update) $(PARTS)
 
 runtimes:
 	@tools/vm/conda ruby=3.4

@@ -120,6 +120,13 @@ check() {
 	set -e
 }
 
+# Copies a benchmark's output, and writes the figures in it into the manual.
+write_figures() {
+	[ "$ARCH $KERNEL" = 'x86_64 patched' ] || die "the manual's figures choose their own ARCH and KERNEL"
+	cargo build -q --release --locked --target "$RUST_TARGET" --workspace --bin figures
+	"$CARGO_TARGET_DIR/$RUST_TARGET/release/figures" "$TOP"/Documentation/*.rst
+}
+
 # overlay DIR: until the mount namespace ends, changes to DIR go elsewhere.
 overlay() {
 	local layer

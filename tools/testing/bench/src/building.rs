@@ -5,7 +5,7 @@
 use crate::fastest;
 use anyhow::Result;
 use framewalk::{Binary, Machine, SectionKind};
-use framewalk_testing::{cfi::EhFrame, shell, target::at_most};
+use framewalk_testing::{cfi::EhFrame, figure::cell, shell};
 use framewalk_unwind::{compile, hosted::Hosted, Options};
 use gimli::{BaseAddresses, CieOrFde, UnwindContext, UnwindSection};
 use object::{Object, ObjectSection};
@@ -96,23 +96,11 @@ fn file(name: &str, path: &str) -> Result<()> {
         table.bytes() as f64,
         (eh_frame.bytes.len() as u64 + header) as f64,
     );
-    println!(
-        "\n{name}: {} rows in {size} bytes, built in {:.2} ms; gimli takes {:.2} ms",
-        table.summary().rows,
-        times[0] / 1e6,
-        times[1] / 1e6
-    );
-    at_most(
-        "table size against .eh_frame and its header",
-        size / input,
-        0.5,
-    );
-    at_most(
-        "build time against gimli's iterating",
-        times[0] / times[1],
-        1.0,
-    );
-    at_most("peak memory against the table", peak / size, 4.0);
+    let figure = |column| cell("tables", name, column);
+    figure("Rows").is(table.summary().rows.into());
+    figure("Size").at_most(size / input, 0.5);
+    figure("Time to build").at_most(times[0] / times[1], 1.0);
+    figure("Peak memory").at_most(peak / size, 4.0);
     Ok(())
 }
 
@@ -142,10 +130,10 @@ pub fn run() -> Result<()> {
     file("cc1", shell("gcc -print-prog-name=cc1")?.trim())?;
     file("libLLVM", "/usr/lib/x86_64-linux-gnu/libLLVM.so.19.1")?;
 
-    println!("\nGrowth of a build");
-    for rows in [100_000, 1_000_000, 10_000_000] {
-        let (time, memory) = per_row(rows);
-        println!("{rows:>10} rows: {time:.1} ns and {memory:.1} bytes for each");
-    }
+    let growth = [100_000, 1_000_000, 10_000_000].map(per_row);
+    let figure = |column| cell("tables", "A row of 0.1, 1, 10 million", column);
+    let list = |values: [f64; 3]| values.map(|value| format!("{value:.0}")).join(", ");
+    figure("Time to build").says(list(growth.map(|it| it.0)) + " ns");
+    figure("Peak memory").says(list(growth.map(|it| it.1)) + " bytes");
     Ok(())
 }

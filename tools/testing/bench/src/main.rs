@@ -9,6 +9,7 @@ mod stacks;
 mod walking;
 
 use anyhow::Result;
+use framewalk_testing::figure::cell;
 use std::time::Instant;
 
 /// The calls in one turn.
@@ -35,7 +36,8 @@ fn main() -> Result<()> {
     let model = cpuinfo
         .lines()
         .find_map(|line| line.strip_prefix("model name\t: "));
-    println!("On the host ({})", model.unwrap_or("unknown processor"));
+    cell("host", "Processor", "The host").says(model.unwrap_or("unknown"));
+    cell("host", "Its threads", "The host").says(std::thread::available_parallelism()?);
     let rows = walking::run()?;
     if let Some(path) = std::env::args().nth(1) {
         std::fs::write(path, chart::draw(&rows))?;

@@ -8,11 +8,7 @@ use crate::{
     stacks::{made, recorded, Workload},
 };
 use anyhow::{ensure, Result};
-use framewalk_testing::{
-    judge::workloads,
-    shell, subjects,
-    target::{at_least, at_most},
-};
+use framewalk_testing::{figure::cell, judge::workloads, shell, subjects};
 use std::{hint::black_box, process::Command};
 
 pub const NAMES: [&str; 5] = [
@@ -132,30 +128,19 @@ pub fn run() -> Result<Vec<Row>> {
     }
 
     println!();
-    let (hot, wide) = (rows[0].1, rows[1].1);
-    at_least("walk, hot: speed against framehop's", hot[1] / hot[0], 5.0);
-    at_most(
-        "walk, hot: time against frame pointers'",
-        hot[0] / hot[4],
-        2.5,
-    );
-    at_least(
-        "walk, wide: speed against framehop's",
-        wide[1] / wide[0],
-        25.0,
-    );
-    for (name, times) in &rows[2..] {
-        let best = (1..4)
-            .min_by(|&a, &b| times[a].total_cmp(&times[b]))
-            .unwrap();
-        at_least(
-            &format!(
-                "walk, {name}: speed against {}'s, the fastest peer's",
-                NAMES[best]
-            ),
-            times[best] / times[0],
-            3.0,
-        );
+    for &(name, [ours, framehop, libunwind, libdw, frame_pointers]) in &rows {
+        let figure = |column| cell("walk", name, column);
+        let target = match name {
+            "hot" => 5.0,
+            "wide" => 25.0,
+            _ => 3.0,
+        };
+        figure("Nanoseconds a frame").is(ours);
+        let fastest = framehop.min(libunwind).min(libdw);
+        figure("Speed against the fastest peer").at_least(fastest / ours, target);
+        if name == "hot" {
+            figure("Time against frame pointers").at_most(ours / frame_pointers, 2.5);
+        }
     }
     Ok(rows)
 }

@@ -4,6 +4,7 @@
 
 pub mod cfi;
 pub mod code;
+pub mod figure;
 pub mod judge;
 pub mod languages;
 pub mod module;
@@ -11,7 +12,6 @@ pub mod oracle;
 pub mod perf;
 pub mod profile;
 pub mod snapshot;
-pub mod target;
 pub mod tracee;
 
 use anyhow::{ensure, Context, Result};

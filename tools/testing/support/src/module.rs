@@ -19,6 +19,14 @@ pub fn set_defaults(parameters: &'static str) {
     *DEFAULTS.lock().unwrap() = parameters;
 }
 
+/// Which of the manual's two kernels the guest has, as the headings of its tables call it.
+pub fn kernel() -> &'static str {
+    match std::fs::read_to_string("/proc/version") {
+        Ok(version) if version.contains("(framewalk@guest)") => "Patched",
+        _ => "Debian",
+    }
+}
+
 /// Unloads the module if it is loaded.
 pub fn unload() -> io::Result<()> {
     // SAFETY: The name is a terminated string.

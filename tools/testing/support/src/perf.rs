@@ -70,6 +70,10 @@ fn read_number(path: &str) -> Result<u64> {
         .parse()?)
 }
 
+pub fn tracepoint_id(name: &str) -> Result<u64> {
+    read_number(&format!("/sys/kernel/tracing/events/{name}/id"))
+}
+
 impl Event {
     pub fn open(trigger: Trigger<'_>, scope: Scope, mode: Mode) -> Result<Self> {
         let mut attr = Attr {
@@ -86,11 +90,7 @@ impl Event {
             attr.sample_type |= SAMPLE_CALLCHAIN;
         }
         (attr.kind, attr.config, attr.sample_period) = match trigger {
-            Trigger::Tracepoint(name, _) => (
-                TYPE_TRACEPOINT,
-                read_number(&format!("/sys/kernel/tracing/events/{name}/id"))?,
-                1,
-            ),
+            Trigger::Tracepoint(name, _) => (TYPE_TRACEPOINT, tracepoint_id(name)?, 1),
             Trigger::Uprobe(path, offset, on_return) => {
                 (attr.config1, attr.config2) = (path.as_ptr() as u64, offset);
                 (

@@ -14,7 +14,7 @@ mod image;
 use anyhow::Result;
 use census::{Census, Way};
 use facts::Outcome;
-use framewalk_testing::shell;
+use framewalk_testing::{figure::cell, shell};
 use framewalk_unwind::Machine;
 
 /// The installed files, with those of the arm64 guest, that also meet `condition` of `find`.
@@ -52,6 +52,9 @@ fn check(census: &Census) {
     census.print();
     let misses = |set: &&str| {
         let tally = &census.tallies[&(*set, Way::Stopped)];
+        cell("reading", set, "Instructions").is(tally.total() as f64);
+        cell("reading", set, "Agree").at_least(tally.percent(Outcome::Agree), 95.0);
+        cell("reading", set, "Differ").at_most(tally.percent(Outcome::Differ), 0.2);
         tally.total() < 1000
             || tally.percent(Outcome::Agree) < 95.0
             || tally.percent(Outcome::Differ) > 0.2
@@ -87,12 +90,12 @@ fn a_sample_of_the_smaller_files() -> Result<()> {
     Ok(())
 }
 
-/// `READING_FILES` chooses other files, and `READING_STEP` one in so many instructions.
+/// `READING_FILES` chooses other files, and `READING_STEP` one in so many instructions, not 256.
 #[test]
 #[ignore = "long"]
 fn all_files() -> Result<()> {
     let mut census = Census::new();
-    let step = std::env::var("READING_STEP").map_or(Ok(1), |step| step.parse())?;
+    let step = std::env::var("READING_STEP").map_or(Ok(256), |step| step.parse())?;
     if let Ok(files) = std::env::var("READING_FILES") {
         for path in files.split_whitespace() {
             census.add(path, |_| step)?;

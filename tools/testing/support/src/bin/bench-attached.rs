@@ -4,8 +4,8 @@
 //! nobody profiles. Under `-icount`, a nanosecond is an instruction.
 
 use anyhow::{ensure, Result};
-use framewalk::{Device, Process};
-use framewalk_testing::{large_library, module, output, shell, target::at_most};
+use framewalk::{Device, Process, Stats};
+use framewalk_testing::{figure::cell, large_library, module, output, shell};
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader},
@@ -64,15 +64,15 @@ fn attach_all(parameters: &str) -> Result<Device> {
     Ok(device)
 }
 
-fn report_cold(device: &Device, before: &framewalk::Stats, more: f64) -> Result<()> {
+/// Prints what the builds have taken since `before`, in a workload that takes `own` without them.
+fn report_cold(name: &str, device: &Device, before: &Stats, own: f64, more: f64) -> Result<()> {
     let done = device.stats()?.since(before);
-    println!(
-        "  cold: {:.0} million more, for {} builds; {} KiB of tables, {} KiB at the peak",
-        more / 1e6,
-        done.builds,
-        done.table_bytes >> 10,
-        done.peak_bytes >> 10
-    );
+    let cold = |column| cell("cold", format!("{name}, {}", module::kernel()), column);
+    cold("Its own").is(own / 1e6);
+    cold("The builds'").is(more / 1e6);
+    cold("Builds").says(done.builds);
+    cold("Tables, MiB").is(done.table_bytes as f64 / 1024.0 / 1024.0);
+    cold("Peak, MiB").is(done.peak_bytes as f64 / 1024.0 / 1024.0);
     Ok(())
 }
 
@@ -98,20 +98,13 @@ fn workloads() -> Result<()> {
         let (_, without) = (cost(script)?, cost(script)?);
         let device = attach_all("")?;
         let (_, warm) = (cost(script)?, cost(script)?);
-        println!(
-            "\n{name}: {:.0} million without the module",
-            without.0 / 1e6
-        );
-        at_most(
-            "attached, and the tables exist: % more",
-            100.0 * (warm.0 / without.0 - 1.0),
-            1.0,
-        );
+        let more = 100.0 * (warm.0 / without.0 - 1.0);
+        cell("idle", format!("Attached: {name}"), module::kernel()).at_most(more, 1.0);
         // The files are in memory now, but the tables are to be built again.
         drop(device);
         let device = attach_all("")?;
         let (before, cold) = (device.stats()?, cost(script)?);
-        report_cold(&device, &before, cold.1 - warm.1)?;
+        report_cold(name, &device, &before, without.0, cold.1 - warm.1)?;
     }
     Ok(())
 }
@@ -127,11 +120,8 @@ fn herd() -> Result<()> {
     attach_all("").and_then(|_| cost(&script))?;
     let device = attach_all("")?;
     let (before, cold) = (device.stats()?, cost(&script)?);
-    println!(
-        "\n32 processes that map libLLVM at once: {:.0} million without the module",
-        without.1 / 1e6
-    );
-    report_cold(&device, &before, cold.1 - without.1)
+    let name = "32 that map libLLVM at once";
+    report_cold(name, &device, &before, without.1, cold.1 - without.1)
 }
 
 fn changed_metadata() -> Result<()> {
@@ -146,26 +136,26 @@ fn changed_metadata() -> Result<()> {
     };
     module::unload_when_idle()?;
     let (_, without) = (start(":")?, start(":")?);
-    println!(
-        "\nA start of cc1, with its workers: {:.0} million without the module",
-        without / 1e6
-    );
     let device = attach_all("")?;
     start(":")?;
+    let mut most = f64::MIN;
     for who in ["attached", "not attached"] {
         for change in ["ln -f cc1 link; rm link", "chmod 755 cc1", "touch cc1"] {
             let name = change.split(' ').next().unwrap_or_default();
             let more = (start(change)? - without) / 1e6;
-            at_most(&format!("{who}, after {name}: million more"), more, 30.0);
+            println!("cc1, {who}, after {name}: {more:.1} million more");
+            most = most.max(more);
         }
         device.detach_all()?;
     }
+    let row = "cc1 after ln, chmod or touch: most millions more";
+    cell("costs", row, module::kernel()).at_most(most, 30.0);
     Ok(())
 }
 
 fn mappings() -> Result<()> {
     shell("head -c 100000 /dev/zero > no-elf")?;
-    println!("\nAn executable mmap, in times what it costs a process that is not attached");
+    let mut most = 0f64;
     for (name, operation, file, parameters) in [
         ("a JIT's, 10,000 pages", "jit", "no-elf", ""),
         (
@@ -193,8 +183,11 @@ fn mappings() -> Result<()> {
         let _ = device.attach(&Process::current());
         let attached = timed()?;
         ensure!(device.stats()?.failed_builds > 0);
-        at_most(name, attached / unattached, 1.5);
+        println!("An executable mmap, {name}: {:.2}", attached / unattached);
+        most = most.max(attached / unattached);
     }
+    let row = "mmap of a file with no table, in times not attached";
+    cell("costs", row, module::kernel()).at_most(most, 1.5);
     Ok(())
 }
 
@@ -215,8 +208,9 @@ fn sweeps() -> Result<()> {
         Ok(took)
     };
     let (few, many) = (sweep(1000)?, sweep(10_000)?);
-    println!("\nAttaching the machine, whose tables exist: {few:.0} with 1,000 threads, {many:.0} with 10,000");
-    at_most("times as long for 10 times the threads", many / few, 10.0);
+    let cost = |row| cell("costs", row, module::kernel());
+    cost("Attaching a machine of 1,000 threads: instructions").is(few);
+    cost("The same with 10,000, in times that").at_most(many / few, 10.0);
     Ok(())
 }
 

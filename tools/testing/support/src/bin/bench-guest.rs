@@ -8,13 +8,13 @@ use anyhow::{ensure, Context, Result};
 use framewalk::{Address, Device, End, Process};
 use framewalk_testing::{
     cfi::EhFrame,
+    figure::{cell, Cell},
     judge::workloads::PYTHON,
     module, output,
     perf::{Event, Mode, Scope, Trigger},
     pin,
     profile::Profile,
     shell,
-    target::{at_least, at_most},
 };
 use std::{process::Command, time::Instant};
 
@@ -64,14 +64,19 @@ fn load_and_attach() -> Result<()> {
     Ok(Device::open()?.attach(&Process::current())?)
 }
 
+/// A row of the manual's table of other costs.
+fn cost(row: &str) -> Cell {
+    cell("costs", row, module::kernel())
+}
+
 /// Keeps the patched kernel's figure in the shared directory, and holds a stock kernel's against it.
-fn compare_kernels(depth: u32, ours: f64) -> Result<()> {
+fn compare_kernels(depth: u32, ours: f64, column: &str) -> Result<()> {
     let file = format!("/share/walk-{}-{depth}", std::env::consts::ARCH);
     if !Device::open()?.info()?.stock {
         std::fs::write(file, ours.to_string())?;
     } else if let Ok(patched) = std::fs::read_to_string(file) {
-        let more = 100.0 * (ours / patched.parse::<f64>()? - 1.0);
-        at_most("against the patched kernel's last: % more", more, 10.0);
+        let ratio = ours / patched.parse::<f64>()?;
+        cell("kernel", "CFI alone, against the patched kernel", column).at_most(ratio, 1.1);
     }
     Ok(())
 }
@@ -80,33 +85,39 @@ fn compare_kernels(depth: u32, ours: f64) -> Result<()> {
 /// stock walker.
 const WALKS: [(&str, &str, bool, Option<f64>); 5] = [
     (
-        "frame pointers, not attached",
+        "Frame pointers, not attached",
         "timed-frame-pointers",
         false,
         Some(1.1),
     ),
     (
-        "frame pointers without CFI",
+        "Frame pointers without CFI",
         "timed-no-cfi",
         true,
         Some(1.25),
     ),
     (
-        "frame pointers and CFI",
+        "Frame pointers and CFI",
         "timed-frame-pointers",
         true,
         Some(1.25),
     ),
     ("CFI alone", "timed", true, Some(2.0)),
-    ("neither", "timed-no-rules", true, None),
+    (
+        "Neither, once the code is read",
+        "timed-no-rules",
+        true,
+        None,
+    ),
 ];
 
 fn ratios() -> Result<()> {
-    let mut costs = Vec::new();
+    let (mut costs, mut afresh) = (Vec::new(), Vec::new());
     for depth in [32, 100] {
+        let column = format!("{}, {depth}", module::kernel());
         module::unload()?;
         let stock = walk("timed-frame-pointers", "walk", depth)?;
-        println!("\n{depth} frames: the stock walker {stock:.0}");
+        cell("kernel", "The stock walker's instructions", &column).is(stock);
         for (name, program, is_attached, target) in WALKS {
             match is_attached {
                 true => load_and_attach()?,
@@ -124,23 +135,22 @@ fn ratios() -> Result<()> {
                 !is_attached || stats.ended(End::Complete) == stats.all_walks(),
                 "{name}: {stats:?}"
             );
-            println!("  {name}: {ours:.0}, and {fresh:.0} after a change of the mappings");
-            if let Some(target) = target {
-                at_most("against the stock walker", ours / stock, target);
+            match target {
+                Some(target) => cell("kernel", name, &column).at_most(ours / stock, target),
+                None => cell("kernel", name, &column).is(ours / stock),
             }
             if program == "timed" {
-                compare_kernels(depth, ours)?;
+                compare_kernels(depth, ours, &column)?;
             }
             costs.push(ours);
+            afresh.push(fresh - ours);
         }
     }
     let per_frame = |index: usize| costs[WALKS.len() + index] - costs[index];
-    at_most(
-        "a cached frame of the code method against a table's",
-        per_frame(4) / per_frame(3),
-        2.0,
-    );
-
+    cost("A frame whose code was read, in times a table's")
+        .at_most(per_frame(4) / per_frame(3), 2.0);
+    cost("A walk after a change of mappings: instructions more").is(afresh[3]);
+    cost("The same where code is read").is(afresh[4]);
     Ok(())
 }
 
@@ -159,28 +169,21 @@ fn hostile_code() -> Result<()> {
             kind.to_owned(),
         ));
     }
-    println!(
-        "\nOf {} kinds of hostile code at 1 kHz: the longest sample, and % of the CPU",
-        costs.len()
-    );
-    costs.sort_by_key(|it| it.0);
-    let longest = costs.last().cloned();
-    costs.sort_by(|a, b| b.1.total_cmp(&a.1));
-    for (longest, share, kind) in costs.iter().take(4).chain(&longest) {
-        println!("  {kind:32} {longest:9} {share:6.1}");
+    for (longest, share, kind) in &costs {
+        println!("{kind:32} {longest:9} instructions {share:6.1}%");
     }
+    let most = costs.iter().map(|it| it.1).fold(0.0, f64::max);
+    cost("Hostile code: the largest % of a CPU").is(most);
+    let longest = costs.iter().map(|it| it.0).max().context("no kinds")?;
+    cost("Hostile code: the longest sample's instructions").is(longest as f64);
     Ok(())
 }
 
 fn scaling() -> Result<()> {
     load_and_attach()?;
-    println!("\nA walk of 32 frames among 10 and among 10,000");
     for kind in ["mappings", "tables", "processes"] {
-        println!(
-            "  {kind:10} {:6.0} {:6.0}",
-            walk("timed", kind, 10)?,
-            walk("timed", kind, 10_000)?
-        );
+        let growth = walk("timed", kind, 10_000)? / walk("timed", kind, 10)?;
+        cost(&format!("A walk among 10,000 {kind}, in times among 10")).is(growth);
     }
     Ok(())
 }
@@ -202,21 +205,18 @@ fn overheads() -> Result<()> {
     } else {
         1.0
     };
-    println!(
-        "\nWithout the module: {:.0?}",
-        operations.iter().zip(&without).collect::<Vec<_>>()
-    );
+    let more = |row: &str, with: f64, without: f64, target| {
+        cell("idle", row, module::kernel()).at_most(100.0 * (with / without - 1.0), target);
+    };
     for (i, operation) in operations.iter().enumerate() {
-        at_most(
-            &format!("{operation}, loaded and attached to nothing: % more"),
-            100.0 * (loaded[i] / without[i] - 1.0),
-            target,
-        );
+        let row = format!("Not attached: {}", operation.replace('-', " of "));
+        more(&row, loaded[i], without[i], target);
     }
     load_and_attach()?;
-    at_most(
-        "exec of a program whose tables exist: % more",
-        100.0 * (timed("timed", "exec", 0)? / without[1] - 1.0),
+    more(
+        "Attached: exec",
+        timed("timed", "exec", 0)?,
+        without[1],
         2.0,
     );
     Ok(())
@@ -224,9 +224,8 @@ fn overheads() -> Result<()> {
 
 fn jit_ranges() -> Result<()> {
     let (device, me, memory) = (Device::open()?, Process::current(), vec![0u8; 1 << 20]);
-    println!("\nRegistering one more JIT range");
     let mut count = 0;
-    for goal in [10, 100, 1000, 10_000] {
+    for (goal, among) in [(10, "10"), (10_000, "10,000")] {
         let mut times = Vec::new();
         while count < goal {
             let at = Address(memory.as_ptr() as u64 + 64 * count);
@@ -238,12 +237,8 @@ fn jit_ranges() -> Result<()> {
         }
         // The clock also runs for other tasks, so a few calls take far longer than they cost.
         times.sort();
-        println!(
-            "  up to {goal:>6}: the median {}, the mean {}, the longest {}",
-            times[times.len() / 2],
-            times.iter().sum::<u128>() / times.len() as u128,
-            times[times.len() - 1]
-        );
+        let row = format!("Registering a JIT's range among {among}: instructions");
+        cost(&row).is(times[times.len() / 2] as f64);
     }
     Ok(())
 }
@@ -259,7 +254,8 @@ fn sample_size() -> Result<()> {
     };
     let (ours, dwarf) = (size("-g")?, size("--call-graph dwarf")?);
     println!("\nperf.data of python3: {ours} bytes a sample, and {dwarf} in dwarf mode");
-    at_least("times fewer bytes", dwarf as f64 / ours as f64, 30.0);
+    cost("python3's perf.data: times smaller than in dwarf mode")
+        .at_least(dwarf as f64 / ours as f64, 30.0);
     Ok(())
 }
 

@@ -8,10 +8,10 @@
 use anyhow::{ensure, Result};
 use framewalk::{Device, Process};
 use framewalk_testing::{
+    figure::cell,
     languages::{Language, Running, Runtime, JAVA, JAVASCRIPT, PYTHON},
     module, pace,
     perf::{Event, Mode, Scope, Trigger},
-    target::at_most,
 };
 use rustix::process::{kill_process, Pid, Signal};
 use std::{
@@ -87,7 +87,8 @@ fn measure(runtime: &Runtime) -> Result<()> {
         );
         if rate == LOW_RATE {
             let has_jit = [JAVA.program, JAVASCRIPT.program].contains(&runtime.language.program);
-            at_most("% of its throughput", lost, if has_jit { 3.0 } else { 1.0 });
+            let target = if has_jit { 3.0 } else { 1.0 };
+            cell("languages", runtime.language.program, module::kernel()).at_most(lost, target);
         }
         before = after;
     }

@@ -9,6 +9,7 @@ use crate::{
 };
 use anyhow::{ensure, Context, Result};
 use framewalk_testing::{
+    figure::cell,
     judge::{
         judge,
         workloads::{judge_workload, Window, HELD_OUT, WITH_CFI},
@@ -57,6 +58,10 @@ fn windows(name: &str) -> &'static [Window] {
     }
 }
 
+fn print_figure(row: &str, all: &Verdict) {
+    cell("judge", row, std::env::consts::ARCH).says(format!("{:.2}", all.overall.percent()));
+}
+
 /// Judges workloads. Short windows are too coarse for the limits one by one, so they count as one.
 fn judge_each(names: &[&str], meets: impl Fn(&Verdict) -> Result<()>) -> Result<()> {
     prepare()?;
@@ -73,6 +78,7 @@ fn judge_each(names: &[&str], meets: impl Fn(&Verdict) -> Result<()>) -> Result<
         }
         all.merge(verdict);
     }
+    print_figure(&names.join(", "), &all);
     assert!(all.overall.all() * 10 > steps * 9);
     meets(&all).and(each_meets)
 }
@@ -131,6 +137,10 @@ fn blanked(names: &[&str], steps: u64) -> Result<()> {
         all.merge(verdict);
     }
     note(format!("all: {}", all.summary()));
+    print_figure(
+        &format!("{}, without unwind sections", names.join(", ")),
+        &all,
+    );
     assert!(all.overall.all() * 10 > asked * 9);
     // Only the vDSO, and what a program opens by its path, can still have rules.
     assert!(all.overall.share(all.covered.all()) < 1.0);
@@ -176,6 +186,7 @@ fn hard_cases() -> Result<()> {
         assert!(verdict.overall.percent() >= 99.9);
         all.merge(verdict);
     }
+    print_figure("Hard cases in C and assembly", &all);
     all.check_promises()
 }
 
@@ -184,6 +195,7 @@ fn hard_cases_of_i386() -> Result<()> {
     crate::kernel::require("i386")?;
     prepare()?;
     let verdict = judge_from_main(&format!("frames-32 stop {FRAMES}"))?;
+    print_figure("The same as i386 code", &verdict);
     assert!(verdict.covered.percent() >= 99.99 && verdict.overall.percent() >= 99.9);
     verdict.check_promises()
 }

@@ -1,98 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What sampling takes from the throughput of warm runtimes that have no flags.
-//! Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
+//! The share of a CPU that sampling takes from a row's workload: the time that it adds to the timer's
+//! interrupts. Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
 
-use crate::{options::Options, workload};
-use anyhow::Result;
-use framewalk::{Device, End, Process};
-use framewalk_testing::{
-    module, pace,
-    perf::{Event, Mode, Scope, Trigger},
-    pin,
-    target::{at_least, at_most},
+use crate::{options::Options, rows::Row, workload};
+use anyhow::{ensure, Result};
+use framewalk::{
+    perf_event::{records, Attr, Ring, RECORD_SAMPLE, TYPE_TRACEPOINT},
+    Device, Process,
 };
-use std::time::Duration;
+use framewalk_testing::{
+    figure::cell,
+    module,
+    perf::{tracepoint_id, Event, Mode, Scope, Trigger},
+};
+use std::{thread::sleep, time::Duration};
 
-struct Runtime {
-    row: &'static str,
-    /// It prints a line after each equal piece of work.
-    command: &'static [&'static str],
-    /// In per cent: the most that it may lose at 4 kHz, and the least share of complete stacks.
-    targets: Option<(f64, f64)>,
+const SAMPLE_TIME: u64 = 1 << 2;
+const RATE: u64 = 99;
+const SAMPLED: Duration = Duration::from_secs(2);
+const UNSAMPLED: Duration = Duration::from_millis(200);
+
+/// Starts to note the times of a tracepoint's hits. The function that it returns gives them.
+fn times_of(tracepoint: &str) -> Result<impl FnOnce() -> Vec<u64>> {
+    let attr = Attr {
+        kind: TYPE_TRACEPOINT,
+        config: tracepoint_id(tracepoint)?,
+        sample_period: 1,
+        sample_type: SAMPLE_TIME,
+        ..Default::default()
+    };
+    // The ring keeps its event open.
+    let mut ring = Ring::new(attr.open(-1, 0)?, 64)?;
+    Ok(move || {
+        let words = ring.take();
+        let samples = records(&words).filter(|(kind, _)| *kind == RECORD_SAMPLE);
+        samples.map(|(_, sample)| sample[1]).collect()
+    })
 }
 
-const RUNTIMES: [Runtime; 3] = [
-    Runtime {
-        row: "jvm-plain",
-        command: &["java", "Filters", "pace"],
-        targets: Some((20.0, 90.0)),
-    },
-    Runtime {
-        row: "node",
-        command: &["node", "filters.js"],
-        targets: Some((15.0, 95.0)),
-    },
-    Runtime {
-        row: "luajit",
-        command: &["./luajit", "pace"],
-        targets: None,
-    },
-];
+/// The share of the next `period` that goes to the timer's interrupts, in per cent.
+fn in_interrupts(period: Duration) -> Result<f64> {
+    let entries = times_of("irq_vectors/local_timer_entry")?;
+    let exits = times_of("irq_vectors/local_timer_exit")?;
+    sleep(period);
+    let (exits, entries) = (exits(), entries());
+    ensure!(!exits.is_empty(), "the timer has not interrupted");
+    let length = |&exit: &u64| exit - entries[entries.partition_point(|&it| it <= exit) - 1];
+    Ok(100.0 * exits.iter().map(length).sum::<u64>() as f64 / period.as_nanos() as f64)
+}
 
-/// The rates in Hz, each with the time for which it is measured.
-const RATES: [(u64, Duration); 2] = [(99, Duration::from_secs(4)), (4000, Duration::from_secs(2))];
-const UNSAMPLED: Duration = Duration::from_secs(2);
-
-fn measure_one(runtime: &Runtime, options: &Options) -> Result<()> {
+pub fn measure(row: &Row, options: &Options) -> Result<()> {
     module::reload("")?;
     let device = Device::open()?;
     device.attach_while_open(Some(&Process::current()))?;
-    let (_threads, mut output) =
-        workload::launch(runtime.command, &options.workloads, &options.root)?;
-    // It is warm once its pace has stopped rising.
-    let mut before = 0.0;
-    while std::mem::replace(&mut before, pace(&mut output, UNSAMPLED)?) * 1.01 < before {}
+    let (threads, _output) = workload::launch(row.command, &options.workloads, &options.root)?;
+    workload::warm_up(row, threads.pid())?;
 
-    for (rate, time) in RATES {
-        let counted = device.stats()?;
-        let event = Event::open(
-            Trigger::Timer(1_000_000_000 / rate),
-            Scope::Cpu(0),
-            Mode::Immediate,
-        )?;
-        let sampled = pace(&mut output, time)?;
-        drop(event);
-        let (walked, after) = (
-            device.stats()?.since(&counted),
-            pace(&mut output, UNSAMPLED)?,
-        );
-        let lost = 100.0 * (1.0 - 2.0 * sampled / (before + after));
-        let complete = 100.0 * walked.ended(End::Complete) as f64 / walked.all_walks() as f64;
-        println!(
-            "\n{} at {rate} Hz: {lost:.1}% lost, {complete:.1}% complete, {} frames a stack; unsampled, its pace moved by {:.1}%\n  {:?}",
-            runtime.row,
-            walked.frames.values().sum::<u64>() / walked.all_walks().max(1),
-            100.0 * (after / before - 1.0),
-            walked.walks,
-        );
-        if let Some(most) = if rate == 99 {
-            Some(3.0)
-        } else {
-            runtime.targets.map(|it| it.0)
-        } {
-            at_most("% of its throughput", lost, most);
-        }
-        if let Some((_, least)) = runtime.targets {
-            at_least("% of its stacks are complete", complete, least);
-        }
-        before = after;
-    }
+    let unsampled = in_interrupts(UNSAMPLED)?;
+    let timer = Trigger::Timer(1_000_000_000 / RATE);
+    let _event = Event::open(timer, Scope::Cpu(0), Mode::Immediate)?;
+    let sampled = in_interrupts(SAMPLED)?;
+    let (walks, ticks) = (device.stats()?.all_walks(), RATE * SAMPLED.as_secs());
+    ensure!(walks * 10 > ticks * 9, "{walks} walks in {ticks} ticks");
+    cell("runtimes", format!("``{}``", row.name), "Cost").is(sampled - unsampled);
     Ok(())
-}
-
-pub fn measure(options: &Options) -> Result<()> {
-    pin(0)?;
-    let mut wanted = RUNTIMES.iter().filter(|runtime| options.wants(runtime.row));
-    wanted.try_for_each(|runtime| measure_one(runtime, options))
 }

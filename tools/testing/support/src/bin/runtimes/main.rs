@@ -18,6 +18,7 @@ mod rows;
 mod sampler;
 mod space;
 mod threads;
+mod throughput;
 mod timer;
 mod truth;
 mod workload;
@@ -27,8 +28,8 @@ use std::{process::ExitCode, time::Instant};
 
 fn main() -> Result<ExitCode> {
     let options = options::Options::get()?;
-    if options.cost {
-        return cost::measure(&options).map(|()| ExitCode::SUCCESS);
+    if options.throughput {
+        return throughput::measure(&options).map(|()| ExitCode::SUCCESS);
     }
     let mut report = report::Report::default();
     println!("KTAP version 1");
@@ -39,12 +40,13 @@ fn main() -> Result<ExitCode> {
             continue;
         }
         let start = Instant::now();
-        match measure::measure(row, &options) {
-            Ok(scores) => report.add(row, &scores),
-            Err(error) => {
-                println!("# {}", format!("{error:#}").replace('\n', "\n# "));
-                report.check(false, &format!("{}.measured", row.name));
-            }
+        let measured = match options.cost {
+            true => cost::measure(row, &options),
+            false => measure::measure(row, &options).map(|scores| report.add(row, &scores)),
+        };
+        if let Err(error) = measured {
+            println!("# {}", format!("{error:#}").replace('\n', "\n# "));
+            report.check(false, &format!("{}.measured", row.name));
         }
         println!("# {} s", start.elapsed().as_secs());
     }

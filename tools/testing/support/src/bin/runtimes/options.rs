@@ -28,9 +28,12 @@ pub struct Options {
     /// [default: all]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
-    /// Measure what sampling costs the runtimes that have a JIT, and nothing else
+    /// Measure only the share of a CPU that sampling takes
     #[arg(long)]
     pub cost: bool,
+    /// Measure only the throughput that sampling takes from the runtimes that have a JIT
+    #[arg(long)]
+    pub throughput: bool,
     /// Walk with rust/unwind, and not with the module
     #[arg(long)]
     pub hosted: bool,

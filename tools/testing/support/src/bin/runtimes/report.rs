@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The results: a line of KTAP for each goal, and the table.
+//! The results: a line of KTAP for each goal, and the figures.
 
 use crate::{
     measure::{Score, Scores},
     options::Walker,
     rows::Row,
 };
+use framewalk_testing::{figure::cell, module};
 
 /// How many points the share that is called complete may be from the share that is right.
 const CANDOUR: f64 = 2.0;
@@ -15,16 +16,10 @@ const CANDOUR: f64 = 2.0;
 pub struct Report {
     checks: usize,
     pub failures: usize,
-    lines: Vec<String>,
 }
 
 fn percent(count: usize, score: &Score) -> f64 {
     100.0 * count as f64 / score.samples as f64
-}
-
-/// Up to the bar, it is a row of the table in the manual.
-fn line([name, goal, ours, complete, stock, dwarf, counts]: [&str; 7]) -> String {
-    format!("# {name:14}  {goal:4}  {ours:12}  {complete:12}  {stock:14}  {dwarf:12} | {counts}")
 }
 
 impl Report {
@@ -67,50 +62,33 @@ impl Report {
 
     pub fn add(&mut self, row: &Row, scores: &Scores) {
         self.check_goals(row, scores);
-        let cell = |walker| {
-            scores.get(&walker).map_or("-".into(), |score| {
-                let (right, part) = (
-                    percent(score.right, score),
-                    percent(score.reach_loop, score),
-                );
-                match score.reach_loop > score.right {
-                    true => format!("{right:.1} ({part:.1})"),
-                    false => format!("{right:.1}"),
-                }
-            })
-        };
-        let ours = scores.get(&Walker::Framewalk);
-        let complete = ours.map(|ours| format!("{:.1}", percent(ours.complete, ours)));
-        let counts = (scores.values().next()).map(|first| {
-            let elsewhere = first
-                .elsewhere
-                .map_or("-".into(), |count| count.to_string());
-            format!("{}, {elsewhere}, {}", first.samples, first.left_out)
-        });
-        self.lines.push(line([
-            &format!("``{}``", row.name),
-            &row.goal.map_or("-".into(), |goal| goal.to_string()),
-            &cell(Walker::Framewalk),
-            complete.as_deref().unwrap_or("-"),
-            &cell(Walker::FramePointers),
-            &cell(Walker::Dwarf),
-            &counts.unwrap_or_default(),
-        ]));
+        let figure = |column| cell("runtimes", format!("``{}``", row.name), column);
+        for (walker, score) in scores {
+            let (right, part) = (
+                percent(score.right, score),
+                percent(score.reach_loop, score),
+            );
+            let text = match score.reach_loop > score.right {
+                true => format!("{right:.1} ({part:.1})"),
+                false => format!("{right:.1}"),
+            };
+            match walker {
+                Walker::Framewalk => figure(module::kernel()).says(text),
+                Walker::FramePointers => figure("Frame pointers").says(text),
+                Walker::Dwarf => figure("Dwarf mode").says(text),
+            }
+        }
+        if let Some(ours) = scores.get(&Walker::Framewalk) {
+            figure("``complete``").says(format!("{:.1}", percent(ours.complete, ours)));
+            let elsewhere = ours.elsewhere.map_or("some".into(), |it| it.to_string());
+            println!(
+                "# {elsewhere} samples in other threads, {} ticks left out",
+                ours.left_out
+            );
+        }
     }
 
     pub fn finish(&self) {
-        println!("#\n# Right stacks in percent. In brackets, right as far as the main loop.\n#");
-        let counts = "samples, in other threads, ticks left out";
-        let heads = [
-            "",
-            "goal",
-            "framewalk",
-            "complete",
-            "frame pointers",
-            "dwarf",
-            counts,
-        ];
-        println!("{}\n{}", line(heads), self.lines.join("\n"));
         println!("1..{}", self.checks);
     }
 }

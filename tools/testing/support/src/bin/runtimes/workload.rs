@@ -45,7 +45,7 @@ fn stat<const N: usize>(path: &str, wanted: [usize; N]) -> Option<[u64; N]> {
 
 /// Waits for a second in which one thread has nine tenths of the processor time, and returns it.
 /// Until then, a JIT's compilers would fill the profile with easy stacks.
-pub fn settle(pid: u32) -> Result<u32> {
+fn settle(pid: u32) -> Result<u32> {
     let times = || -> Result<BTreeMap<u32, u64>> {
         let time = |tid| Some((tid, stat(&format!("/proc/{pid}/task/{tid}/stat"), [14])?[0]));
         Ok(threads::list(pid)?.into_iter().filter_map(time).collect())
@@ -66,6 +66,12 @@ pub fn settle(pid: u32) -> Result<u32> {
         }
     }
     anyhow::bail!("the workload does not settle")
+}
+
+/// Waits until the workload is warm. Returns the thread that does its work, unless that changes.
+pub fn warm_up(row: &Row, pid: u32) -> Result<Option<u32>> {
+    let stays = !matches!(&row.truth, Truth::Names(names) if names.switches);
+    stays.then(|| settle(pid)).transpose()
 }
 
 /// Does what `jcmd PID Compiler.perfmap` does, without starting a second JVM.
@@ -117,9 +123,8 @@ impl Workload {
     pub fn start(row: &Row, directory: &Path, root: &Path) -> Result<Self> {
         let (threads, _) = launch(row.command, directory, root)?;
         let (pid, is_jvm) = (threads.pid(), row.command[0] == "java");
-        let stays = !matches!(&row.truth, Truth::Names(names) if names.switches);
         let mut workload = Self {
-            worker: stays.then(|| settle(pid)).transpose()?,
+            worker: warm_up(row, pid)?,
             space: Space::open(pid)?,
             threads,
             initial_sp: stat(&format!("/proc/{pid}/stat"), [28]).context("it has ended")?[0],
