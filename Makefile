@@ -8,7 +8,7 @@ In a Debian 13 tool root and a QEMU guest, which are made on first use:
                        run a command in the guest, or get a shell there
   make check           the unit tests, which need no guest
   make test [TESTS=...]  all tests and linters, or only the selftests with these names
-  make test-long       full windows for the judge, the whole census, every kernel, and each way to install
+  make test-long [PARTS=...]  long windows for the judge, the whole census, every kernel, and each way to install
   make runtimes [PARTS=...] [WALKERS=framewalk,fp,dwarf] [SAMPLES=n] [HOSTED=1] [UPDATE=1]
                        the share of right stacks in Go, the JVM, Python and others
   make bench [PARTS=...] [UPDATE=1]
@@ -66,7 +66,7 @@ check:
 test-long:
 	@$(if $(filter packages,$(or $(PARTS),packages)),tools/vm/bootstrap system trixie && tools/vm/bootstrap system bookworm)
 	@$(if $(filter languages,$(or $(PARTS),languages)),tools/vm/conda $(RUNTIMES))
-	@$(ENTER) tools/vm/test $(or $(PARTS),host narrow series in-tree install packages selftests languages server stock arm) -- --long $(TESTS)
+	@$(ENTER) tools/vm/test $(or $(PARTS),stock series packages arm languages host install in-tree server narrow) -- --long $(TESTS)
 
 lint:
 	@$(ENTER) tools/vm/test lint

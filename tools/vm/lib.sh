@@ -120,6 +120,25 @@ check() {
 	set -e
 }
 
+# The commands that the README and the first page of the manual give, without their comments.
+# shellcheck disable=SC2016 # the backquotes are Markdown's
+documented_commands() {
+	{
+		sed -En '/^`{3}sh/,/^`{3}/{/^`/!p}' "$TOP/README.md"
+		sed -n 's/^    //p' "$TOP/Documentation/getting-started.rst"
+	} | sed 's/ *# .*//'
+}
+
+# documented START: the command among those that starts so. Lint fails for one that no test asks for.
+documented() { documented_commands | awk -v start="$1" 'index($0, start) == 1 && !seen[$0]++ { print; n++ } END { exit n != 1 }'; }
+
+# as_documented START [RELEASE]: runs it here, where we are root, as on a machine that runs that kernel.
+as_documented() {
+	local command
+	command=$(documented "$1")
+	MAKEFLAGS=ENTER= bash -ec "sudo() { \"\$@\"; }; uname() { echo '${2:-}'; }; $command"
+}
+
 # Copies a benchmark's output, and writes the figures in it into the manual.
 write_figures() {
 	[ "$ARCH $KERNEL" = 'x86_64 patched' ] || die "the manual's figures choose their own ARCH and KERNEL"

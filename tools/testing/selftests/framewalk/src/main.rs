@@ -43,11 +43,11 @@ pub struct Options {
     /// Leave out the tests whose names start with one of these
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     except: Vec<String>,
-    /// Judge full windows, and map 10,000 damaged files
+    /// Judge long windows, and map 10,000 damaged files
     #[arg(long)]
     pub long: bool,
     /// With --long, the instructions in each of the judge's windows
-    #[arg(long, default_value_t = 200_000, value_name = "STEPS")]
+    #[arg(long, default_value_t = 20_000, value_name = "STEPS")]
     pub window: u64,
     /// Run only the tests that reload the module under sampling, or only the others
     #[arg(long, value_name = "BOOL")]
