@@ -64,10 +64,11 @@ fn attach_all(parameters: &str) -> Result<Device> {
     Ok(device)
 }
 
-/// Prints what the builds have taken since `before`, in a workload that takes `own` without them.
+/// Prints what the builds have taken since `before`, in a workload that takes `own` without them. The manual
+/// keeps the figures of the last kernel.
 fn report_cold(name: &str, device: &Device, before: &Stats, own: f64, more: f64) -> Result<()> {
     let done = device.stats()?.since(before);
-    let cold = |column| cell("cold", format!("{name}, {}", module::kernel()), column);
+    let cold = |column| cell("cold", name, column);
     cold("Its own").is(own / 1e6);
     cold("The builds'").is(more / 1e6);
     cold("Builds").says(done.builds);

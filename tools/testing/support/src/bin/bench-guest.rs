@@ -248,14 +248,17 @@ fn sample_size() -> Result<()> {
         "/tmp/work.py",
         PYTHON.replace("while True", "for _ in range(600)"),
     )?;
-    let size = |mode| {
-        Profile::record("framewalk run --", mode, "python3 -S /tmp/work.py")
-            .map(|profile| profile.bytes_per_sample())
+    let size = |column, prefix, mode| {
+        let profile = Profile::record(prefix, mode, "python3 -S /tmp/work.py")?;
+        cell("size", "Stacks that reach the start, %", column).is(profile.percent_whole());
+        cell("size", "Bytes of perf.data a sample", column).says(profile.bytes_per_sample());
+        anyhow::Ok(profile.bytes_per_sample() as f64)
     };
-    let (ours, dwarf) = (size("-g")?, size("--call-graph dwarf")?);
-    println!("\nperf.data of python3: {ours} bytes a sample, and {dwarf} in dwarf mode");
-    cost("python3's perf.data: times smaller than in dwarf mode")
-        .at_least(dwarf as f64 / ours as f64, 30.0);
+    let ours = size("framewalk", "framewalk run --", "-g")?;
+    module::unload_when_idle()?;
+    size("Frame pointers", "", "-g")?;
+    let dwarf = size("Dwarf mode", "", "--call-graph dwarf")?;
+    cell("size", "Times smaller than dwarf mode", "framewalk").at_least(dwarf / ours, 30.0);
     Ok(())
 }
 
