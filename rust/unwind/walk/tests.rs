@@ -527,6 +527,28 @@ fn a_frame_of_hotspots_interpreter_has_its_callers_sp() {
 }
 
 #[test]
+fn gos_scheduler_has_no_caller() {
+    let calls: [(&[u8], &[u8]); 3] = [
+        (
+            b"\x49\x8b\x66\x38\x50\x4c\x8b\x22\x41\xff\xd4",
+            b"\x90\x58\xc3",
+        ),
+        (b"\x48\x8b\x63\x38\xe8\x1b\0\0\0", b"\xe8\x1b\0\0\0\xc3"),
+        (
+            b"\x48\x8b\x63\x38\x48\x8b\x6b\x68\xe8\x1b\0\0\0",
+            b"\xe8\x1b\0\0\0\xc3",
+        ),
+    ];
+    for (before, after) in calls {
+        // The stack above it and the record at its frame pointer both have a stale return address.
+        let stack = [ra(1), ra(2), ra(2), 0, ra(2)];
+        let mut task = Made::new(&[LEAF, after, HALT], &stack, slot(3));
+        task.code[64 + 32 - before.len()..][..before.len()].copy_from_slice(before);
+        task.assert(&[1], "c", End::Uncertain);
+    }
+}
+
+#[test]
 fn a_full_callchain_is_the_depth_limit() {
     let stack: Vec<_> = (1..40).flat_map(|i| [slot(2 * i), ra(0)]).collect();
     Made::new(&[RECORD], &stack, slot(0)).assert(&[0; 16], &"f".repeat(16), End::DepthLimit);

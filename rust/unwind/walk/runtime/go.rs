@@ -4,7 +4,7 @@
 
 use super::{
     address::Address,
-    arch::{Arch, Record},
+    arch::{Arch, Pattern, Record},
     code::{
         self,
         instruction::{Effect, Flow},
@@ -24,6 +24,10 @@ const DEAD_ZONE: u64 = 4096;
 const SWITCH_DISTANCE: usize = 10;
 /// The register that has the running goroutine's descriptor on AArch64.
 const G: Reg = Reg(28);
+/// The call in `mcall`: push %rax; mov (%rdx), %r12; call *%r12
+const MCALL: Pattern = Pattern::new(b"\x50\x4c\x8b\x22\x41\xff\xd4");
+/// The switch in `morestack`, which then may set the frame pointer: mov offset(%rbx), %rsp
+const LOAD_SP: Pattern = Pattern::new(b"\x48\x8b\x63");
 
 /// Whether a caller has made `record` below its own sp, for a callee that makes none. It links to
 /// the caller's own. On AArch64 half of any record is below sp, so it is the end that counts.
@@ -80,6 +84,20 @@ pub(in super::super) fn goes_back_to_another_stack<A: Arch, T: Task>(
     frame: &Frame,
 ) -> bool {
     way_back(view, frame).is_some()
+}
+
+/// Whether `frame` is that of `mcall` or `morestack` on x86-64, which start the scheduler on the
+/// thread's own stack and never return. What lies above them is stale, and so is their frame
+/// pointer: its goroutine may be running on another thread.
+#[inline(never)]
+pub(in super::super) fn starts_scheduler<A: Arch>(task: &impl Task, frame: &Frame) -> bool {
+    let code = |at: Address| task.read_u64(at).unwrap_or(0);
+    let loads_sp = |back| LOAD_SP.starts(code(frame.pc.minus(back)));
+    // `morestack` goes on with a call of `abort` and a return.
+    let aborts = || code(frame.pc) & 0xff00_0000_00ff == 0xc300_0000_00e8;
+    A::MACHINE == Machine::X86_64
+        && !frame.pc_is_exact
+        && (MCALL.starts(code(frame.pc.minus(7))) || (aborts() && (9..=16).any(loads_sp)))
 }
 
 /// For `systemstack` on AArch64, which clears the frame pointer, and has the goroutine's in its
