@@ -55,6 +55,13 @@ fn slot(index: u64) -> u64 {
     STACK + 8 * index
 }
 
+/// The rule of a frame that has saved no register, and whose CFA is so far from `base`.
+fn cfa_at(base: Reg, offset: i32) -> Rule {
+    let mut rule = Rule::new(Expr::reg(base, offset), Expr::saved_at(-8));
+    rule.set(FP, Restore::Same);
+    rule
+}
+
 impl Made {
     /// A task that is stopped in the first of `functions`, each of which has made an indirect call.
     fn new(functions: &[&[u8]], stack: &[u64], fp: u64) -> Self {
@@ -85,7 +92,16 @@ impl Made {
     }
 
     /// Gives functions a CFA at that distance from sp, or with `None` makes them outermost.
-    fn with_rules(mut self, rules: &[(usize, Option<i32>)]) -> Self {
+    fn with_rules(self, rules: &[(usize, Option<i32>)]) -> Self {
+        let row = |&(function, size): &(usize, Option<i32>)| {
+            let code = ra(function) - 32..ra(function) + 32;
+            (code, size.map(|size| cfa_at(SP, size)))
+        };
+        self.with_rows(rules.iter().map(row))
+    }
+
+    /// Gives ranges of code their rules, or with `None` makes them outermost.
+    fn with_rows(mut self, rows: impl IntoIterator<Item = (Range<u64>, Option<Rule>)>) -> Self {
         let segments = [Segment {
             address: Address(CODE),
             offset: FileOffset(0),
@@ -93,12 +109,11 @@ impl Made {
         }];
         let mut builder = Builder::new(Machine::X86_64, &segments).unwrap();
         builder.begin(Format::EhFrame, 0).unwrap();
-        for &(function, size) in rules {
-            let mut rule = Rule::new(Expr::reg(SP, size.unwrap_or(0)), Expr::saved_at(-8));
-            rule.set(FP, Restore::Same);
-            let row = size.map_or(Row::Outermost, |_| Row::Unwind(&rule));
-            let code = Address(ra(function) - 32)..Address(ra(function) + 32);
-            builder.row(code, row).unwrap();
+        for (code, rule) in rows {
+            let row = rule.as_ref().map_or(Row::Outermost, Row::Unwind);
+            builder
+                .row(Address(code.start)..Address(code.end), row)
+                .unwrap();
         }
         self.table = Some(builder.finish().unwrap());
         self
@@ -524,6 +539,65 @@ fn a_frame_of_hotspots_interpreter_has_its_callers_sp() {
     task.code[64 + 30..][..10].copy_from_slice(b"\xcc\xcc\x48\x8b\x65\xf0\x48\xc7\x45\xf0");
     task.with_rules(&[(3, None)])
         .assert(&[1, 2, 3], "cfc", End::Complete);
+}
+
+/// A task with rules for its first functions, and only those, of which the next is outermost.
+fn by_rules_alone(rules: &[Rule], stack: &[u64], fp: u64) -> Made {
+    let rules = rules.iter().copied().map(Some).chain([None]).enumerate();
+    let rows = rules.map(|(function, rule)| (ra(function) - 32..ra(function) + 32, rule));
+    let mut task = Made::new(&[HALT; 4], stack, fp).with_rows(rows);
+    task.reads_code = false;
+    task
+}
+
+#[test]
+fn a_call_at_the_end_of_a_function_has_that_functions_rule() {
+    let rows = [
+        (ra(0)..ra(0) + 1, Some(cfa_at(SP, 8))),
+        (ra(1) - 2..ra(1), Some(cfa_at(SP, 16))),
+        (ra(1)..ra(1) + 1, Some(cfa_at(SP, 8))),
+        (ra(2) - 2..ra(3) + 1, None),
+    ];
+    let task = Made::new(&[HALT; 4], &[ra(1), ra(3), ra(2)], 1).with_rows(rows);
+    task.assert(&[1, 2], "ee", End::Complete);
+}
+
+#[test]
+fn a_rule_from_sp_must_move_up_the_stack() {
+    let rules = [cfa_at(SP, 32), cfa_at(SP, -16)];
+    by_rules_alone(&rules, &[1, ra(2), 1, ra(1)], 1).assert(&[1], "e", End::BadSp);
+}
+
+#[test]
+fn stacks_that_lead_to_each_other_are_left_after_one_round() {
+    let mut rule = cfa_at(FP, 16);
+    rule.set(FP, Restore::By(Expr::saved_at(-16)));
+    let stack = [slot(4), ra(0), 1, 1, slot(0), ra(0)];
+    by_rules_alone(&[rule], &stack, slot(4)).assert(&[0; 3], "eee", End::BadSp);
+}
+
+#[test]
+fn a_register_that_a_callee_has_lost_is_not_used() {
+    const RBX: Reg = Reg(3);
+    // The task has 1 in that register.
+    let mut rules = [cfa_at(SP, 8), cfa_at(RBX, slot(2) as i32 - 1)];
+    by_rules_alone(&rules, &[ra(1), ra(2)], 1).assert(&[1, 2], "ee", End::Complete);
+    rules[0].set(RBX, Restore::Lost);
+    by_rules_alone(&rules, &[ra(1), ra(2)], 1).assert(&[1], "e", End::LostRegister);
+}
+
+#[test]
+fn a_process_with_a_dead_ones_address_space_gets_none_of_its_rules() {
+    let mut cache = Box::new(Cache::EMPTY);
+    for (process, size, caller) in [(1, 8, 1), (2, 16, 2)] {
+        let mut task = Made::new(&[HALT; 3], &[ra(1), ra(2)], 1).with_rules(&[
+            (0, Some(size)),
+            (1, None),
+            (2, None),
+        ]);
+        task.process = process;
+        assert_eq!(task.walk_with(Some(&mut cache)).0, [ra(caller)]);
+    }
 }
 
 #[test]
