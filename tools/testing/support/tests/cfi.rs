@@ -141,6 +141,33 @@ fn unsorted_empty_overlapping_and_discarded_functions() {
     );
 }
 
+/// The decoder remembers the last 16.
+#[test]
+fn each_of_many_cies_gives_its_own_rules() {
+    let mut section = EhFrame::default();
+    for number in 1..=40 {
+        section = section.cie(16, &[0x0c, 0x07, number, 0x90, 0x01]).fde(
+            0x1000 * u64::from(number),
+            0x10,
+            b"",
+        );
+    }
+    let numbers: [i32; 40] = std::array::from_fn(|index| index as i32 + 1);
+    assert_eq!(
+        offsets(&section, numbers.map(|it| 0x1000 * it as u64)),
+        numbers
+    );
+}
+
+#[test]
+fn a_remembered_state_ends_with_its_function() {
+    let section =
+        EhFrame::new(X86_64)
+            .fde(0x1000, 0x10, b"\x0e\x20\x0a")
+            .fde(0x2000, 0x10, b"\x41\x0b");
+    assert_eq!(offsets(&section, [0x1000, 0x2000, 0x2001]), [32, 8, 0]);
+}
+
 /// `as --gdwarf-cie-version=4` writes one into `.eh_frame` too.
 #[test]
 fn a_cie_of_version_4_gives_the_size_of_an_address() {

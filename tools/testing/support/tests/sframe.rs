@@ -5,7 +5,11 @@
 use framewalk::Binary;
 use framewalk_testing::{oracle::World, subjects};
 use framewalk_unwind::{
-    compile, hosted::Hosted, rule::Rule, table::Found, Format, Options, SectionKind, Table,
+    compile,
+    hosted::Hosted,
+    rule::{Restore, Rule},
+    table::Found,
+    Format, Options, Reg, SectionKind, Table,
 };
 
 fn tables(name: &str, version: u8) -> (Binary, Table<Hosted>, Table<Hosted>) {
@@ -77,6 +81,39 @@ fn version_3_has_flexible_signal_and_outermost_entries() {
         bases.len() >= 10 || binary.machine() == framewalk::Machine::Arm64,
         "{bases:?}"
     );
+}
+
+/// SFrame does not say where a function has saved the others, so a caller's rule must not use them.
+#[test]
+fn only_the_frame_pointer_is_restored() {
+    let (binary, sframe, _) = tables("frames-sframe2", 2);
+    let (machine, mut rule) = (binary.machine(), Rule::default());
+    let main = binary.symbols().named("main").unwrap();
+    let found = sframe.find(binary.offset_of(main.start).unwrap(), &mut rule);
+    assert_eq!(found, Found::Rule(Format::SFrame));
+    for reg in (0..machine.pc_number()).map(Reg) {
+        let is_known = reg == machine.sp() || reg == machine.fp();
+        assert_eq!(rule.get(reg) != Restore::Lost, is_known, "{reg:?}");
+    }
+}
+
+/// The comparison above passes over the bytes for which SFrame has no rule.
+#[test]
+fn each_version_covers_whole_functions() {
+    for version in 1..=3 {
+        let (binary, sframe, _) = tables(&format!("frames-sframe{version}"), version);
+        for function in ["main", "leaf", "megabytes"] {
+            let code = binary.symbols().named(function).unwrap();
+            for at in (code.start.0..code.end.0).map(framewalk::Address) {
+                let found = sframe.find(binary.offset_of(at).unwrap(), &mut Rule::default());
+                assert_eq!(
+                    found,
+                    Found::Rule(Format::SFrame),
+                    "{version}: {function} at {at:x?}"
+                );
+            }
+        }
+    }
 }
 
 /// Only binutils 2.45 writes these, and no Debian has it.
