@@ -304,6 +304,14 @@ FRAME void not_dumpable(void)
 	prctl(PR_SET_DUMPABLE, 0);
 }
 
+/* A setuid program becomes like any other of its user. */
+FRAME void drops_rights(void)
+{
+	must(!setuid(getuid()), "setuid");
+	prctl(PR_SET_DUMPABLE, 1);
+	PROBE();
+}
+
 FRAME void exits(void)
 {
 	_exit(0);
@@ -313,4 +321,4 @@ MAIN(CASE(leaf), CASE(call), CASE(first), CASE(second), CASE(moved), CASE(protec
 	CASE(rewritten), CASE(replaced), CASE(deleted), CASE(in_memfd), CASE(in_archive),
 	CASE(dlopened), CASE(forked), CASE(threaded), CASE(executes), CASE(huge_text),
 	CASE(paged_out), CASE(sleeps), CASE(not_dumpable), CASE(exits), CASE(jit_pages),
-	CASE(hungry), CASE(as_nobody), CASE(forbidden_stack), CASE(vanishes))
+	CASE(hungry), CASE(as_nobody), CASE(forbidden_stack), CASE(vanishes), CASE(drops_rights))

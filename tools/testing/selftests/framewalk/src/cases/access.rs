@@ -4,8 +4,9 @@
 
 use crate::{
     fanotify::Guard,
+    kernel::{Setting, KERNEL},
     subject::{command, fresh_chain, path, Subject, CHAIN},
-    user::{as_user, NOBODY},
+    user::{as_user, as_user_with, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{Address, Device, Error, Process, TableInfo};
@@ -13,15 +14,20 @@ use framewalk_testing::{
     cfi::{EhFrame, RA_COLUMN},
     shell,
 };
-use rustix::{process::Gid, process::Uid, thread};
+use rustix::{
+    process::{Gid, Uid},
+    thread::{self, CapabilitySet},
+};
 use std::{os::unix::process::CommandExt, process::Command};
 
 tests![
     the_node_is_roots,
     own_processes_only,
     security_modules_are_asked,
+    perfmon_gives_no_right_to_debug,
     real_ids_count,
     the_whole_system_is_roots,
+    all_memory_takes_two_capabilities,
     execute_only_file,
     reads_pass_the_permission_hook,
     rules_stay_in_their_process
@@ -67,6 +73,17 @@ fn allowed(process: &Process, pc: u64) -> Result<bool> {
     Ok(!refused)
 }
 
+/// Checks that each request which takes the right to attach a debugger is refused.
+fn assert_may_not_debug(device: &Device, process: &Process, pc: u64) {
+    let results = [
+        set_outermost(device, process, pc),
+        device.clear_sections(process, Address(0)..Address(u64::MAX)),
+        device.attach_with_memory(Some(process)),
+    ];
+    let is_refused = |result| matches!(result, &Err(Error::Permission { .. }));
+    assert!(results.iter().all(is_refused), "{results:?}");
+}
+
 fn the_node_is_roots() -> Result<()> {
     assert!(matches!(
         as_user(NOBODY, Device::open),
@@ -98,20 +115,22 @@ fn security_modules_are_asked() -> Result<()> {
     crate::kernel::require("yama")?;
     let device = Device::open()?;
     let (_subject, process, pc) = of_user(command("chain"), NOBODY)?;
-    let before = std::fs::read(SCOPE)?;
-    std::fs::write(SCOPE, "2")?;
-    let tries = || {
-        (
-            device.attach(&process),
-            set_outermost(&device, &process, pc),
-        )
-    };
-    let results = as_user(NOBODY, tries);
-    std::fs::write(SCOPE, before)?;
-    assert!(
-        matches!(results, (Ok(()), Err(Error::Permission { .. }))),
-        "{results:?}"
-    );
+    let _scope = Setting::new(SCOPE, "2")?;
+    as_user(NOBODY, || {
+        assert_may_not_debug(&device, &process, pc);
+        Ok(device.attach(&process)?)
+    })
+}
+
+/// From Linux 7.3 on it gives read access, so this tells the two rights apart without Yama.
+fn perfmon_gives_no_right_to_debug() -> Result<()> {
+    let device = Device::open()?;
+    let (_subject, process, pc) = of_user(command("chain"), 1000)?;
+    let attached = as_user_with(NOBODY, CapabilitySet::PERFMON, || {
+        assert_may_not_debug(&device, &process, pc);
+        device.attach(&process)
+    });
+    assert!(attached.is_ok() || KERNEL.stock, "{attached:?}");
     Ok(())
 }
 
@@ -148,6 +167,20 @@ fn the_whole_system_is_roots() -> Result<()> {
         .all(|result| matches!(result, Err(Error::Permission { .. }))));
     assert!(!device.info()?.all_attached);
     Ok(())
+}
+
+fn all_memory_takes_two_capabilities() -> Result<()> {
+    let (admin, ptrace) = (CapabilitySet::SYS_ADMIN, CapabilitySet::SYS_PTRACE);
+    let device = Device::open()?;
+    let attach = |kept| as_user_with(NOBODY, kept, || device.attach_with_memory(None));
+    for refused in [admin, ptrace].map(attach) {
+        assert!(
+            matches!(refused, Err(Error::Permission { .. })),
+            "{refused:?}"
+        );
+    }
+    assert!(!device.info()?.all_attached);
+    Ok(attach(admin | ptrace)?)
 }
 
 /// It has a table, of which its user learns nothing.

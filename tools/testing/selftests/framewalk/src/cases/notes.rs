@@ -6,7 +6,7 @@ use crate::{
     kernel,
     raw::Raw,
     subject::{command, path, Subject, PROBE},
-    user::{as_user, NOBODY},
+    user::{as_user, as_user_with, NOBODY},
 };
 use anyhow::Result;
 use framewalk::{abi, Device, End, Process, WalkNote};
@@ -16,7 +16,7 @@ use framewalk_testing::{
 };
 use rustix::{
     ioctl::Direction,
-    thread::gettid,
+    thread::{gettid, CapabilitySet},
     time::{clock_gettime, ClockId},
 };
 use std::{
@@ -32,6 +32,7 @@ tests![
     a_note_for_each_walk,
     only_for_what_the_file_has_attached,
     none_of_a_setuid_child,
+    none_of_a_thread_with_capabilities,
     ids_are_those_of_the_readers_namespace,
     a_full_ring_counts_its_losses,
     writers_beside_the_reader,
@@ -142,6 +143,20 @@ fn none_of_a_setuid_child() -> Result<()> {
     subject.sample()?;
     subject.sample()?;
     assert_eq!((tids(&nobodys)?.len(), tids(&roots)?.len()), (1, 2));
+    Ok(())
+}
+
+/// It has the reader's ids, as after the exec of a program with file capabilities.
+fn none_of_a_thread_with_capabilities() -> Result<()> {
+    let _event = Event::open(PROBE, Scope::Cpu(0), Mode::Immediate)?;
+    pin(0)?;
+    let device = Device::open()?;
+    as_user(NOBODY, || device.start_notes(SMALL))?;
+    device.attach_while_open(Some(&Process::current()))?;
+    for (kept, notes) in [(CapabilitySet::empty(), 1), (CapabilitySet::NET_RAW, 0)] {
+        as_user_with(NOBODY, kept, || probe(1));
+        assert_eq!(tids(&device)?.len(), notes, "{kept:?}");
+    }
     Ok(())
 }
 

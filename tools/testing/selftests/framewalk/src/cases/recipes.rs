@@ -21,7 +21,9 @@ tests![
     names_are_sent_once_and_follow_the_memory,
     frames_go_to_the_holder_alone,
     access_is_checked_at_each_sample,
+    none_runs_after_a_setuid_exec,
     a_changed_file_loses_its_recipe,
+    their_number_is_bounded,
     endless_and_random_recipes,
     bad_requests,
 ];
@@ -174,6 +176,30 @@ fn access_is_checked_at_each_sample() -> Result<()> {
     Ok(())
 }
 
+/// The program has its user's ids again and is dumpable, but can still hold what it read as root.
+fn none_runs_after_a_setuid_exec() -> Result<()> {
+    for (mode, may_read) in [("755", true), ("4755", false)] {
+        let copy = format!("./loader-{mode}");
+        shell(&format!("install -m {mode} {:?} {copy}", path("loader")))?;
+        let mut command = command("loader leaf executes");
+        command
+            .env("PROGRAM", &copy)
+            .env("ARGUMENT", "drops_rights");
+        command.uid(NOBODY).gid(NOBODY);
+        let mut subject = Subject::watched_by_cpu(command)?;
+        subject.sample()?;
+        let (process, device) = (subject.process()?, Device::open()?);
+        as_user(NOBODY, || {
+            device.start_notes(1 << 16)?;
+            device.attach_with_memory(Some(&process))
+        })?;
+        device.set_recipe(&File::open(copy)?, &reading_the_pc(), 0, 0)?;
+        subject.sample()?;
+        assert_eq!(has_frames(&device)?, [may_read], "{mode}");
+    }
+    Ok(())
+}
+
 fn a_changed_file_loses_its_recipe() -> Result<()> {
     shell(&format!("cp {} program", path("chain").display()))?;
     let device = with_recipe("program", &reading_the_pc())?;
@@ -186,6 +212,30 @@ fn a_changed_file_loses_its_recipe() -> Result<()> {
         shell(&format!("cat {} >program", path("chain-bare").display()))?;
     }
     Ok(())
+}
+
+fn their_number_is_bounded() -> Result<()> {
+    let device = Device::open()?;
+    device.start_notes(1 << 16)?;
+    let set = |number: u32| {
+        let file = File::open(number.to_string()).unwrap();
+        device.set_recipe(&file, &reading_the_pc(), number, 0)
+    };
+    (0..=256).try_for_each(|number| std::fs::write(number.to_string(), "code"))?;
+    (0..256).try_for_each(set)?;
+    let refused = set(256);
+    assert!(
+        matches!(
+            refused,
+            Err(Error::Refused {
+                errno: libc::EDQUOT,
+                ..
+            })
+        ),
+        "{refused:?}"
+    );
+    // One that replaces another takes no more room.
+    Ok(set(0)?)
 }
 
 fn endless_and_random_recipes() -> Result<()> {
