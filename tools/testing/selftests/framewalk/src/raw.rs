@@ -3,7 +3,10 @@
 //! The ioctls as they are, for requests that the library would not make.
 
 use framewalk::abi::{self, framewalk_section, framewalk_set_sections};
-use rustix::ioctl::{opcode, Direction};
+use rustix::{
+    ioctl::{opcode, Direction},
+    mm::{mmap, MapFlags, ProtFlags},
+};
 use std::{fs::File, io, os::fd::AsRawFd};
 
 pub struct Raw(File);
@@ -97,6 +100,26 @@ impl Arena {
             start: start as u64,
             size,
         }
+    }
+
+    /// Maps a file over all of it, as code.
+    pub fn map(&self, file: &File, offset: u64) -> io::Result<()> {
+        let (protection, flags) = (
+            ProtFlags::READ | ProtFlags::EXEC,
+            MapFlags::PRIVATE | MapFlags::FIXED,
+        );
+        // SAFETY: The range is this arena's, and nothing points into it.
+        unsafe {
+            mmap(
+                self.start as *mut _,
+                self.size,
+                protection,
+                flags,
+                file,
+                offset,
+            )
+        }?;
+        Ok(())
     }
 }
 

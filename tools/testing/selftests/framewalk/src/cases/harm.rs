@@ -8,6 +8,7 @@ use crate::{
     eventually,
     kernel::{self, Setting},
     note,
+    raw::Arena,
     script::framewalk_on,
     stalling::Stalling,
     subject::{
@@ -15,7 +16,7 @@ use crate::{
         PLUGIN, PROBE,
     },
     tables::tables_of,
-    user::NOBODY,
+    user::{as_user, NOBODY},
     OPTIONS,
 };
 use anyhow::Result;
@@ -40,6 +41,8 @@ tests![
     stalls_hold_up_only_their_user,
     stalls_take_nothing_from_whoever_attaches,
     a_stalled_file_system_leaves_room_for_others,
+    a_users_refusal_denies_no_other,
+    slots_are_kept_for_root,
     attach_all_passes_a_stalled_file,
     a_jits_file_is_left_alone,
     a_refusal_for_quota_is_remembered,
@@ -287,6 +290,62 @@ fn a_stalled_file_system_leaves_room_for_others() -> Result<()> {
     let _stuck = stuck.collect::<Result<Vec<_>>>()?;
     assert!(succeeds(attached(fresh_chain("other")?)?)?);
     eventually("it has a table", || Ok(tables_of("/other")? == 1))
+}
+
+/// How many files have no table for this reason.
+fn files_without_table(why: &str) -> Result<usize> {
+    let tables = Device::open()?.shared_tables()?;
+    let errors = tables.iter().filter_map(|table| table.error.as_ref());
+    Ok(errors.filter(|error| error.contains(why)).count())
+}
+
+/// Has `user` map a file in this process, and so ask for its table.
+fn map_as(user: u32, file: &Path) -> Result<()> {
+    let (file, arena) = (fs::File::open(file)?, Arena::new(256 << 10));
+    Ok(as_user(user, || arena.map(&file, 0))?)
+}
+
+/// Attaches this process, and has each of `users` start as many builds as one may, which stall.
+fn stall_builds_of(users: std::ops::Range<u32>) -> Result<[Stalling; 2]> {
+    module::reload("max_wait_ms=20")?;
+    Device::open()?.attach(&Process::current())?;
+    eventually("our own tables are built", || {
+        Ok(files_without_table("still being built")? == 0)
+    })?;
+    let servers = [stalling("one")?, stalling("two")?];
+    for (user, first) in users.zip((0..).step_by(4)) {
+        for server in &servers {
+            (first..first + 4).try_for_each(|number| map_as(user, &server.file(number)))?;
+        }
+    }
+    Ok(servers)
+}
+
+/// Whether the file `library` gets a table when `user` maps it, while so many builds are stalled.
+fn gets_a_table(user: u32, stalled: usize) -> Result<bool> {
+    map_as(user, "library".as_ref())?;
+    eventually("its build ends", || {
+        Ok(files_without_table("still being built")? <= stalled)
+    })?;
+    Ok(tables_of("/library")? == 1)
+}
+
+fn a_users_refusal_denies_no_other() -> Result<()> {
+    fs::copy(path("first.so"), "library")?;
+    let _servers = stall_builds_of(1000..1001)?;
+    assert!(!gets_a_table(1000, 8)?);
+    assert_eq!(files_without_table("too many builds")?, 1);
+    assert!(gets_a_table(1001, 8)?);
+    Ok(())
+}
+
+/// Eight users ask for all 64 slots.
+fn slots_are_kept_for_root() -> Result<()> {
+    fs::copy(path("first.so"), "library")?;
+    let _servers = stall_builds_of(1000..1008)?;
+    assert_eq!(files_without_table("still being built")?, 56);
+    assert!(gets_a_table(0, 56)?);
+    Ok(())
 }
 
 fn attach_all_passes_a_stalled_file() -> Result<()> {

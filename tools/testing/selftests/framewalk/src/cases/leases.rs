@@ -7,7 +7,7 @@ use crate::{
     subject::{command, Subject},
 };
 use anyhow::Result;
-use framewalk::{Device, Process};
+use framewalk::{Device, Error, Process};
 use rustix::process::{kill_process, kill_process_group, Pid, Signal};
 use std::{
     fs,
@@ -18,6 +18,7 @@ use std::{
 
 tests![
     ends_with_its_file,
+    their_number_is_bounded,
     record_under_any_signal,
     stats_under_any_signal,
     two_recordings_overlap
@@ -56,6 +57,30 @@ fn ends_with_its_file() -> Result<()> {
     drop(second);
     assert_eq!(state()?, [true, false, false]);
     subject.finish()
+}
+
+/// Each walk of a process can look at all the files that have attached it.
+fn their_number_is_bounded() -> Result<()> {
+    let attach = || {
+        let device = Device::open()?;
+        device
+            .attach_while_open(Some(&Process::current()))
+            .map(|()| device)
+    };
+    let mut devices = (0..64).map(|_| attach()).collect::<Result<Vec<_>, _>>()?;
+    let refused = attach().map(drop);
+    assert!(
+        matches!(
+            refused,
+            Err(Error::Refused {
+                errno: libc::EBUSY,
+                ..
+            })
+        ),
+        "{refused:?}"
+    );
+    devices.pop();
+    Ok(attach().map(drop)?)
 }
 
 /// Starts the command around a shell, in a process group of its own. Returns it once that shell

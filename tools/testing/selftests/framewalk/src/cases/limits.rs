@@ -18,10 +18,16 @@ use framewalk_testing::{
     module, output, shell,
 };
 use libc::*;
-use std::{fs, process::Command};
+use std::{
+    fs, io,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    process::Command,
+};
 
 tests![
     quotas,
+    a_refused_table_costs_its_user_nothing,
+    a_user_pays_for_their_namespaces,
     a_full_quota_is_not_remembered,
     work_and_rules,
     private_tables_are_charged_to_the_cgroup,
@@ -80,6 +86,55 @@ fn quotas() -> Result<()> {
         (3, EDQUOT)
     );
     assert_eq!(private_tables()?, 6);
+    Ok(())
+}
+
+/// The user has room for three tables, and the machine only for one more.
+fn a_refused_table_costs_its_user_nothing() -> Result<()> {
+    module::reload("max_user_kb=64 max_total_kb=80")?;
+    let (raw, arena) = (Raw::open()?, Arena::new(1 << 20));
+    assert_eq!(as_user(1000, || fill(&raw, arena.start)), (3, EDQUOT));
+    for fitted in [1, 0, 0, 0] {
+        let filled = as_user(NOBODY, || fill(&raw, arena.start + (1 << 19)));
+        assert_eq!(filled, (fitted, ENOSPC));
+    }
+    Ok(())
+}
+
+/// Registers a table as the user 2000, from inside a user namespace that `owner` has made. Returns
+/// the errno.
+fn register_in_namespace_of(owner: u32, at: u64) -> Result<i32> {
+    let mut unshare = Command::new("unshare");
+    unshare.arg("--user").arg(path("chain")).uid(owner);
+    let mut holder = Subject::watched_by_cpu(unshare)?;
+    let pid = holder.sample()?.pid;
+    fs::write(format!("/proc/{pid}/uid_map"), "0 2000 1")?;
+    let namespace = fs::File::open(format!("/proc/{pid}/ns/user"))?;
+
+    let (raw, bytes) = (Raw::open()?, section(at, 1024).bytes);
+    let register = move || {
+        // SAFETY: Neither call takes a pointer.
+        if unsafe { setns(namespace.as_raw_fd(), CLONE_NEWUSER) != 0 || setuid(0) != 0 } {
+            return Err(io::Error::last_os_error());
+        }
+        let errno = raw.set(&request(at, 16 << 10, FRAMEWALK_SECTION_EH_FRAME, &bytes));
+        // SAFETY: This is the child, which has nothing to clean up.
+        unsafe { _exit(errno) }
+    };
+    // Only a process with one thread can enter the namespace.
+    // SAFETY: The closure only makes system calls.
+    let status = unsafe { Command::new("false").pre_exec(register) }.status()?;
+    Ok(status.code().unwrap())
+}
+
+/// Otherwise each of a user's subordinate ids would bring a quota of its own.
+fn a_user_pays_for_their_namespaces() -> Result<()> {
+    module::reload("max_user_kb=64")?;
+    let (raw, arena) = (Raw::open()?, Arena::new(1 << 20));
+    assert_eq!(as_user(NOBODY, || fill(&raw, arena.start)), (3, EDQUOT));
+    let free = arena.start + (1 << 19);
+    assert_eq!(register_in_namespace_of(NOBODY, free)?, EDQUOT);
+    assert_eq!(register_in_namespace_of(1000, free)?, 0);
     Ok(())
 }
 
