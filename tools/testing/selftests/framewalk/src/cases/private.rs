@@ -5,24 +5,28 @@
 use crate::{
     chain::assert_part_of,
     kernel,
+    raw::Arena,
     script::framewalk_on,
     subject::{attached, command, loader_with_copy, name, path, Subject, CHAIN, PLUGIN},
     tables::assert_tables,
 };
 use anyhow::Result;
-use framewalk::{Address, Device, WalkLog};
+use framewalk::{Address, Device, Process, WalkLog};
 use framewalk_testing::{
+    cfi::{EhFrame, RA_COLUMN},
     perf::{Mode, Trigger},
     shell,
 };
 use rustix::process::{kill_process, Pid, Signal};
-use std::process::Command;
+use std::{fs::File, process::Command};
 
 tests![
     register_and_clear,
     threads_and_children_have_it,
     exec_and_exit_drop_it,
     never_for_another_file,
+    never_for_another_part_of_the_file,
+    for_one_call_among_shared_rules,
     text_on_anonymous_pages,
     deleted_and_archived_files,
     compressed_debug_frame,
@@ -122,6 +126,37 @@ fn never_for_another_file() -> Result<()> {
                 .any(|table| table.path.to_string().contains("first.so")),
             "{way}"
         );
+    }
+    Ok(())
+}
+
+/// Gives two bytes of code a rule that says they have no caller.
+fn set_outermost(process: &Process, start: u64) -> Result<()> {
+    let section = EhFrame::native().fde(start, 2, &[0x07, RA_COLUMN]);
+    let code = Address(start)..Address(start + 2);
+    Ok(Device::open()?.set_sections(process, code, None, &section.sections())?)
+}
+
+fn never_for_another_part_of_the_file() -> Result<()> {
+    let (page, me) = (rustix::param::page_size(), Process::current());
+    let (arena, file) = (Arena::new(page), File::open(path("chain-static"))?);
+    arena.map(&file, 0)?;
+    set_outermost(&me, arena.start)?;
+    for (offset, applies) in [(0, true), (page as u64, false)] {
+        arena.map(&file, offset)?;
+        let tables = Device::open()?.tables(&me)?.tables;
+        assert_eq!(tables.iter().any(|it| it.private), applies, "{offset}");
+    }
+    Ok(())
+}
+
+/// The walk reaches it from the same mapping: `call` from below, and `main` from above.
+fn for_one_call_among_shared_rules() -> Result<()> {
+    for (frame, expected) in [(2, "leaf plugin call"), (3, "leaf plugin call main")] {
+        let mut subject = Subject::start("loader first call call")?;
+        let return_address = subject.sample()?.user[frame];
+        set_outermost(&subject.process()?, return_address - 2)?;
+        subject.expect_all(&[expected])?;
     }
     Ok(())
 }

@@ -30,6 +30,7 @@ tests![
     attach_all_parameter,
     anybody_uses_a_table,
     changed_file_drops_its_table,
+    a_write_that_only_ctime_shows,
     unmount_is_not_blocked,
     unused_tables_go,
 ];
@@ -197,6 +198,24 @@ fn changed_file_drops_its_table() -> Result<()> {
     third.env("FIRST", fs::canonicalize("first.so")?);
     Subject::spawn(attached(third)?)?.expect_all(&[PLUGIN])?;
     assert_tables(tables)
+}
+
+/// ramfs counts no versions of a file, and the size and the time of modification are put back.
+fn a_write_that_only_ctime_shows() -> Result<()> {
+    shell("mkdir mount; mount -t ramfs none mount")?;
+    let run = |library| {
+        // Times can be as coarse as a tick.
+        shell(&format!(
+            "cd mount; sleep 0.02; cat {:?} > library
+            truncate -s 256K library; touch -d 2020-01-01 library",
+            path(library)
+        ))?;
+        let mut loader = command("loader first call");
+        loader.env("FIRST", "mount/library");
+        Subject::spawn(attached(loader)?)?.expect_all(&[PLUGIN])
+    };
+    let result = ["first.so", "second.so"].into_iter().try_for_each(run);
+    shell("umount --lazy mount").and(result)
 }
 
 fn unmount_is_not_blocked() -> Result<()> {
