@@ -148,3 +148,18 @@ impl Disk {
         let _ = self.handle.sync_all();
     }
 }
+
+/// The directory can be an ordinary user's, while the collector is root.
+#[cfg(test)]
+#[test]
+fn a_link_in_the_directory_is_not_followed() {
+    let scratch = tempfile::tempdir().unwrap();
+    let disk = Disk::open(&scratch.path().join("profiles"), None).unwrap();
+    let outside = scratch.path().join("outside");
+    fs::write(&outside, "untouched").unwrap();
+    std::os::unix::fs::symlink(&outside, disk.directory.join("link")).unwrap();
+    assert!(disk.read("link").is_err() && disk.append("link", b"more").is_err());
+    disk.write("link", b"new").unwrap();
+    assert_eq!(disk.read("link").unwrap(), "new");
+    assert_eq!(fs::read_to_string(outside).unwrap(), "untouched");
+}

@@ -17,6 +17,7 @@ use std::fs;
 tests![
     a_mistake_costs_no_recording,
     data_goes_to_the_caller_of_sudo,
+    a_linked_file_keeps_its_owner,
     deep_stacks,
     deep_stacks_beside_another_profiler,
     main_thread_has_ended,
@@ -59,6 +60,19 @@ fn data_goes_to_the_caller_of_sudo() -> Result<()> {
         "600 7:8\n600 7:8\n"
     );
     assert_eq!(fold("perf.data")?, fs::read_to_string("out")?);
+    Ok(())
+}
+
+/// perf writes into an empty file in place, and that can be a link to any of root's.
+fn a_linked_file_keeps_its_owner() -> Result<()> {
+    let line = record("true");
+    shell(&format!(
+        ": > roots; ln roots perf.data; SUDO_UID=7 SUDO_GID=8 {line}"
+    ))?;
+    assert_eq!(
+        shell("head -c 8 roots; stat -c ' %u:%g' roots")?,
+        "PERFILE2 0:0\n"
+    );
     Ok(())
 }
 
