@@ -314,6 +314,29 @@ mod tests {
     }
 
     #[test]
+    fn with_a_server_those_that_wait_go_last() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = open(directory.path(), 2, true);
+        (1..3).for_each(|start| add(&store, start));
+        store.settle(store.waiting()[1], true);
+        add(&store, 3);
+        assert_eq!(names(directory.path()), "1-2.unsent.pb.gz 3-4.unsent.pb.gz");
+    }
+
+    #[test]
+    fn the_next_collector_knows_which_parts_were_sent() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = open(directory.path(), 9, true);
+        add(&store, 1);
+        let entry = store.waiting()[0];
+        store.add_sent_parts(entry, &[(0, 1), (2, 0)]);
+        store.add_sent_parts(entry, &[(3, 4)]);
+        drop(store);
+        let sent = open(directory.path(), 9, true).sent_parts(entry);
+        assert_eq!(sent, [(0, 1), (2, 0), (3, 4)].into());
+    }
+
+    #[test]
     fn a_profile_that_cannot_be_renamed_stays() {
         let directory = tempfile::tempdir().unwrap();
         let (store, obstacle) = (
