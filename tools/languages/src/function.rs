@@ -106,3 +106,10 @@ pub fn parts(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
     }
     Some(parts)
 }
+
+#[cfg(test)]
+#[test]
+fn a_line_holds_from_its_own_position_until_the_next() {
+    let lines = Lines::Table(vec![(2, 10), (6, 12)]);
+    assert_eq!([1, 2, 5, 6, 99].map(|it| lines.at(it)), [0, 10, 10, 12, 12]);
+}

@@ -131,3 +131,68 @@ impl Known {
         size_of::<Self>() + self.functions.iter().map(Function::bytes).sum::<usize>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::function::Lines;
+    use framewalk_unwind::{recipe::Outcome, End};
+
+    /// A runtime whose names are one part, which is the function's.
+    fn runtime() -> Runtime {
+        let decode =
+            |parts: &[&[u8]]| Some(vec![Function::in_file(parts[0], b"", 1, Lines::Always(1))]);
+        Runtime {
+            name: "Toy 1.0".into(),
+            language: "Toy",
+            recipe: Vec::new(),
+            decoder: Box::new(decode),
+        }
+    }
+
+    fn send(names: &mut Names, hash: u64, name: &[u8; 8]) {
+        names.add(&runtime(), hash, &[8u64.to_le_bytes(), *name].concat(), 0);
+    }
+
+    /// The functions of a sample in which the name with the hash 2 has called that with 1.
+    fn functions(names: &mut Names, stacks: &mut LanguageStacks) -> String {
+        let frame = |(name, native)| recipe::Frame {
+            name,
+            position: 0,
+            native,
+        };
+        let list = List {
+            outcome: Outcome::Whole,
+            frames: &[(1, 0), (2, 1)].map(frame),
+            natives: 2,
+            end: End::Complete,
+            anchor: None,
+        };
+        let stack = names.stack(&runtime(), &list, stacks).unwrap();
+        Vec::from_iter(stacks.frames_of(stack).iter().map(|it| &*it.function)).join(";")
+    }
+
+    #[test]
+    fn a_name_that_comes_late_replaces_its_stand_in() {
+        let (mut names, mut stacks) = Default::default();
+        send(&mut names, 1, b"function");
+        assert_eq!(functions(&mut names, &mut stacks), "[Toy];function");
+        send(&mut names, 2, b"toplevel");
+        assert_eq!(functions(&mut names, &mut stacks), "toplevel;function");
+    }
+
+    #[test]
+    fn after_a_sweep_nothing_refers_to_the_old_stacks() {
+        let mut names = Names::default();
+        send(&mut names, 1, b"function");
+        send(&mut names, 2, b"toplevel");
+        for (now, expected) in [
+            (0, "toplevel;function"),
+            (LIFE - 1, "toplevel;function"),
+            (LIFE, "[Toy];[Toy]"),
+        ] {
+            names.sweep(now);
+            assert_eq!(functions(&mut names, &mut Default::default()), expected);
+        }
+    }
+}

@@ -118,6 +118,22 @@ fn an_address_with_two_names_and_no_times_gets_neither() {
 }
 
 #[test]
+fn mappings_outlast_a_fork_and_not_an_exec() {
+    let place = Place::new();
+    let app = place.program("app");
+    let [address, length, offset] = app.code();
+    let (mut recording, distance) = (Recording::running(&app), 1 << 30);
+    recording.map(&app.path, [address + distance, length, offset]);
+    recording.fork();
+    recording.sample(&[app.at("one") + distance]);
+    recording.exec(&app);
+    recording.period = 2;
+    recording.sample(&[app.at("two") + distance]);
+    recording.save(&place, "perf.data");
+    assert_eq!(place.leaves(""), ["[unknown] 2", "one 1"]);
+}
+
+#[test]
 fn a_forked_worker_has_its_parents_names() {
     let place = Place::new();
     let _map = jit(&place, true, "1000 10 first\n2000 10 second\n");

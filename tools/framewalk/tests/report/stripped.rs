@@ -7,6 +7,11 @@ use crate::{
     recording::Recording,
 };
 use framewalk::Process;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+};
 
 /// Records a sample at each address of a program.
 fn sample(place: &Place, program: &Program, addresses: impl IntoIterator<Item = u64>) {
@@ -233,4 +238,45 @@ fn a_stripped_go_program_has_the_names_and_lines_of_its_dwarf() {
         assert_eq!(answer(), by_dwarf);
         assert_eq!(place.report("")["whole_samples"], 48);
     }
+}
+
+/// Starts a server that answers every request with `file`, and returns its URL.
+fn serve(file: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = BufReader::new(&stream).lines().map_while(Result::ok);
+            request.find(String::is_empty);
+            let length = file.len();
+            let head =
+                format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
+            stream
+                .write_all(&[head.as_bytes(), &file].concat())
+                .unwrap();
+        }
+    });
+    url
+}
+
+/// gdb and perf share the cache, and each later run would trust the wrong file.
+#[test]
+fn debuginfod_must_send_the_build_that_was_asked_for() {
+    let place = Place::new();
+    let app = place.program("app");
+    place.build("other", "other functions", "");
+    place.output("objcopy --only-keep-debug app right; strip app");
+    sample(&place, &app, [app.at("one")]);
+    let report_with = |file| {
+        let url = serve(fs::read(place.path(file)).unwrap());
+        place.output(&format!(
+            "unset {{http,https,all}}_proxy {{HTTP,HTTPS,ALL}}_PROXY
+            DEBUGINFOD_URLS={url} DEBUGINFOD_CACHE_PATH=fetched framewalk report --folded - 2>&1"
+        ))
+    };
+    let said = report_with("other");
+    assert!(said.contains("another build id"), "{said}");
+    assert_eq!(place.output("find fetched -type f"), "");
+    let said = report_with("right");
+    assert!(said.contains(";one 1"), "{said}");
 }
