@@ -79,6 +79,7 @@ fn a_full_callchain_is_called_cut() {
         "[cut stacks];app;one;",
         "app;_start;three;",
     ];
+    assert_eq!(folded.len(), starts.len(), "{folded:?}");
     assert!(
         folded
             .iter()

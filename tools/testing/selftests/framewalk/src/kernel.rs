@@ -9,7 +9,11 @@ use framewalk::{
     Device, Info,
 };
 use framewalk_testing::perf::Mode;
-use std::{fs, io::ErrorKind::ResourceBusy, sync::LazyLock};
+use std::{
+    fs,
+    io::{self, ErrorKind::ResourceBusy},
+    sync::LazyLock,
+};
 
 pub const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 pub const NUMA_BALANCING: &str = "/proc/sys/kernel/numa_balancing";
@@ -66,10 +70,11 @@ pub fn has(row: &str) -> bool {
     let contains = |file, text| fs::read_to_string(file).is_ok_and(|all| all.contains(text));
     match row {
         "ftrace_hooks" => KERNEL.stock,
-        // Where it can be switched off, it is the module's hooks that are in the way.
-        "ftrace_switch" => {
-            fs::write(FTRACE_ENABLED, "0").is_err_and(|error| error.kind() == ResourceBusy)
-        }
+        // Whether the module's hooks are in the way is for the test to find out.
+        "ftrace_switch" => Setting::new(FTRACE_ENABLED, "0").map_or_else(
+            |error| error.downcast_ref().map(io::Error::kind) == Some(ResourceBusy),
+            |_| true,
+        ),
         "yama" => fs::exists("/proc/sys/kernel/yama").unwrap(),
         "fanotify" => contains("/proc/kallsyms", " fanotify_handle_event"),
         "late_samples" => !KERNEL.stock && has("deferred"),

@@ -329,7 +329,11 @@ fn debug_files_for_what_is_started() -> Result<()> {
         "alone\n"
     );
     let holders = "exec framewalk run -- sh -c 'exec 7>&-; ls -l /proc/*/fd/ 2>&1' 7>held";
-    assert!(!outcome(holders)?.1.contains("/held"));
+    let (_, held) = outcome(holders)?;
+    assert!(
+        held.contains("/proc/1/fd/:") && !held.contains("/held"),
+        "{held}"
+    );
     eventually("the helpers end", || {
         Ok(outcome("grep -qa 'framewalk.follo[w]' /proc/*/cmdline")?.0 != 0)
     })

@@ -70,7 +70,7 @@ fn a_live_patch_holds_a_function() -> Result<()> {
 fn ftrace_is_off() -> Result<()> {
     kernel::require("ftrace_hooks")?;
     kernel::require("ftrace_switch")?;
-    assert!(fs::write(ENABLED, "0").is_err());
+    assert!(kernel::Setting::new(ENABLED, "0").is_err());
     Subject::start("chain")?.expect(CHAIN)?;
 
     module::unload()?;

@@ -48,6 +48,9 @@ fn info() -> Result<()> {
         _ => &["arm"],
     };
     assert_eq!(info.machines, machines);
+    // Other tests are skipped, or ask for less, where the module says that the kernel lacks these.
+    assert!(crate::kernel::has("vdso_rules") || !X86);
+    assert!(crate::kernel::has("deferred") || info.stock || ARM);
 
     let memory = addressable_memory()?;
     let section = if ARM { memory / 32 } else { 256 << 20 };
