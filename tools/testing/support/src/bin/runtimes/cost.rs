@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The share of a CPU that sampling takes from a row's workload: the time that it adds to the timer's
-//! interrupts. Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
+//! The share of a CPU that sampling takes from a row's workload: the time in perf's timer, which
+//! has the walk. Under `-icount` the guest has one CPU, and a nanosecond is an instruction.
 
 use crate::{options::Options, rows::Row, workload};
 use anyhow::{ensure, Result};
@@ -39,13 +39,13 @@ fn times_of(tracepoint: &str) -> Result<impl FnOnce() -> Vec<u64>> {
     })
 }
 
-/// The share of the next `period` that goes to the timer's interrupts, in per cent.
-fn in_interrupts(period: Duration) -> Result<f64> {
-    let entries = times_of("irq_vectors/local_timer_entry")?;
-    let exits = times_of("irq_vectors/local_timer_exit")?;
+/// The share of the next `period` that goes to the functions of timers, in per cent.
+fn in_timers(period: Duration) -> Result<f64> {
+    let entries = times_of("timer/hrtimer_expire_entry")?;
+    let exits = times_of("timer/hrtimer_expire_exit")?;
     sleep(period);
     let (exits, entries) = (exits(), entries());
-    ensure!(!exits.is_empty(), "the timer has not interrupted");
+    ensure!(!exits.is_empty(), "no timer has expired");
     let length = |&exit: &u64| exit - entries[entries.partition_point(|&it| it <= exit) - 1];
     Ok(100.0 * exits.iter().map(length).sum::<u64>() as f64 / period.as_nanos() as f64)
 }
@@ -57,10 +57,10 @@ pub fn measure(row: &Row, options: &Options) -> Result<()> {
     let (threads, _output) = workload::launch(row.command, &options.workloads, &options.root)?;
     workload::warm_up(row, threads.pid())?;
 
-    let unsampled = in_interrupts(UNSAMPLED)?;
+    let unsampled = in_timers(UNSAMPLED)?;
     let timer = Trigger::Timer(1_000_000_000 / RATE);
     let _event = Event::open(timer, Scope::Cpu(0), Mode::Immediate)?;
-    let sampled = in_interrupts(SAMPLED)?;
+    let sampled = in_timers(SAMPLED)?;
     let (walks, ticks) = (device.stats()?.all_walks(), RATE * SAMPLED.as_secs());
     ensure!(walks * 10 > ticks * 9, "{walks} walks in {ticks} ticks");
     cell("runtimes", format!("``{}``", row.name), "Cost").is(sampled - unsampled);
