@@ -12,5 +12,5 @@ pub(super) mod v8;
 
 use super::{
     address, arch, budget, code, frame, machine, proposal, reading, regions, rule, table, trial,
-    view, Method, Task,
+    view, End, Method, Task,
 };

@@ -92,10 +92,12 @@ pub(super) fn way_out<A: Arch, T: Task>(
         return found;
     }
     let (lack, sources) = match trial::exact_way_out(view, frame, rule) {
-        Err(End::NoRule) if go::starts_scheduler::<A>(view.task(), frame) => {
-            return Err(End::Uncertain)
+        Err(end @ (End::NoRule | End::UnsupportedRule)) => {
+            match go::end_at::<A>(view.task(), frame) {
+                Some(end) => return Err(end),
+                None => (end, WITHOUT_RULE),
+            }
         }
-        Err(end @ (End::NoRule | End::UnsupportedRule)) => (end, WITHOUT_RULE),
         Err(end @ (End::BadPc | End::BadSp)) => (end, AFTER_WRONG_RULE),
         result => return result,
     };

@@ -613,12 +613,13 @@ fn gos_scheduler_has_no_caller() {
             b"\xe8\x1b\0\0\0\xc3",
         ),
     ];
-    for (before, after) in calls {
+    let ends = [End::Complete, End::Uncertain, End::Uncertain];
+    for ((before, after), end) in calls.into_iter().zip(ends) {
         // The stack above it and the record at its frame pointer both have a stale return address.
         let stack = [ra(1), ra(2), ra(2), 0, ra(2)];
         let mut task = Made::new(&[LEAF, after, HALT], &stack, slot(3));
         task.code[64 + 32 - before.len()..][..before.len()].copy_from_slice(before);
-        task.assert(&[1], "c", End::Uncertain);
+        task.assert(&[1], "c", end);
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     reading::Text,
     rule::{Base, Rule},
     view::View,
-    Task,
+    End, Task,
 };
 
 /// A record this little below sp is not on another stack.
@@ -86,18 +86,21 @@ pub(in super::super) fn goes_back_to_another_stack<A: Arch, T: Task>(
     way_back(view, frame).is_some()
 }
 
-/// Whether `frame` is that of `mcall` or `morestack` on x86-64, which start the scheduler on the
-/// thread's own stack and never return. What lies above them is stale, and so is their frame
-/// pointer: its goroutine may be running on another thread.
+/// How a walk ends at `frame`, if that is `mcall` or `morestack` on x86-64. They go to the thread's
+/// own stack and never return. What lies above them is stale, and so is their frame pointer: its
+/// goroutine may be running on another thread.
 #[inline(never)]
-pub(in super::super) fn starts_scheduler<A: Arch>(task: &impl Task, frame: &Frame) -> bool {
+pub(in super::super) fn end_at<A: Arch>(task: &impl Task, frame: &Frame) -> Option<End> {
+    (A::MACHINE == Machine::X86_64 && !frame.pc_is_exact).then_some(())?;
     let code = |at: Address| task.read_u64(at).unwrap_or(0);
+    if MCALL.starts(code(frame.pc.minus(7))) {
+        return Some(End::Complete);
+    }
+    // `morestack` goes on with a call of `abort` and a return. It may be growing the stack of a
+    // goroutine, whose frames are then missing.
     let loads_sp = |back| LOAD_SP.starts(code(frame.pc.minus(back)));
-    // `morestack` goes on with a call of `abort` and a return.
-    let aborts = || code(frame.pc) & 0xff00_0000_00ff == 0xc300_0000_00e8;
-    A::MACHINE == Machine::X86_64
-        && !frame.pc_is_exact
-        && (MCALL.starts(code(frame.pc.minus(7))) || (aborts() && (9..=16).any(loads_sp)))
+    let aborts = code(frame.pc) & 0xff00_0000_00ff == 0xc300_0000_00e8;
+    (aborts && (9..=16).any(loads_sp)).then_some(End::Uncertain)
 }
 
 /// For `systemstack` on AArch64, which clears the frame pointer, and has the goroutine's in its
