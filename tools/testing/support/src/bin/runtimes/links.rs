@@ -20,8 +20,8 @@ pub enum Link {
     NoCall,
 }
 
-/// How many tail calls and PLT entries in a row are followed.
-const TAIL_CALLS: usize = 8;
+/// How many tail calls and PLT entries in a row are followed. V8's allocator has a chain of ten.
+const TAIL_CALLS: usize = 16;
 
 fn relative(end: u64, displacement: [u8; 4]) -> u64 {
     end.wrapping_add_signed(i32::from_le_bytes(displacement).into())
