@@ -7,8 +7,9 @@
 //! 0, and fuel bounds the work. It runs after the native walk, in the same context.
 //!
 //! A frame is a name and a position. A name is a list of parts, which only the recipe's author can
-//! read. The frame holds a hash of them, and the parts are copied out once. The hash is made anew at
-//! each sample, so a function that was freed cannot lend its name to the next one at its address.
+//! read. The frame holds a hash of them, and the parts are copied out once. The hash is made anew
+//! at each sample, so a function that was freed cannot lend its name to the next one at its
+//! address.
 
 mod inner;
 mod machine;

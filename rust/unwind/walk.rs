@@ -9,8 +9,9 @@
 //! order, `verify` checks the proposal, and `apply` moves the frame. The weakest evidence of a walk
 //! decides its verdict. That is the `slow` path.
 //!
-//! Nearly every frame needs only pc, sp and fp, and the `fast` path follows just those, by rules from
-//! the `cache`. When a rule needs a register that it did not follow, the stack is unwound again.
+//! Nearly every frame needs only pc, sp and fp, and the `fast` path follows just those, by rules
+//! from the `cache`. When a rule needs a register that it did not follow, the stack is unwound
+//! again.
 
 mod apply;
 mod budget;
@@ -58,8 +59,9 @@ use super::{
 /// Stores the return addresses of `task`'s frames in `entries`, innermost first. Returns how many
 /// there are, and why there are no more.
 ///
-/// Every address is in code, which a JIT may have made writable. `cache` makes the walk faster, and can be shared
-/// between all tasks, one walk at a time. Without one, a [`Scratch`] is put on the stack.
+/// Every address is in code, which a JIT may have made writable. `cache` makes the walk faster, and
+/// can be shared between all tasks, one walk at a time. Without one, a [`Scratch`] is put on the
+/// stack.
 #[inline]
 pub fn walk<A: Arch, T: Task>(
     task: &T,

@@ -4,8 +4,8 @@
 
 use super::address::Address;
 
-/// How far ahead of a walk its stack is fetched, in bytes: about three frames. Frames differ in size,
-/// so the processor does not see the pattern by itself.
+/// How far ahead of a walk its stack is fetched, in bytes: about three frames. Frames differ in
+/// size, so the processor does not see the pattern by itself.
 pub const PREFETCH_DISTANCE: usize = 384;
 
 /// The memory of the task whose stack is walked. A read fails if it would have to wait.

@@ -92,7 +92,8 @@ pub(super) struct Search<'a, A, T> {
     doubtful: Option<Place>,
     /// The distance to the end of a save of the link register that the first run has met.
     prologue_ahead: u8,
-    /// It keeps to the hot path: on through calls, and into no far branch while there is another way.
+    /// It keeps to the hot path: on through calls, and into no far branch while there is another
+    /// way.
     goes_straight: bool,
     questions: u8,
     replays: u8,
@@ -251,8 +252,11 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         loop {
             let before = cursor;
             let address = abi::without_thumb_bit::<A>(before.pc);
-            if matches!(self.code.goal, Goal::Reach { target, is_return: false } if target == address)
-            {
+            let here = Goal::Reach {
+                target: address,
+                is_return: false,
+            };
+            if self.code.goal == here {
                 return self.judge(place, Ending::Target, rule);
             }
             let at = before.pc.since(self.code.start) as i32;
@@ -357,9 +361,9 @@ impl<'a, A: Arch, T: Text> Search<'a, A, T> {
         Some(verdict)
     }
 
-    /// Whether an earlier search has found the rule `at` the instruction that has just been read. Only
-    /// the places where searches tend to start are asked about. `previous` is the address of the
-    /// instruction before, and whether that is a call.
+    /// Whether an earlier search has found the rule `at` the instruction that has just been read.
+    /// Only the places where searches tend to start are asked about. `previous` is the address of
+    /// the instruction before, and whether that is a call.
     #[inline(always)]
     fn has_kept_rule(
         &mut self,

@@ -198,7 +198,8 @@ impl Trail {
             self.has_restarted |= self.may_start_frame && sets_fp;
             self.may_start_frame = matches!(self.motion, Motion::Called(_))
                 && !self.is_first_call
-                && matches!(instruction.effect, Effect::Store(it) if it.first == A::MACHINE.fp() && it.step < 0);
+                && matches!(instruction.effect, Effect::Store(it)
+                    if it.first == A::MACHINE.fp() && it.step < 0);
         }
         if let (Motion::Called(pushed), Some(call)) = (self.motion, &mut self.call) {
             let is_padded = flow == Flow::Padding && !self.has_run;

@@ -37,8 +37,8 @@ pub(super) struct Progress {
     pub(super) fuel: u64,
 }
 
-/// It stops when the fuel is spent, at an operation that it lacks, and at a load that gives 0, which
-/// may have failed.
+/// It stops when the fuel is spent, at an operation that it lacks, and at a load that gives 0,
+/// which may have failed.
 pub(super) struct Inner<'a> {
     pub(super) ops: &'a [Op],
     pub(super) stack: &'a Stack<'a>,

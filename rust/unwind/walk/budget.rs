@@ -2,8 +2,8 @@
 
 //! The time that a CPU may spend on reading code and searching stacks.
 //!
-//! Work is counted in estimates of the instructions that it takes, not by the clock, so a walk gives
-//! the same stack on a slow machine as on a fast one. A CPU earns them as time passes.
+//! Work is counted in estimates of the instructions that it takes, not by the clock, so a walk
+//! gives the same stack on a slow machine as on a fast one. A CPU earns them as time passes.
 
 use super::Task;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The fast path: it repeats rules that have a short form, from a table or from an earlier walk that
-//! has verified them. It gives up on anything unusual, and leaves that to the slow path.
+//! The fast path: it repeats rules that have a short form, from a table or from an earlier walk
+//! that has verified them. It gives up on anything unusual, and leaves that to the slow path.
 
 use super::{
     address::Address,

@@ -15,8 +15,8 @@ use super::{
 /// What a rule rests on, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Evidence {
-    /// Nothing shows that the rule is this frame's. Frames may be skipped, so the walk can no longer
-    /// end as complete.
+    /// Nothing shows that the rule is this frame's. Frames may be skipped, so the walk can no
+    /// longer end as complete.
     Assumed,
     /// The source has recognised the frame, by its code or by the words on the stack.
     Recognised,
@@ -37,8 +37,8 @@ pub(super) enum Lifetime {
     EpochOrCode,
     /// Only while that code is unchanged.
     Code,
-    /// Until the epoch ends if the code cannot change, or else while the code at the pc is unchanged
-    /// and the frame record is as far from sp.
+    /// Until the epoch ends if the code cannot change, or else while the code at the pc is
+    /// unchanged and the frame record is as far from sp.
     EpochOrShape,
 }
 
@@ -103,7 +103,8 @@ impl Proposal {
         }
     }
 
-    /// For a frame whose return address is still in the link register, and which has pushed so much.
+    /// For a frame whose return address is still in the link register, and which has pushed so
+    /// much.
     #[inline]
     pub(super) fn of_link<A: Arch>(
         frame: &Frame,

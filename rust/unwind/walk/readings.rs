@@ -147,8 +147,8 @@ impl Readings {
         Some(())
     }
 
-    /// Lets the fast path follow the frame record for `question`, where that is `distance` above sp.
-    /// This takes the place of a rule, so the code is not searched while it is there.
+    /// Lets the fast path follow the frame record for `question`, where that is `distance` above
+    /// sp. This takes the place of a rule, so the code is not searched while it is there.
     #[inline(never)]
     pub(super) fn confirm_record(
         &mut self,
@@ -168,7 +168,8 @@ impl Readings {
         Some(())
     }
 
-    /// Makes an entry for `question` that rests on `footprint`, and says that the search has failed.
+    /// Makes an entry for `question` that rests on `footprint`, and says that the search has
+    /// failed.
     #[inline(never)]
     pub(super) fn add(
         &mut self,

@@ -135,8 +135,8 @@ impl<'a, A: Arch, T: Task> Regions<'a, A, T> {
         is_code.then_some(ra).ok_or(End::BadPc)
     }
 
-    /// As [`Self::resolve`], for code that its JIT has made writable and not executable. Only a call
-    /// before `word` tells that from data.
+    /// As [`Self::resolve`], for code that its JIT has made writable and not executable. Only a
+    /// call before `word` tells that from data.
     #[inline(never)]
     pub(super) fn resolve_writable(&mut self, word: u64, sp: Address) -> Option<Address> {
         let ra = Self::strip(self.task, word);

@@ -38,8 +38,8 @@ pub(super) struct Steps {
 pub(super) struct Place(usize);
 
 impl Place {
-    /// The one that is looked at first for the byte before `next`. It depends on the pc alone, which
-    /// keeps the chain of loads short.
+    /// The one that is looked at first for the byte before `next`. It depends on the pc alone,
+    /// which keeps the chain of loads short.
     #[inline(always)]
     pub(super) fn of<A: Arch>(next: Address) -> Self {
         Self(next.0.wrapping_shr(A::CODE_ALIGN_BITS) as usize % SLOTS)

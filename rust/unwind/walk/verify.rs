@@ -167,8 +167,8 @@ fn is_return_address<A: Arch, T: Task>(view: &View<'_, A, T>, pc: Address, exit:
     view.regions.follows_call(pc, exit.sp) || hotspot::is_return_entry::<A>(view.task(), pc)
 }
 
-/// An interpreter, or the start of a fiber, pushes an address and jumps. Its chain of frame pointers
-/// goes on from there, or ends.
+/// An interpreter, or the start of a fiber, pushes an address and jumps. Its chain of frame
+/// pointers goes on from there, or ends.
 fn is_planted<A: Arch, T: Task>(
     view: &mut View<'_, A, T>,
     proposal: &Proposal,

@@ -158,8 +158,8 @@ impl Device {
     }
 
     /// Has `recipe` list the frames of each stack that has one in the file `runtime`, in the
-    /// processes that [`Self::attach_with_memory`] covers. Its notes have `tag`, and its hashes start
-    /// from `seed`, which should be secret. Notes must have been started.
+    /// processes that [`Self::attach_with_memory`] covers. Its notes have `tag`, and its hashes
+    /// start from `seed`, which should be secret. Notes must have been started.
     pub fn set_recipe(&self, runtime: &File, recipe: &[Op], tag: u32, seed: u64) -> Result {
         let raw = |op: &Op| abi::framewalk_op {
             code: op.code as u8,

@@ -179,7 +179,8 @@ fn dump_has_readelfs_rows() {
         rows.map(|row| (row[0].into(), row[1].into())).collect()
     };
     let (ours, theirs) = (rows(&ours), rows(&theirs));
-    // readelf shows no row for a function that keeps its CIE's, and we none for a row that changes nothing.
+    // readelf shows no row for a function that keeps its CIE's, and we none for a row that changes
+    // nothing.
     assert!(ours.len() > 500 && ours.intersection(&theirs).count() * 10 > theirs.len() * 8);
     assert!(ours
         .iter()

@@ -182,7 +182,8 @@ impl<'a> Image<'a> {
             .find(|it| it.starts_with(|it: char| it.is_ascii_digit()))
     }
 
-    /// Those of the relocations that have this type: the address, the symbol and the addend of each.
+    /// Those of the relocations that have this type: the address, the symbol and the addend of
+    /// each.
     pub fn relocations(&self, kind: u32) -> impl Iterator<Item = (u64, u32, u64)> + '_ {
         let all = self
             .relocations
@@ -227,7 +228,8 @@ impl<'a> Image<'a> {
         })
     }
 
-    /// The function that has the most of these addresses past its first, if that is at least `least`.
+    /// The function that has the most of these addresses past its first, if that is at least
+    /// `least`.
     pub fn function_with_most(
         &self,
         addresses: impl Iterator<Item = u64>,

@@ -2,8 +2,8 @@
 
 //! The frames of Python, Java, JavaScript, Ruby and PHP.
 //!
-//! [`recognise`] reads a program or a library, and writes a recipe for the runtime in it. The module
-//! runs that at each sample. [`Names`] makes stacks of the frames and names that come back.
+//! [`recognise`] reads a program or a library, and writes a recipe for the runtime in it. The
+//! module runs that at each sample. [`Names`] makes stacks of the frames and names that come back.
 //!
 //! All that is known of a runtime is in its file under `runtimes/`. This crate knows no module.
 

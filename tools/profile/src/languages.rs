@@ -99,9 +99,9 @@ pub(crate) struct Native<'a> {
 
 /// The frames of a whole stack, from the outermost on.
 ///
-/// Unless `shows_all`, it leaves out the native frames in which the language's run, and those of the
-/// runtime's file that only lead to them. What the innermost one has called stays, as does all code
-/// of extensions.
+/// Unless `shows_all`, it leaves out the native frames in which the language's run, and those of
+/// the runtime's file that only lead to them. What the innermost one has called stays, as does all
+/// code of extensions.
 pub(crate) fn merge(natives: &[Native<'_>], steps: &[Step], shows_all: bool) -> Box<[u32]> {
     let native_of = |step: &Step| natives.get((step.depth as usize).checked_sub(1)?);
     let mut files: Vec<_> = steps.iter().filter_map(|it| native_of(it)?.file).collect();

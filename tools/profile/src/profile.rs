@@ -95,7 +95,8 @@ pub struct Frame {
     /// The line at which the function starts, or 0.
     pub start_line: u32,
     pub is_inlined: bool,
-    /// Only code in a file has one, and only if it was asked for, since it makes more stacks distinct.
+    /// Only code in a file has one, and only if it was asked for, since it makes more stacks
+    /// distinct.
     pub position: Option<Position>,
 }
 

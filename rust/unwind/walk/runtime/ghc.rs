@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! GHC, whose Haskell functions all run in one frame of the machine's stack, that of `StgRun`. Their
-//! callers are on a stack of their own, so a walk that leaves that frame has skipped them.
+//! GHC, whose Haskell functions all run in one frame of the machine's stack, that of `StgRun`.
+//! Their callers are on a stack of their own, so a walk that leaves that frame has skipped them.
 
 use super::{
     arch::Arch,

@@ -41,7 +41,8 @@ pub(in super::super) fn takes_back_record<A: Arch>(frame: &Frame, rule: &Rule) -
     rule.cfa.base == Base::Reg(frame.fp::<A>()) && (rule.cfa.load, rule.cfa.offset) == (true, 0)
 }
 
-/// If the code at `frame` soon takes its sp from elsewhere: the frame pointer that it loads, if any.
+/// If the code at `frame` soon takes its sp from elsewhere: the frame pointer that it loads, if
+/// any.
 #[inline(never)]
 fn way_back<A: Arch, T: Task>(view: &mut View<'_, A, T>, frame: &Frame) -> Option<Option<Address>> {
     let (task, sp, fp) = (view.task(), A::MACHINE.sp(), frame.fp::<A>());

@@ -28,13 +28,15 @@ fn fixed_part(machine: Machine) -> Option<u64> {
 /// The most bytes that a frame's monitors, locals or operands are taken to have.
 const LARGEST: u64 = 1 << 16;
 
-/// Whether `pc` is where the interpreter goes on after a call. There it loads its sp from its frame.
+/// Whether `pc` is where the interpreter goes on after a call. There it loads its sp from its
+/// frame.
 pub(in super::super) fn is_return_entry<A: Arch>(memory: &impl Memory, pc: Address) -> bool {
     match (
         A::MACHINE,
         fixed_part(A::MACHINE).and_then(|_| memory.read_u64(pc)),
     ) {
-        // mov -16(%rbp), %rsp; movq $0, -16(%rbp). From JDK 22: mov -16(%rbp), %rcx; lea (%rbp,%rcx,8), %rsp
+        // mov -16(%rbp), %rsp; movq $0, -16(%rbp). From JDK 22: mov -16(%rbp), %rcx; lea
+        // (%rbp,%rcx,8), %rsp
         (Machine::X86_64, Some(0xf045_c748_f065_8b48 | 0xcd64_8d48_f04d_8b48)) => true,
         // ldur x20, [x29, #-16]; stur xzr, [x29, #-16]
         (Machine::Arm64, Some(0xf81f_03bf_f85f_03b4)) => true,

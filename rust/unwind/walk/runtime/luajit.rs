@@ -2,9 +2,10 @@
 
 //! LuaJIT, whose frame grows past its rule.
 //!
-//! Its interpreter is in assembly, and has one rule for all of its code, its entry included. The code
-//! that it compiles runs in the same frame, makes that larger by an amount that only the runtime
-//! knows, and leaves by a jump back. The frame's top is then where the call to that entry returns.
+//! Its interpreter is in assembly, and has one rule for all of its code, its entry included. The
+//! code that it compiles runs in the same frame, makes that larger by an amount that only the
+//! runtime knows, and leaves by a jump back. The frame's top is then where the call to that entry
+//! returns.
 
 use super::{
     address::Address,

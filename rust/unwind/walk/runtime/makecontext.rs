@@ -5,7 +5,8 @@
 
 use super::{address::Address, arch::Arch, regions::Regions, rule::Rule, table::Found, Task};
 
-/// Whether `pc`, which follows no call, is such an address: it has a rule, and the byte before none.
+/// Whether `pc`, which follows no call, is such an address: it has a rule, and the byte before
+/// none.
 pub(in super::super) fn is_planted<A: Arch, T: Task>(
     regions: &mut Regions<'_, A, T>,
     pc: Address,

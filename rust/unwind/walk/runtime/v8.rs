@@ -2,8 +2,8 @@
 
 //! V8, on x86-64 and AArch64.
 //!
-//! Its interpreter's entry calls the handler of a bytecode, which jumps to the next one's. Reading cannot tell
-//! that jump from a switch, and most handlers make no frame record.
+//! Its interpreter's entry calls the handler of a bytecode, which jumps to the next one's. Reading
+//! cannot tell that jump from a switch, and most handlers make no frame record.
 
 use super::{
     address::Address,
@@ -24,13 +24,15 @@ const ARM64_DISPATCH: u64 = 0xd63f_0040_f861_6aa2;
 const ENTRY_SIZE: u64 = 4096;
 /// The least that an interpreter's frame has below its record.
 const FIXED_FRAME: u64 = 48;
-/// No frame that is recognised has so many bytes or arguments, and no object is at so low an address.
+/// No frame that is recognised has so many bytes or arguments, and no object is at so low an
+/// address.
 const LARGEST_FRAME: u64 = 1 << 16;
 /// On AArch64 it has the bytecodes, whose place in the frame is this far below the record.
 const BYTECODES: (Reg, u64) = (Reg(20), 32);
 
-/// Whether `rule` leads through the frame record but takes the caller's sp from r15, as V8's entry into
-/// C++ does to drop its arguments. The record alone will do then, since the caller has one too.
+/// Whether `rule` leads through the frame record but takes the caller's sp from r15, as V8's entry
+/// into C++ does to drop its arguments. The record alone will do then, since the caller has one
+/// too.
 pub(in super::super) fn drops_arguments<A: Arch>(rule: &Rule) -> bool {
     A::MACHINE == Machine::X86_64
         && rule.cfa.base == Base::Reg(Reg(15))
@@ -40,7 +42,8 @@ pub(in super::super) fn drops_arguments<A: Arch>(rule: &Rule) -> bool {
 /// Whether the frame pointer of `frame` is at the frame of a JavaScript function, which may be a
 /// caller's. Below the record, such a frame has a context, a function and a count of arguments.
 pub(in super::super) fn has_function_frame<A: Arch>(task: &impl Task, frame: &Frame) -> bool {
-    // A pointer to an object is odd. The first word of each is its map, and the map of maps its own.
+    // A pointer to an object is odd. The first word of each is its map, and the map of maps its
+    // own.
     let map_of = |object: u64| {
         task.read_u64(Address(
             Some(object).filter(|it| it % 8 == 1 && *it > LARGEST_FRAME)? & !1,

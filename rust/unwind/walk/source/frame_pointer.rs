@@ -71,8 +71,8 @@ pub(in super::super) fn propose_own<A: Arch, T: Task>(
     })
 }
 
-/// Follows it out of a JavaScript function. Reading the code of V8's baseline compiler takes millions of
-/// instructions and finds nothing, since shared routines make and drop its frames.
+/// Follows it out of a JavaScript function. Reading the code of V8's baseline compiler takes
+/// millions of instructions and finds nothing, since shared routines make and drop its frames.
 #[inline(never)]
 pub(in super::super) fn propose_javascript<A: Arch, T: Task>(
     view: &mut View<'_, A, T>,

@@ -218,8 +218,8 @@ fn find_thread(asm: &mut Assembler, layout: &Layout, runtime: Reg, frame: Reg, n
     asm.at(found);
 }
 
-/// Adds the characters of the `str` in `text`. Unless that is ASCII, it adds the bytes of a character,
-/// times `scale`, to `widths`.
+/// Adds the characters of the `str` in `text`. Unless that is ASCII, it adds the bytes of a
+/// character, times `scale`, to `widths`.
 fn add_text(
     asm: &mut Assembler,
     layout: &Layout,

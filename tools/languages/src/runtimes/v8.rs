@@ -231,8 +231,9 @@ fn find_characters(
     asm.at(done);
 }
 
-/// Adds the string in `text.data`: for each of its pieces the bytes of a character and the characters,
-/// and then a 0. V8 joins a name such as `a.b` from its pieces, each with all that follows.
+/// Adds the string in `text.data`: for each of its pieces the bytes of a character and the
+/// characters, and then a 0. V8 joins a name such as `a.b` from its pieces, each with all that
+/// follows.
 fn add_string(asm: &mut Assembler, text: Text) {
     let ([each_piece, is_last, done], form) = (asm.labels(), text.scratch[0]);
     asm.at(each_piece);
@@ -360,8 +361,8 @@ fn call_of_position(asm: &mut Assembler, position: Reg) {
     asm.and(position, position, 0xffff);
 }
 
-/// If the frame at `pc` runs the optimised code of `function`: sets `data` to that code's, and `call`
-/// to the innermost inlined call. `call` starts as 0.
+/// If the frame at `pc` runs the optimised code of `function`: sets `data` to that code's, and
+/// `call` to the innermost inlined call. `call` starts as 0.
 fn find_call(
     asm: &mut Assembler,
     code: Code,

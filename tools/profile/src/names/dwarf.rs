@@ -31,14 +31,16 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Returns a function that gives each section of a file. `is_split` files have other names for them.
+    /// Returns a function that gives each section of a file. `is_split` files have other names for
+    /// them.
     fn sections<'a>(
         &'a self,
         file: &File,
         is_split: bool,
     ) -> Option<impl Fn(SectionId) -> gimli::Result<Reader<'a>>> {
         // SAFETY: Nobody writes to a debug file while it is being read: linkers and package
-        // managers make a new one. It is mapped since it can have gigabytes, of which little is used.
+        // managers make a new one. It is mapped since it can have gigabytes, of which little is
+        // used.
         #[expect(unsafe_code, reason = "the only way to map a file")]
         let mapped = unsafe { Mmap::map(file) }.ok()?;
         let bytes: &'a [u8] = self.mapped.alloc(mapped);
@@ -90,7 +92,8 @@ fn supplement(
         .ok()?
         .gnu_debugaltlink()
         .ok()??;
-    // A debug file is often reached by a symbolic link, and the supplement is named from its target.
+    // A debug file is often reached by a symbolic link, and the supplement is named from its
+    // target.
     let paths = path.canonicalize().into_iter().chain([path.into()]);
     let paths: Vec<_> = paths
         .map(|it| it.with_file_name("").join(OsStr::from_bytes(link)))

@@ -187,7 +187,8 @@ impl Finder {
         ))
     }
 
-    /// Copies the deleted files and the containers' into perf's cache, as perf does with those that it can reach.
+    /// Copies the deleted files and the containers' into perf's cache, as perf does with those that
+    /// it can reach.
     pub fn save_kept(&self) {
         for (id, file) in self.used.lock().iter().flat_map(|used| used.iter()) {
             perf_cache::add(id, file);

@@ -30,8 +30,8 @@ fn lacking<'a>(
     files
 }
 
-/// Gives names, lines and inlined functions to the frames that have a build id and a position, where
-/// their files can be found.
+/// Gives names, lines and inlined functions to the frames that have a build id and a position,
+/// where their files can be found.
 pub fn name_later(profile: &mut Profile, finder: &Finder) {
     let mut frames: Vec<_> = profile.frames.iter().map(|it| vec![it.clone()]).collect();
     for ((path, build_id), offsets) in lacking(profile, finder) {

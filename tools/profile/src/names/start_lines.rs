@@ -10,7 +10,8 @@ use gimli::{
 };
 use std::sync::Arc;
 
-/// An inlined call refers to its function, and that to its declaration. No chain is longer than this.
+/// An inlined call refers to its function, and that to its declaration. No chain is longer than
+/// this.
 const MAX_REFERENCES: usize = 8;
 
 type OpenUnit<'a> = (UnitHeader<Reader<'a>>, Arc<Abbreviations>);

@@ -69,8 +69,8 @@ impl NamedSites {
     }
 }
 
-/// Empties `counter` into a profile for each event. `places` has those of its sites, in their order.
-/// The frames of the languages keep their indices.
+/// Empties `counter` into a profile for each event. `places` has those of its sites, in their
+/// order. The frames of the languages keep their indices.
 pub fn profiles(
     counter: &mut Counter,
     places: Vec<Vec<Place>>,

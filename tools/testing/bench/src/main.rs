@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The benchmarks that run on the host: rust/unwind, the code that the module runs, beside its peers.
+//! The benchmarks that run on the host: rust/unwind, the code that the module runs, beside its
+//! peers.
 
 mod building;
 mod chart;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The search on any bytes. It ends within its budget, and what the work space held is of no account.
+//! The search on any bytes. It ends within its budget, and what the work space held is of no
+//! account.
 //!
 //! The input is the machine's index, four bytes that choose the places, and the code.
 

@@ -78,7 +78,8 @@ impl Runtime {
             .collect()
     }
 
-    /// Writes the program into `directory`, and returns the command that runs it with default flags.
+    /// Writes the program into `directory`, and returns the command that runs it with default
+    /// flags.
     pub fn command(&self, directory: &Path) -> Result<Command> {
         let (file, mut command) = (
             directory.join(self.language.file),

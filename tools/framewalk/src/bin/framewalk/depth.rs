@@ -4,8 +4,8 @@
 //!
 //! The kernel refuses to change it while any perf event with callchains is open, ours included. So
 //! it can be put back only after the last profiler has ended, which may be after us. A *janitor*
-//! process sees to that, also when we are killed. Each framewalk holds a shared lock on the sysctl's
-//! file, so that the limit is not lowered just before it opens its events.
+//! process sees to that, also when we are killed. Each framewalk holds a shared lock on the
+//! sysctl's file, so that the limit is not lowered just before it opens its events.
 
 use crate::child;
 use rustix::fs::{flock, FlockOperation};

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! libunwind's remote interface, which is what a profiler has for a copied stack, with its cache on.
+//! libunwind's remote interface, which is what a profiler has for a copied stack, with its cache
+//! on.
 
 use super::{section, Unwinder};
 use crate::stacks::{Stack, Workload};

@@ -49,7 +49,8 @@ mod storm;
 
 pub type Test = (&'static str, fn() -> anyhow::Result<()>);
 
-/// The tests that must stop where there is no rule, or that need the methods which reading comes before.
+/// The tests that must stop where there is no rule, or that need the methods which reading comes
+/// before.
 const WITHOUT_READING: [&str; 17] = [
     "settings.methods_switch_off",
     "private.text_on_anonymous_pages",
@@ -75,7 +76,8 @@ const OF_TABLES: [&str; 6] = [
     "formats", "frames", "limits", "loading", "private", "shared",
 ];
 
-/// Those of their tests whose stacks have code without rules. In the last, that is armhf's C library.
+/// Those of their tests whose stacks have code without rules. In the last, that is armhf's C
+/// library.
 const WITH_BARE_CODE: [&str; 4] = [
     "frames.code_that_has_gone_is_no_caller",
     "formats.go_is_never_worse",

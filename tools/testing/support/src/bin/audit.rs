@@ -27,7 +27,8 @@ const NARROW: Bounds = Bounds {
     sample: 3584,
     task: 4096,
 };
-/// The only recursion is in dropping the tree of private tables. One of this height has 5 million nodes.
+/// The only recursion is in dropping the tree of private tables. One of this height has 5 million
+/// nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
 const MAY_CALL: [&str; 25] = [

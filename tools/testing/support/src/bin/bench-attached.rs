@@ -64,8 +64,8 @@ fn attach_all(parameters: &str) -> Result<Device> {
     Ok(device)
 }
 
-/// Prints what the builds have taken since `before`, in a workload that takes `own` without them. The manual
-/// keeps the figures of the last kernel.
+/// Prints what the builds have taken since `before`, in a workload that takes `own` without them.
+/// The manual keeps the figures of the last kernel.
 fn report_cold(name: &str, device: &Device, before: &Stats, own: f64, more: f64) -> Result<()> {
     let done = device.stats()?.since(before);
     let cold = |column| cell("cold", name, column);

@@ -69,7 +69,8 @@ fn cost(row: &str) -> Cell {
     cell("costs", row, module::kernel())
 }
 
-/// Keeps the patched kernel's figure in the shared directory, and holds a stock kernel's against it.
+/// Keeps the patched kernel's figure in the shared directory, and holds a stock kernel's against
+/// it.
 fn compare_kernels(depth: u32, ours: f64, column: &str) -> Result<()> {
     let file = format!("/share/walk-{}-{depth}", std::env::consts::ARCH);
     if !Device::open()?.info()?.stock {

@@ -23,8 +23,8 @@ use std::{
 const LOW_RATE: u32 = 99;
 const HIGH_RATE: u32 = 4000;
 
-/// The median of three paces, since a JIT compiles something now and then. Each spans the periods of
-/// the command's own work.
+/// The median of three paces, since a JIT compiles something now and then. Each spans the periods
+/// of the command's own work.
 fn steady_pace(running: &mut Running, rate: u32) -> Result<f64> {
     let time = Duration::from_millis(if rate == LOW_RATE { 1000 } else { 200 });
     let paces = (0..3).map(|_| pace(&mut running.output, time));

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `figures PAGE...` copies a benchmark's output, and writes the figures in it into those pages of the
-//! manual. It fails if a figure has no cell there, so neither side can change without the other.
+//! `figures PAGE...` copies a benchmark's output, and writes the figures in it into those pages of
+//! the manual. It fails if a figure has no cell there, so neither side can change without the
+//! other.
 
 use anyhow::{ensure, Context, Result};
 use framewalk_testing::figure::Cell;

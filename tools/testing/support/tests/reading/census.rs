@@ -91,8 +91,8 @@ impl Census {
         }
     }
 
-    /// Compares one in `step` of the instructions of a file. For short functions, a part of the step
-    /// is in their choice, which saves decoding them all.
+    /// Compares one in `step` of the instructions of a file. For short functions, a part of the
+    /// step is in their choice, which saves decoding them all.
     pub fn add(&mut self, path: &str, step: impl Fn(Machine) -> u64) -> Result<()> {
         let Some(image) = Image::open(path).with_context(|| path.to_owned())? else {
             return Ok(());

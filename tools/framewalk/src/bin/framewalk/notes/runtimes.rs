@@ -2,8 +2,8 @@
 
 //! Recognising the runtimes that processes map, and giving the module their recipes.
 //!
-//! Any user can have mapped a file that never answers, so files are read in threads that can be left
-//! behind.
+//! Any user can have mapped a file that never answers, so files are read in threads that can be
+//! left behind.
 
 use crate::output::Output;
 use framewalk::{Device, Process, Text};

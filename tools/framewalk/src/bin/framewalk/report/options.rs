@@ -80,7 +80,8 @@ pub struct Options {
     /// Take the samples before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<SystemTime>,
-    /// Take a part of each recording, as perf does: 20%-30%, 10%/3, or two times such as 4210.5,4212
+    /// Take a part of each recording, as perf does: 20%-30%, 10%/3, or two times such as
+    /// 4210.5,4212
     #[arg(long, value_name = "RANGE")]
     pub time: Option<TimeRange>,
     /// For --diff, take the old samples from this time on, instead of --since

@@ -202,7 +202,8 @@ fn nothing_is_invented() -> Result<()> {
     stops("forged", &["leaf forged_return"; 4], End::BadPc)
 }
 
-/// The stride reads by assembly of its own, whose entry in the exception table must suit the kernel.
+/// The stride reads by assembly of its own, whose entry in the exception table must suit the
+/// kernel.
 fn a_read_of_the_stack_faults() -> Result<()> {
     let whole = "shut_off big_frame big_frame big_frame big_frame forbidden_stack …";
     // On arm64, a return address is at the bottom of its frame.

@@ -277,7 +277,8 @@ fn from_the_first_sample() -> Result<()> {
     anyhow::bail!("{listed} samples have frames, and {spun} ns are in spin")
 }
 
-/// The interpreter is a copy in an overlay that only the container sees, and has gone by the report.
+/// The interpreter is a copy in an overlay that only the container sees, and has gone by the
+/// report.
 fn collected_in_a_container() -> Result<()> {
     write_mixed()?;
     fs::write(

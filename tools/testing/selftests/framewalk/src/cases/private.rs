@@ -49,7 +49,8 @@ const SECTION: &str = if crate::ARM {
     ".eh_frame"
 };
 
-/// Runs a subject to its first probe, where it has only a part of its `whole` stack, and registers it.
+/// Runs a subject to its first probe, where it has only a part of its `whole` stack, and registers
+/// it.
 fn registered(command: Command, whole: &str) -> Result<Subject> {
     let mut subject = Subject::spawn(command)?;
     assert_part_of(&subject.next()?, whole)?;

@@ -174,7 +174,8 @@ fn main_thread_has_ended() -> Result<()> {
             "profiles",
         ),
     ] {
-        // Without tables from an earlier round, and without the reading of code to make up for them.
+        // Without tables from an earlier round, and without the reading of code to make up for
+        // them.
         module::reload(if crate::ARM { "" } else { "code=0" })?;
         shell(&script)?;
         let folded = fold(&format!("{data} --no-inline --only process=nested"))?;

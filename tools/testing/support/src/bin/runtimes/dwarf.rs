@@ -2,8 +2,8 @@
 
 //! `perf record --call-graph dwarf`, at the ticks of our own timers.
 //!
-//! perf samples the switch away from a thread that has stopped for its tracer, which is state 8. The
-//! user registers and the stack are those of the tick, and so the same truth serves.
+//! perf samples the switch away from a thread that has stopped for its tracer, which is state 8.
+//! The user registers and the stack are those of the tick, and so the same truth serves.
 
 use crate::sampler::Batch;
 use anyhow::{ensure, Context, Result};

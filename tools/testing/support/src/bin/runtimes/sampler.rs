@@ -93,7 +93,8 @@ impl<'a> Sampler<'a> {
         Watch::begin(&self.workload.space, sp, self.workload.end_of_stack(sp)?)
     }
 
-    /// Has the returns after each sample watched. The loop is the highest frame that is returned to.
+    /// Has the returns after each sample watched. The loop is the highest frame that is returned
+    /// to.
     pub fn watch_returns(&mut self) -> Result<()> {
         let pid = self.workload.pid();
         for _ in 0..3 {

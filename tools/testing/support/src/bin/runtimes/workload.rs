@@ -93,7 +93,8 @@ fn ask_for_perf_map(pid: u32) -> Result<()> {
     Ok(())
 }
 
-/// Starts a command of a row, and waits until it says that it is ready. Returns its further output too.
+/// Starts a command of a row, and waits until it says that it is ready. Returns its further output
+/// too.
 pub fn launch(
     words: &[&str],
     directory: &Path,
