@@ -22,7 +22,7 @@ static bool has_32_bit_addresses(void)
 #endif
 }
 
-/* Returns whether the code in @area is a regular file's, or may be a vDSO. The mmap lock is held. */
+/* Whether the code in @area is a regular file's, or may be a vDSO. The mmap lock is held. */
 bool framewalk_describe_code(void *area, struct framewalk_code *code)
 {
 	struct vm_area_struct *vma = area;

@@ -65,7 +65,8 @@ static bool recover(const struct pt_regs *live, const struct pt_regs *saved, str
 	/* They are being pushed or popped, and those below the stack pointer are live. */
 	if (is_in_saved_regs(sp) && sp <= (unsigned long)&saved->ip) {
 		*user = *saved;
-		memcpy(user, live, min(sp - (unsigned long)saved, offsetof(struct pt_regs, orig_ax)));
+		memcpy(user, live,
+		       min(sp - (unsigned long)saved, offsetof(struct pt_regs, orig_ax)));
 		return true;
 	}
 
@@ -79,7 +80,7 @@ static bool recover(const struct pt_regs *live, const struct pt_regs *saved, str
 		return this_cpu_read(cpu_tss_rw.x86_tss.sp0) - sp < HARDWARE_FRAME;
 	}
 
-	/* Just after SYSCALL or before SYSRET, all are live, with the pc in rcx and flags in r11. */
+	/* Just after SYSCALL or before SYSRET, all are live. rcx has the pc, and r11 the flags. */
 	*user = *live;
 	user->ip = live->cx;
 	if (is_in_saved_regs(sp) || is_cr3(sp))

@@ -46,9 +46,11 @@ s32 framewalk_tid_for(const struct framewalk_reader *reader)
 /* Whether the last exec gave the task new rights, as a change of its security domain can. */
 static bool has_gained_rights(const struct mm_struct *mm)
 {
-	for (int i = 0; i + 1 < ARRAY_SIZE(mm->saved_auxv) && mm->saved_auxv[i] != AT_NULL; i += 2) {
-		if (mm->saved_auxv[i] == AT_SECURE)
-			return mm->saved_auxv[i + 1];
+	const unsigned long *auxv = mm->saved_auxv;
+
+	for (int i = 0; i + 1 < ARRAY_SIZE(mm->saved_auxv) && auxv[i] != AT_NULL; i += 2) {
+		if (auxv[i] == AT_SECURE)
+			return auxv[i + 1];
 	}
 	return true;
 }
