@@ -208,7 +208,7 @@ $(call subject,chain-arm,chain.c,$(CC) -marm)
 endif
 
 # Other languages.
-SUBJECTS += $(S)/words $(S)/pure-go $(S)/cgo-go $(S)/busy-go
+SUBJECTS += $(S)/words $(S)/pure-go $(S)/cgo-go $(S)/busy-go $(S)/idle-go
 $(S)/words: words.rs | $(S)
 	rustc --edition 2021 -O -C strip=debuginfo --target $(RUST_TARGET) -C linker=$(TRIPLE)-gcc -o $@ $<
 $(S)/%-go: %.go probe.h | $(S)

@@ -18,6 +18,8 @@ tests![
     // Only x86's C libraries have had such stubs.
     #[cfg(target_arch = "x86_64")]
     return_address_relative_to_the_pc,
+    #[cfg(target_arch = "x86_64")]
+    gos_scheduler_has_no_caller,
     null_word,
     null_word_in_a_caller,
 ];
@@ -43,6 +45,26 @@ fn return_address_relative_to_the_pc() -> Result<()> {
         "leaf slow_path takes_lock contended …",
     ];
     check("runtimes contended", &expected)
+}
+
+/// The frame pointer in `mcall` is still that of the goroutine that has been parked.
+#[cfg(target_arch = "x86_64")]
+fn gos_scheduler_has_no_caller() -> Result<()> {
+    use framewalk_testing::perf::{Mode, Trigger};
+
+    let epoll_pwait = Trigger::Tracepoint("raw_syscalls/sys_enter", Some("id == 281"));
+    let idle = attached(command("idle-go"))?;
+    let mut subject = Subject::sampled(idle, epoll_pwait, Mode::Immediate)?;
+    let mut stacks = (0..50)
+        .map(|_| subject.next())
+        .collect::<Result<Vec<_>>>()?;
+    stacks.retain(|stack| stack.contains("runtime.schedule runtime.park_m"));
+    let ends_there = |stack: &String| stack.ends_with("runtime.park_m runtime.mcall");
+    ensure!(
+        !stacks.is_empty() && stacks.iter().all(ends_there),
+        "{stacks:#?}"
+    );
+    Ok(())
 }
 
 /// Checks that the stack is `frames` and those below, or else a start of it that is not taken for
