@@ -132,11 +132,14 @@ documented_commands() {
 # documented START: the command among those that starts so. Lint fails for one that no test asks for.
 documented() { documented_commands | awk -v start="$1" 'index($0, start) == 1 && !seen[$0]++ { print; n++ } END { exit n != 1 }'; }
 
-# as_documented START [RELEASE]: runs it here, where we are root, as on a machine that runs that kernel.
+# as_root_on RELEASE: shell functions with which a documented command runs as on a machine with that kernel.
+as_root_on() { echo "sudo() { \"\$@\"; }; uname() { echo '$1'; }"; }
+
+# as_documented START [RELEASE]: runs it here, where we are root.
 as_documented() {
 	local command
 	command=$(documented "$1")
-	MAKEFLAGS=ENTER= bash -ec "sudo() { \"\$@\"; }; uname() { echo '${2:-}'; }; $command"
+	MAKEFLAGS=ENTER= bash -ec "$(as_root_on "${2:-}"); $command"
 }
 
 # Copies a benchmark's output, and writes the figures in it into the manual.
@@ -185,6 +188,12 @@ copy_for_packages() {
 	rsync -a --delete --exclude=.git --filter=':- .gitignore' "$TOP/" "$CACHE/deb/framewalk"
 	cd "$CACHE/deb/framewalk" || return
 	export OBJECT_DIR=$CACHE/$ARCH/object-packages
+}
+
+# Checks the machine code of the guest's module, and prints how much stack it needs.
+audit_module() {
+	cargo run -q --release --locked --target x86_64-unknown-linux-gnu --bin audit -- \
+		"$TRIPLE-objdump" "$OUT/module/framewalk.ko" "$ARCH, $KERNEL"
 }
 
 # The release of the guest's kernel, as uname -r gives it.

@@ -17,6 +17,10 @@ use facts::Outcome;
 use framewalk_testing::{figure::cell, shell};
 use framewalk_unwind::Machine;
 
+/// The bounds for each instruction set, in per cent of its instructions.
+const LEAST_AGREEING: f64 = 95.0;
+const MOST_DIFFERING: f64 = 0.2;
+
 /// The installed files, with those of the arm64 guest, that also meet `condition` of `find`.
 fn installed(condition: &str) -> Result<Vec<String>> {
     let files = shell(&format!(
@@ -52,12 +56,12 @@ fn check(census: &Census) {
     census.print();
     let misses = |set: &&str| {
         let tally = &census.tallies[&(*set, Way::Stopped)];
-        cell("reading", set, "Instructions").is(tally.total() as f64);
-        cell("reading", set, "Agree").at_least(tally.percent(Outcome::Agree), 95.0);
-        cell("reading", set, "Differ").at_most(tally.percent(Outcome::Differ), 0.2);
-        tally.total() < 1000
-            || tally.percent(Outcome::Agree) < 95.0
-            || tally.percent(Outcome::Differ) > 0.2
+        let cell = |column| cell("reading", set, column);
+        let [agree, differ] = [Outcome::Agree, Outcome::Differ].map(|it| tally.percent(it));
+        cell("Instructions").is(tally.total() as f64);
+        cell("Agree").at_least(agree, LEAST_AGREEING);
+        cell("Differ").at_most(differ, MOST_DIFFERING);
+        tally.total() < 1000 || agree < LEAST_AGREEING || differ > MOST_DIFFERING
     };
     let sets = ["x86-64", "i386", "arm64", "arm", "thumb"];
     assert_eq!(sets.into_iter().filter(misses).collect::<Vec<_>>(), [""; 0]);

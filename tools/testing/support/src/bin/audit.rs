@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `audit OBJDUMP MODULE`: checks the module's machine code for panics and for its use of stack.
+//! `audit OBJDUMP MODULE COLUMN`: checks the module's machine code for panics and for its use of
+//! stack, which it prints as figures for that column of the manual's table.
 
 use anyhow::{ensure, Result};
-use framewalk_testing::output;
+use framewalk_testing::{figure::cell, output};
 use std::{
     collections::{BTreeMap, BTreeSet},
     process::Command,
@@ -211,8 +212,8 @@ fn deepest<'a>(
 }
 
 fn main() -> Result<()> {
-    let [_, objdump, module] = &std::env::args().collect::<Vec<_>>()[..] else {
-        anyhow::bail!("usage: audit OBJDUMP MODULE");
+    let [_, objdump, module, column] = &std::env::args().collect::<Vec<_>>()[..] else {
+        anyhow::bail!("usage: audit OBJDUMP MODULE COLUMN");
     };
     let listing = output(Command::new(objdump).args(["-drC", "--no-show-raw-insn", module]))?;
     let all = functions(&listing);
@@ -257,7 +258,7 @@ fn main() -> Result<()> {
     for entry in all.keys().filter(is_entry) {
         bytes = bytes.max(deepest(&all, entry, &mut reached, &mut Vec::new())?);
     }
-    println!("no panic in the {} functions of the unwinder; the sample path takes {bytes} bytes of stack", unwinder.len());
+    cell("stack", "The sample path", column).at_most(bytes as f64, bounds.sample as f64);
     ensure!(reached.len() > 20 && bytes <= bounds.sample, "{reached:#?}");
 
     let is_foreign = |name: &&&str| {
@@ -271,7 +272,7 @@ fn main() -> Result<()> {
         deepest(&all, name, &mut reached, &mut Vec::new())?;
     }
     let most = reached.values().copied().max().unwrap_or(0);
-    println!("no path takes more than {most} bytes");
+    cell("stack", "Any other path", column).at_most(most as f64, bounds.task as f64);
     reached.retain(|_, bytes| *bytes > bounds.task / 2);
     ensure!(most <= bounds.task, "{reached:#?}");
     Ok(())
