@@ -83,21 +83,32 @@ impl Error {
                 cure: "that takes the right to ptrace it, so run as root or as its owner",
             },
             libc::ESRCH => Self::NoSuchProcess(pid),
-            libc::EFBIG => Self::Limit("too large for one table; \
-                `framewalk status --json` lists the limits"),
+            libc::EFBIG => Self::Limit(
+                "too large for one table; \
+                `framewalk status --json` lists the limits",
+            ),
             libc::EDQUOT => Self::Limit(
-                "table memory of this process or user; raise the module's max_process_kb or max_user_kb",
+                "table memory of this process or user; \
+                raise the module's max_process_kb or max_user_kb",
             ),
             libc::ENOSPC => Self::Limit("table memory in all; raise the module's max_total_kb"),
-            libc::EINPROGRESS => refused("its table is still being built; \
-                its file system may have stalled"),
-            libc::EBUSY => refused("too many builds or attachments at once; \
-                the next mapping tries again"),
-            libc::ETIMEDOUT => refused("the process's memory map stays locked; \
-                a file system may have stalled"),
+            libc::EINPROGRESS => refused(
+                "its table is still being built; \
+                its file system may have stalled",
+            ),
+            libc::EBUSY => refused(
+                "too many builds or attachments at once; \
+                the next mapping tries again",
+            ),
+            libc::ETIMEDOUT => refused(
+                "the process's memory map stays locked; \
+                a file system may have stalled",
+            ),
             libc::EAGAIN => refused("the file kept changing while it was read"),
-            libc::ENOEXEC => refused("not an ELF file, or of the wrong architecture for \
-                this kernel"),
+            libc::ENOEXEC => refused(
+                "not an ELF file, or of the wrong architecture for \
+                this kernel",
+            ),
             libc::EBADMSG => refused("a truncated file or a malformed unwind section"),
             libc::EPROTONOSUPPORT => refused("an unknown version of SFrame"),
             libc::EOPNOTSUPP => refused("the module has these formats switched off"),

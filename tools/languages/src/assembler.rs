@@ -68,8 +68,8 @@ pub struct Assembler {
 
 /// Defines methods that each add one operation.
 macro_rules! operations {
-    (results: $($result:ident $r:ident),*; loads: $($load:ident $l:ident),*;
-     jumps: $($jump:ident $j:ident),*) => {
+    (results: $($result:ident = $r:ident),*; loads: $($load:ident = $l:ident),*;
+     jumps: $($jump:ident = $j:ident),*) => {
         $(pub fn $result(&mut self, to: Reg, a: Reg, value: impl Into<Value>) {
             self.push(Code::$r, to.0.into(), a, value.into());
         })*
@@ -118,13 +118,13 @@ impl Assembler {
     // `load_at` and its like add two values for the address. `pc`, `sp` and `fp` take the index of
     // a native frame. `recall` jumps if the name that its two values stand for has been sent.
     operations! {
-        results: add Add, subtract Subtract, and And, multiply Multiply, shift_left ShiftLeft,
-            shift_right ShiftRight, load_u8_at Load1, load_u16_at Load2, load_u32_at Load4,
-            load_at Load8, fetch Fetch;
-        loads: set Add, load_u8 Load1, load_u16 Load2, load_u32 Load4, load Load8, pc Pc, sp Sp,
-            fp Fp, sampled_register Register;
-        jumps: if_equal IfEqual, if_not_equal IfNotEqual, if_below IfBelow,
-            if_not_below IfNotBelow, recall Recall
+        results: add = Add, subtract = Subtract, and = And, multiply = Multiply,
+            shift_left = ShiftLeft, shift_right = ShiftRight, load_u8_at = Load1,
+            load_u16_at = Load2, load_u32_at = Load4, load_at = Load8, fetch = Fetch;
+        loads: set = Add, load_u8 = Load1, load_u16 = Load2, load_u32 = Load4, load = Load8,
+            pc = Pc, sp = Sp, fp = Fp, sampled_register = Register;
+        jumps: if_equal = IfEqual, if_not_equal = IfNotEqual, if_below = IfBelow,
+            if_not_below = IfNotBelow, recall = Recall
     }
 
     pub fn go_to(&mut self, label: Label) {

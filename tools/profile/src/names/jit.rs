@@ -229,7 +229,8 @@ mod tests {
 
     #[test]
     fn maps_as_runtimes_write_them() {
-        let text = "10 8 f\n0x0000000000000018 0x8 void a.B::c(int, int)\r\nnonsense\n\n30\t1  JS:*f x.js:1";
+        let text = "10 8 f\n0x0000000000000018 0x8 void a.B::c(int, int)\r\n\
+            nonsense\n\n30\t1  JS:*f x.js:1";
         let found = functions(text, &[], &[(0x30, 0), (0x17, 0), (0x18, 0), (0x20, 0)]);
         assert_eq!(found, ["JS:*f x.js:1", "f", "void a.B::c(int, int)", "?"]);
     }

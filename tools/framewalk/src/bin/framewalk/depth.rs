@@ -120,7 +120,10 @@ impl DeepStacks {
         );
         let cure = match &self.obstacle {
             Some(error) if is_busy(error) => {
-                format!("another profiler keeps that limit from being raised: stop it, or run `{setting}` before it starts")
+                format!(
+                    "another profiler keeps that limit from being raised: \
+                    stop it, or run `{setting}` before it starts"
+                )
             }
             _ => format!("run `{setting}` as root, while no profiler is running"),
         };

@@ -216,8 +216,8 @@ fn run_perf(
     let status = match child::supervise(&mut perf, started, || gatherer.poll())? {
         Outcome::Ended(status) => status,
         Outcome::NotStarted(status) => {
-            let hint =
-                "install perf: the package is linux-perf on Debian, linux-tools on Ubuntu, and perf elsewhere";
+            let hint = "install perf: the package is linux-perf on Debian, \
+                linux-tools on Ubuntu, and perf elsewhere";
             out.note("hint", &hint);
             return Ok(ControlFlow::Break(status));
         }

@@ -2,7 +2,10 @@
 
 //! Running a test subject from one `PROBE()` to the next.
 
-use crate::chain::{assert_chain, words};
+use crate::{
+    chain::{assert_chain, words},
+    user::NOBODY,
+};
 use anyhow::{bail, ensure, Context, Result};
 use framewalk::{Device, Process};
 use framewalk_testing::{
@@ -74,6 +77,16 @@ pub fn attached(mut command: Command) -> Result<Command> {
     // SAFETY: Unless it fails, the closure only makes system calls.
     unsafe { command.pre_exec(attach) };
     Ok(command)
+}
+
+/// A subject of the user nobody, in its first probe. After one more, it executes `program`.
+pub fn nobody_before_exec(program: &str) -> Result<Subject> {
+    let mut command = command("loader leaf");
+    command.args(["leaf", "executes"]).env("PROGRAM", program);
+    command.uid(NOBODY).gid(NOBODY);
+    let mut subject = Subject::watched_by_cpu(command)?;
+    subject.sample()?;
+    Ok(subject)
 }
 
 /// A running subject.

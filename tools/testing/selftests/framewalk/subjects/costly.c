@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Code that is made to be slow to read. "costly KIND" probes from a full callchain of frames that
- * seem to return into it, every millisecond. It prints the nanoseconds of the longest probe, and the
- * per cent of the time that they take. "costly" lists the kinds.
+ * seem to return into it, every millisecond. It prints the nanoseconds of the longest probe, and
+ * the per cent of the time that they take. "costly" lists the kinds.
  */
 #define _GNU_SOURCE
 #include <sys/mman.h>

@@ -48,7 +48,7 @@ FRAME void far_frame(void)
 	locals[FAR - 1] = 0;
 	USE(locals);
 	faults();
-	/* Linux 6.1 does not hide a page that is still on its way to the LRU lists. This drains them. */
+	/* Linux 6.1 hides no page that is still on its way to the LRU lists. This drains them. */
 	munmap(mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
 	spin();
 	before = faults();
@@ -91,7 +91,8 @@ FRAME void remaps(void)
 	for (;;) {
 		for (long i = 0; i < pages; i += 2)
 			mprotect(start + i * page, page, PROT_READ);
-		mmap(start, pages * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		mmap(start, pages * page, PROT_NONE,
+		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 	}
 }
 
@@ -165,7 +166,8 @@ FRAME void *high_thread(void *unused)
 FRAME void high_stack(void)
 {
 	void *hint = (void *)(1UL << (sizeof(long) == 8 ? 51 : 31));
-	void *stack = mmap(hint, 2 * FAR, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *stack = mmap(hint, 2 * FAR, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	pthread_attr_t attributes;
 	pthread_t thread;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Runs one function without rules as 64-bit code, then as 32-bit code, then as 64-bit code again. */
+/* Runs one function without rules as 64-bit code, then as 32-bit code, then as 64-bit again. */
 
 #define NR_PROBE 4000
 #define USER32_CS 0x23

@@ -65,10 +65,12 @@ pub const JAVA: Language = Language {
     ],
     around: [
         r#"public class Tree { static boolean traces; static String trace() { String text = "\n";
-for (var it : new Throwable().getStackTrace()) text = it.getMethodName() + ":" + it.getLineNumber() + " " + text;
+for (var it : new Throwable().getStackTrace())
+    text = it.getMethodName() + ":" + it.getLineNumber() + " " + text;
 return text; }"#,
         "public static void main(String[] words) { traces = words.length > 0; int x = 1;
-do { for (int i = 0; i < 16; i++) x = f0(x); if (!traces) System.out.println(); } while (!traces); } }",
+do { for (int i = 0; i < 16; i++) x = f0(x); if (!traces) System.out.println(); }
+while (!traces); } }",
     ],
 };
 
@@ -87,7 +89,8 @@ pub const JAVASCRIPT: Language = Language {
     around: [
         r"const fs = require('fs'), traces = process.argv.length > 2;
 Error.stackTraceLimit = 100; Error.prepareStackTrace = (_, sites) => sites.reverse();
-const trace = () => Error().stack.map(it => `${it.getFunctionName()}:${it.getEnclosingLineNumber()}`).join(' ') + '\n';",
+const word = it => `${it.getFunctionName()}:${it.getEnclosingLineNumber()}`;
+const trace = () => Error().stack.map(word).join(' ') + '\n';",
         r"const round = () => { for (let i = 0; i < 12; i++) f0(i); return !traces; };
 while (round()) fs.writeSync(1, '\n');",
     ],
@@ -107,7 +110,8 @@ pub const RUBY: Language = Language {
     ],
     around: [
         r##"$stdout.sync = true; TRACES = ARGV.any?
-def trace = caller_locations.reverse.map { |it| "#{it.base_label}:#{it.lineno}" }.join(" ") + "\n""##,
+def trace =
+  caller_locations.reverse.map { |it| "#{it.base_label}:#{it.lineno}" }.join(" ") + "\n""##,
         "puts while f0(f0(f0(1))) && !TRACES",
     ],
 };
@@ -127,7 +131,8 @@ pub const PHP: Language = Language {
     around: [
         r#"<?php define('TRACES', $argc > 1);
 function trace() { $text = "\n"; $calls = debug_backtrace();
-for ($i = 1; $i < count($calls); $i++) $text = "{$calls[$i]['function']}:{$calls[$i - 1]['line']} $text";
+for ($i = 1; $i < count($calls); $i++)
+    $text = "{$calls[$i]['function']}:{$calls[$i - 1]['line']} $text";
 return $text; }"#,
         r#"while (f0(f0(1)) + 1 && !TRACES) echo "\n";"#,
     ],

@@ -132,9 +132,13 @@ impl Reader {
         recording.range = self.range.clone();
         if is_narrowed && !recording.has_date() {
             let path = Text::from(path);
-            out.note("warning", &format!(
-                "{path} has no date, so it is taken to end when it was last written; `perf record -k mono` dates a recording"
-            ));
+            out.note(
+                "warning",
+                &format!(
+                    "{path} has no date, so it is taken to end when it was last written; \
+                `perf record -k mono` dates a recording"
+                ),
+            );
         }
         let mut profiles = recording.name(&self.finder, &mut |it| out.note("warning", &it))?;
         for profile in profiles.iter_mut().filter(|_| is_narrowed) {

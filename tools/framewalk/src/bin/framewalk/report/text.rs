@@ -51,15 +51,21 @@ fn reasons(totals: &Totals<'_>) -> String {
         .collect();
     let mut text = match totals.guessed_samples {
         0 => String::new(),
-        guessed if guessed == all => "\n  that is a guess from where they end; this profile has no verdicts from the module".into(),
-        guessed => format!("\n  for {guessed} samples that is a guess from where they end; they have no verdict from the module"),
+        guessed if guessed == all => "\n  that is a guess from where they end; \
+            this profile has no verdicts from the module"
+            .into(),
+        guessed => format!(
+            "\n  for {guessed} samples that is a guess from where they end; \
+            they have no verdict from the module"
+        ),
     };
     if !ends.is_empty() {
         text += &format!("\n  not whole: {}", ends.join(", "));
     }
     if totals.cut_samples != 0 {
         text += &format!(
-            "\n  {} stacks are cut at the depth limit; raise the sysctl kernel.perf_event_max_stack, which `framewalk record` as root sets to 1024",
+            "\n  {} stacks are cut at the depth limit; raise the sysctl \
+            kernel.perf_event_max_stack, which `framewalk record` as root sets to 1024",
             totals.cut_samples
         );
     }

@@ -73,7 +73,10 @@ pub fn check_targets(formats: &Formats, inputs: &[&Path]) -> std::result::Result
         let shown = Text::from(path);
         check_target(path, format, &taken).map_err(|why| format!("{shown} {why}"))?;
         if format == Format::Pprof && path.is_file() && is_first_of(path, inputs) {
-            return Err(format!("{shown} looks like the first of the inputs, and would be written over; name the file to write, or remove it"));
+            return Err(format!(
+                "{shown} looks like the first of the inputs, and would be written over; \
+                name the file to write, or remove it"
+            ));
         }
         taken.push(path);
     }

@@ -282,7 +282,8 @@ fn bpftrace_ustack() -> Result<()> {
     let mut subject = Subject::start("chain")?;
     subject.sample()?;
     let program = format!(
-        "BEGIN {{ print(\"ready\"); }} tracepoint:raw_syscalls:sys_enter /pid == {} && args.id == 4000/ {{ print(ustack(raw)); exit(); }}",
+        "BEGIN {{ print(\"ready\"); }} tracepoint:raw_syscalls:sys_enter \
+        /pid == {} && args.id == 4000/ {{ print(ustack(raw)); exit(); }}",
         subject.child.id()
     );
     // The kernel drops the tracepoint on a CPU where a task was preempted while it read a BPF map.

@@ -284,8 +284,9 @@ fn collected_in_a_container() -> Result<()> {
     fs::write(
         "container",
         "mkdir box; mount -t tmpfs none box; cd box; mkdir lower upper work root
-        cp /usr/bin/python3 lower; mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none root
-        PYTHONHOME=/usr root/python3 -S ../mixed.py generators generators forks",
+        cp /usr/bin/python3 lower
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none root
+        PYTHONHOME=/usr root/python3 -S ../mixed.py generators forks generators",
     )?;
     shell(
         "coproc { exec framewalk collect -d profiles -F 99 --interval 2s; }; read -ru ${COPROC[0]}
@@ -307,8 +308,8 @@ fn an_unknown_version_is_named_once() -> Result<()> {
     fs::write("python3", bytes)?;
     let run = "PYTHONHOME=/usr ./python3 -S mixed.py brief";
     let script = format!(
-        "chmod +x python3; framewalk record {QUICKLY} -e cpu-clock -F 199 -- sh -c '{run}; {run}' 2>&1 |
-            grep -c 'is CPython 3.13, whose layout is not known'"
+        "chmod +x python3; framewalk record {QUICKLY} -e cpu-clock -F 199 -- \
+            sh -c '{run}; {run}' 2>&1 | grep -c 'is CPython 3.13, whose layout is not known'"
     );
     assert_outcome(&format!("test $({script}) = 1"), 0, &[]);
     let folded = fold("--no-inline")?;

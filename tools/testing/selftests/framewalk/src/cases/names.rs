@@ -49,7 +49,8 @@ fn generated_code() -> Result<()> {
     let renaming = path("renaming");
     let script = format!(
         "cp {renaming:?} forker; cp {renaming:?} boxed; {renaming:?} reuse; ./forker fork
-        unshare -pfm sh -c 'exec 3< boxed; mount -t tmpfs none /tmp; cp /dev/fd/3 /tmp/boxed; chmod +x /tmp/boxed; exec /tmp/boxed once'"
+        unshare -pfm sh -c 'exec 3< boxed; mount -t tmpfs none /tmp
+            cp /dev/fd/3 /tmp/boxed; chmod +x /tmp/boxed; exec /tmp/boxed once'"
     );
     let folded = folded(QUICKLY, &script)?;
     assert_reuse_is_told(&folded);
@@ -65,10 +66,12 @@ fn generated_code() -> Result<()> {
 
 fn a_jitdump() -> Result<()> {
     OPTIONS.long.then_some(()).ok_or(Skip("--long"))?;
-    let script = "node --perf-prof -e 'function hot(n) { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) | 0; return n }
+    let script = "node --perf-prof -e '
+        function hot(n) { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) | 0; return n }
         for (let i = 0; i < 1000; i++) hot(i)'";
     shell(&format!(
-        "framewalk collect -d kept -F 99 --interval 1 --interpreter-frames > said & trap 'kill $!; wait' EXIT
+        "framewalk collect -d kept -F 99 --interval 1 --interpreter-frames > said &
+        trap 'kill $!; wait' EXIT
         until [ -s said ]; do sleep 0.1; done; {script}"
     ))?;
     let recorded = folded(QUICKLY, &format!("{script}; rm jit-*.dump"))?;
@@ -86,7 +89,8 @@ fn a_planted_map() -> Result<()> {
     );
     std::fs::write("script", script)?;
     let (_, said) = outcome(&format!(
-        "framewalk record {QUICKLY} -e cpu-clock:u -F 99 --folded - -- bash script; rm /tmp/perf-*.map"
+        "framewalk record {QUICKLY} -e cpu-clock:u -F 99 --folded - -- bash script
+        rm /tmp/perf-*.map"
     ))?;
     assert!(
         said.contains(";[unknown] ") && said.contains("is another user's"),
@@ -105,7 +109,7 @@ fn collect_sees_programs_change() -> Result<()> {
     shell(&format!(
         "rm -f /tmp/perf-*.map; cp {early:?} app; ln -s app first; ln -s app second
         framewalk collect --json -d kept -F 99 --interval 1 > said & trap 'kill $!; wait' EXIT
-        next() {{ lines=$(wc -l < said); until [ $(wc -l < said) -gt $lines ]; do sleep 0.1; done; }}
+        next() {{ n=$(wc -l < said); until [ $(wc -l < said) -gt $n ]; do sleep 0.1; done; }}
         sleep 0.1; next; ./first; next; cp {later:?} app; ./second; {}",
         subject_line("renaming reuse")
     ))?;

@@ -5,7 +5,7 @@
 use crate::{
     kernel,
     raw::Raw,
-    subject::{command, path, Subject, PROBE},
+    subject::{command, nobody_before_exec, path, Subject, PROBE},
     user::{as_user, as_user_with, NOBODY},
 };
 use anyhow::Result;
@@ -20,7 +20,6 @@ use rustix::{
     time::{clock_gettime, ClockId},
 };
 use std::{
-    os::unix::process::CommandExt,
     sync::{
         atomic::{AtomicUsize, Ordering::SeqCst},
         Barrier,
@@ -129,10 +128,7 @@ fn none_of_a_setuid_child() -> Result<()> {
         "install -m 4755 {} setuid",
         path("chain").display()
     ))?;
-    let mut command = command("loader leaf leaf executes");
-    command.env("PROGRAM", "./setuid").uid(NOBODY).gid(NOBODY);
-    let mut subject = Subject::watched_by_cpu(command)?;
-    subject.sample()?;
+    let mut subject = nobody_before_exec("./setuid")?;
     let (process, nobodys) = (subject.process()?, Device::open()?);
     as_user(NOBODY, || {
         nobodys.start_notes(SMALL)?;

@@ -4,7 +4,7 @@
 
 use crate::{
     raw::Raw,
-    subject::{command, path, Subject, PROBE},
+    subject::{command, nobody_before_exec, path, Subject, PROBE},
     user::{as_user, NOBODY},
     OPTIONS,
 };
@@ -127,7 +127,7 @@ fn reading_the_pc() -> Vec<Op> {
 }
 
 fn frames_go_to_the_holder_alone() -> Result<()> {
-    let mut subject = Subject::start("loader leaf leaf leaf")?;
+    let mut subject = Subject::start(&format!("loader{}", " leaf".repeat(3)))?;
     let (plain, process) = (subject.sample()?.user, subject.process()?);
     let [holder, without_right, without_recipe] = [path("loader"), path("loader"), path("chain")]
         .map(|file| with_recipe(file, &reading_the_pc()).unwrap());
@@ -147,10 +147,7 @@ fn access_is_checked_at_each_sample() -> Result<()> {
         "install -m 111 {} hidden",
         path("chain").display()
     ))?;
-    let mut command = command("loader leaf leaf executes");
-    command.env("PROGRAM", "./hidden").uid(NOBODY).gid(NOBODY);
-    let mut subject = Subject::watched_by_cpu(command)?;
-    subject.sample()?;
+    let mut subject = nobody_before_exec("./hidden")?;
     let (process, nobodys) = (subject.process()?, Device::open()?);
     let roots = with_recipe("hidden", &reading_the_pc())?;
     roots.attach_with_memory(Some(&process))?;
