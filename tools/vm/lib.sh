@@ -172,11 +172,14 @@ debian_apt() {
 		-o APT::Architectures::="$DEBIAN_ARCH" -o Acquire::Languages=none)
 	[ -z "${SUITE:-}" ] || options+=(-o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
 		-o Dir::State::status=/dev/null -o Acquire::Check-Valid-Until=false)
-	if [ ! -e "$state/done" ]; then
-		mkdir -p "$state"/{lists,archives}/partial
-		sed "s/ trixie/ ${SUITE:-trixie}/" /etc/apt/sources.list >"$state/sources.list"
-		apt-get "${options[@]}" update && touch "$state/done"
-	fi
+	mkdir -p "$state"/{lists,archives}/partial
+	{
+		flock 3
+		if [ ! -e "$state/done" ]; then
+			sed "s/ trixie/ ${SUITE:-trixie}/" /etc/apt/sources.list >"$state/sources.list"
+			apt-get "${options[@]}" update && touch "$state/done"
+		fi
+	} 3<"$state"
 	"apt-$1" "${options[@]}" "${@:2}"
 }
 
