@@ -32,7 +32,7 @@ const NARROW: Bounds = Bounds {
 /// nodes.
 const TREE_HEIGHT: u64 = 32;
 /// All that the sample path may call outside the module. None of it allocates, locks or sleeps.
-const MAY_CALL: [&str; 25] = [
+const MAY_CALL: [&str; 26] = [
     "pv_ops",
     "mas_walk",
     "__rcu_read_",
@@ -51,6 +51,7 @@ const MAY_CALL: [&str; 25] = [
     "__do_div64",
     "ktime_get_mono_fast_ns",
     "rcu_read_unlock_strict",
+    "bcmp",
     "memcmp",
     "memcpy",
     "memset",
