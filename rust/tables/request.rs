@@ -217,6 +217,9 @@ impl TableRequest<'_> {
         )
     }
 
+    /// It is not inlined, which keeps its copy of the entry off the stack of every request. On
+    /// 32-bit ARM, a sample inside a request needs that room.
+    #[inline(never)]
     fn refuse(&self, refusal: Refusal) -> Result {
         let part = || Part::refused(self.mapped.clone(), refusal);
         let _ = self

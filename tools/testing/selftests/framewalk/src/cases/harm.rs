@@ -376,8 +376,8 @@ fn a_jits_file_is_left_alone() -> Result<()> {
 }
 
 fn a_refusal_for_quota_is_remembered() -> Result<()> {
-    // EHABI has one entry for a function, so its tables are smaller.
-    let quota = if crate::ARM { 512 } else { 4096 };
+    // EHABI has one entry for a function, so its tables are smaller. That of this program must fit.
+    let quota = if crate::ARM { 1024 } else { 4096 };
     module::reload(&format!("max_user_kb={quota}"))?;
     warm_up()?;
     let mut loader = command(&format!("loader {}leaf", "first ".repeat(200)));
