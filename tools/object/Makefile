@@ -3,7 +3,7 @@
 #
 # Builds DIR/ARCH.o_shipped: Rust's core, the stand-in for the kernel crate and the module, as one object
 # that imports only C. It takes no kernel's headers, and serves every stock kernel of its architecture.
-# CORE names the directory of another such build, whose core is used.
+# CORE names the directory of another such build, which is finished, and whose core is used.
 
 top := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))../..)
 out := $(abspath $(O))
@@ -83,6 +83,8 @@ $(out)/helpers_generated.rs: $(stock)/kernel/helpers.h | $(out)/options
 $(out)/peek_generated.rs: $(stock)/compat/peek.rs | $(out)/options
 	cp $< $@
 
+# A core that is borrowed is left alone, since its owner may be running too.
+ifeq ($(CORE),$(out))
 # A new compiler, or a new flag, builds everything again.
 $(CORE)/compiler: FORCE
 	$(call if-different,{ $(RUSTC) --version && echo $(flags) $(features); })
@@ -101,6 +103,7 @@ $(CORE)/libcore.rlib: $(CORE)/stock-target.json
 $(CORE)/libcompiler_builtins.rlib: $(CORE)/libcore.rlib
 	$(call rust,$(RUSTC)) $(library) --cap-lints allow -Zcrate-attr=no_std -Zcrate-attr=compiler_builtins \
 		-Zcrate-attr='feature(compiler_builtins)' - </dev/null
+endif
 
 .PHONY: FORCE
 .DELETE_ON_ERROR:
