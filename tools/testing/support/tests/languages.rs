@@ -37,6 +37,7 @@ struct Stopped<'a> {
     inode: u64,
     registers: Registers,
     thread_pointer: u64,
+    is_in_system_call: bool,
 }
 
 fn ptrace(request: libc::c_uint, tid: u32, data: usize) -> Result<()> {
@@ -72,6 +73,7 @@ impl<'a> Stopped<'a> {
                 thumb,
             },
             thread_pointer: r.fs_base,
+            is_in_system_call: r.orig_rax as i64 >= 0,
         })
     }
 
@@ -153,7 +155,7 @@ fn worker(process: &Process, language: &Language) -> Result<u32> {
         .context("no such thread")
 }
 
-fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
+fn tally(runtime: &Runtime, stops: u64) -> Result<Tally> {
     let directory = tempfile::tempdir()?;
     let mut running = runtime.start(directory.path())?;
     let (process, mut codes) = (Process::open(running.child.id())?, Codes::default());
@@ -185,7 +187,7 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
     let (mut tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(1));
     let source = fs::read_to_string(directory.path().join(runtime.language.file))?;
     let source: Vec<_> = source.lines().collect();
-    for _ in 0..stops {
+    while tally.all() < stops {
         // On a busy machine it may not have run meanwhile, and the same stop would count again.
         let ran = || fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok();
         let before = ran();
@@ -193,6 +195,11 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
             std::thread::sleep(Duration::from_micros(random.u64(100..1500)));
         }
         let mut thread = Stopped::new(tid, &memory, inode)?;
+        // The `write` after each round is outside the chain, and a busy machine preempts it there
+        // far more often than its share of the time.
+        if thread.is_in_system_call {
+            continue;
+        }
         codes.refresh(&process)?;
         thread.codes = codes.clone();
         let snapshot = Snapshot {
@@ -243,7 +250,7 @@ fn tally(runtime: &Runtime, stops: usize) -> Result<Tally> {
     Ok(tally)
 }
 
-fn check(runtimes: impl IntoIterator<Item = Runtime>, stops: usize) {
+fn check(runtimes: impl IntoIterator<Item = Runtime>, stops: u64) {
     let mut failures = Vec::new();
     for runtime in runtimes {
         let tally = tally(&runtime, stops).inspect(|it| println!("{}: {it}", runtime.label));
