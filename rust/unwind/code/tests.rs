@@ -86,6 +86,26 @@ fn sp_can_come_from_the_frame_pointer() {
 }
 
 #[test]
+fn rare_x86_instructions_write_rbp_or_only_read_it() {
+    let writes_rbp = |code: &[u8]| {
+        let first = instructions::<X86_64>(&mut Bytes(code), Address(ORIGIN)).next();
+        first.unwrap().clobbers & Reg(6).bit() != 0
+    };
+    for (name, code, expected) in [
+        ("wrssd", &b"\x0f\x38\xf6\x28"[..], false),
+        ("adcx", b"\x66\x0f\x38\xf6\x28", true),
+        ("senduipi", b"\xf3\x0f\xc7\xf5", false),
+        ("rdpid", b"\xf3\x0f\xc7\xfd", true),
+        ("llwpcb", b"\x8f\xe9\x78\x12\xc5", false),
+        ("slwpcb", b"\x8f\xe9\x78\x12\xcd", true),
+        ("encodekey128", b"\xf3\x0f\x38\xfa\xe8", true),
+        ("encodekey256", b"\xf3\x0f\x38\xfb\xe8", true),
+    ] {
+        assert_eq!(writes_rbp(code), expected, "{name}");
+    }
+}
+
+#[test]
 fn the_path_without_a_call_wins() {
     // je 1f; call *%rax; pop %rbx; pop %rbx; pop %rbx; ret; 1: pop %rbx; ret
     assert_frame::<X86_64>(b"\x74\x06\xff\xd0\x5b\x5b\x5b\xc3\x5b\xc3", false, 16, -8);

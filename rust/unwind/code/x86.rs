@@ -394,6 +394,8 @@ impl<A: Arch> Decoder<'_, A> {
             0xb1 => self.clobber([AX, rm.unwrap_or(AX)]),
             0xba if code.extension() == 4 => {}
             0xba => self.clobber(rm),
+            // senduipi
+            0xc7 if code.repeat == 0xf3 && code.extension() == 6 => {}
             0xc7 => self.clobber([AX, DX, rm.unwrap_or(AX)]),
             _ => return None,
         }
@@ -410,13 +412,14 @@ impl<A: Arch> Decoder<'_, A> {
             (1 | 5, 0x78 | 0x79) if code.repeat != 0 => self.clobber([reg]),
             (1, 0x7e) if code.repeat == 0xf3 => {}
             (1 | 5, 0x7e) | (3, 0x14..=0x17) => self.clobber(rm),
-            // movbe to memory
+            // movbe to memory, and wrss
             (2, 0xf1) if code.repeat == 0 => {}
-            // blsr and its kin, mulx, and cmpccxadd
+            (2, 0xf6) if code.repeat == 0 && !code.short => {}
+            // blsr and its kin, mulx, cmpccxadd, encodekey, and slwpcb
             (2, 0xf3) | (9, 0x01 | 0x02) => self.clobber([third]),
             (2, 0xf6) if code.vector => self.clobber([reg, third]),
-            (2, 0xe0..=0xf7) | (3, 0xf0) | (10, 0x10) => self.clobber([reg]),
-            (9, 0x12) => self.clobber(rm),
+            (2, 0xe0..=0xf7 | 0xfa | 0xfb) | (3, 0xf0) | (10, 0x10) => self.clobber([reg]),
+            (9, 0x12) if code.extension() == 1 => self.clobber(rm),
             (3, 0x60..=0x63) => self.clobber([CX]),
             _ => {}
         }
