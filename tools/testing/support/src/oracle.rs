@@ -246,11 +246,11 @@ impl Comparison<'_> {
             fdes.iter().all(|fde| is_read_alike(fde.cie())),
             "a CIE that gimli reads otherwise"
         );
-        // gimli lets such a function end before its start, and we at the end of the code.
+        // gimli wraps the end of such a function around, and we put it at the end of the code.
         let in_code = |at: u64| self.code.iter().any(|s| s.tail(Address(at)).is_some());
         let mut wrapping = fdes
             .iter()
-            .filter(|f| f.end_address() < f.initial_address());
+            .filter(|f| f.initial_address().checked_add(f.len()) != Some(f.end_address()));
         ensure!(
             !wrapping.any(|fde| in_code(fde.initial_address())),
             "a function runs past the last address"

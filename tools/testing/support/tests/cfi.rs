@@ -202,6 +202,24 @@ fn a_function_with_an_indirect_address_hides_no_other() {
 }
 
 #[test]
+fn a_size_beyond_32_bits_is_not_compared_on_i386() {
+    let mut section = EhFrame::default();
+    // Addresses and sizes have eight bytes.
+    section.bytes = b"\x12\0\0\0\0\0\0\0\x01zR\0\x01\x7c\x08\x01\x0c\x0c\x04\x04\x88\x01".to_vec();
+    let section = section.fde(0x1000, 0x1_0000_0100, b"\0");
+    let declined = compare(
+        Machine::X86,
+        &[ALL_CODE],
+        &section.sections(),
+        Format::EhFrame,
+    );
+    assert_eq!(
+        declined.unwrap_err().to_string(),
+        "a function runs past the last address"
+    );
+}
+
+#[test]
 fn the_search_table_bounds_a_section_without_an_end() {
     let section = function(b"\x0e\x10");
     let (fde, bytes) = (
